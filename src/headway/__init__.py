@@ -1,0 +1,53 @@
+"""AI-agent pipelines that finish on time or fail cleanly."""
+
+from importlib import import_module
+
+# Names load on first use, so that `headway --help`, a keeper and a bare `@retry` each pay only for
+# what they touch. `__init__.pyi` lists the same names for type checkers.
+_NAMES_BY_MODULE = {
+    "authoring.pipeline": ["Pipeline"],
+    "context": ["current"],
+    "core.classify": ["classify"],
+    "core.status": ["ArtifactState", "RunStatus", "StageStatus"],
+    "errors": [
+        "AllModelsFailed",
+        "CircuitOpenError",
+        "DeadlineExceeded",
+        "HeadwayError",
+        "InDoubtError",
+        "LogicalError",
+        "PermanentError",
+        "PipelineError",
+        "Rejected",
+        "RunFailed",
+        "StoreError",
+        "TransientError",
+        "UsageError",
+    ],
+    "models.chain": ["Models"],
+    "models.govern": ["govern"],
+    "policies.breaker": ["CircuitBreaker"],
+    "policies.deadline": ["deadline", "remaining"],
+    "policies.gather": ["gather"],
+    "policies.idempotent": ["idempotent"],
+    "policies.retry": ["retry"],
+    "records": ["RunRecord"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_SUBPACKAGES = ("insight", "testing")
+
+__all__ = sorted(_MODULE_OF)
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBPACKAGES:
+        return import_module(f"headway.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'headway' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"headway.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

@@ -1,0 +1,32 @@
+from headway import insight as insight
+from headway import testing as testing
+from headway.authoring.pipeline import Pipeline as Pipeline
+from headway.context import current as current
+from headway.core.classify import classify as classify
+from headway.core.status import ArtifactState as ArtifactState
+from headway.core.status import RunStatus as RunStatus
+from headway.core.status import StageStatus as StageStatus
+from headway.errors import AllModelsFailed as AllModelsFailed
+from headway.errors import CircuitOpenError as CircuitOpenError
+from headway.errors import DeadlineExceeded as DeadlineExceeded
+from headway.errors import HeadwayError as HeadwayError
+from headway.errors import InDoubtError as InDoubtError
+from headway.errors import LogicalError as LogicalError
+from headway.errors import PermanentError as PermanentError
+from headway.errors import PipelineError as PipelineError
+from headway.errors import Rejected as Rejected
+from headway.errors import RunFailed as RunFailed
+from headway.errors import StoreError as StoreError
+from headway.errors import TransientError as TransientError
+from headway.errors import UsageError as UsageError
+from headway.models.chain import Models as Models
+from headway.models.govern import govern as govern
+from headway.policies.breaker import CircuitBreaker as CircuitBreaker
+from headway.policies.deadline import deadline as deadline
+from headway.policies.deadline import remaining as remaining
+from headway.policies.gather import gather as gather
+from headway.policies.idempotent import idempotent as idempotent
+from headway.policies.retry import retry as retry
+from headway.records import RunRecord as RunRecord
+
+__version__: str

@@ -1,0 +1,26 @@
+"""The one source of time outside the core. `headway.testing` swaps in a virtual one."""
+
+import time
+from contextvars import ContextVar
+from functools import partial
+
+# Both of these count machine sleep and ignore steps of the wall clock; `time.monotonic` misses sleep.
+_STEADY_CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+steady = partial(time.clock_gettime, _STEADY_CLOCK)
+
+
+class Clock:
+    def steady(self) -> float:
+        """Seconds from an arbitrary origin that all processes on this machine share."""
+        return steady()
+
+    def wall(self) -> float:
+        """Unix time, for instants that are stored or shared between machines."""
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+_REAL_CLOCK = Clock()
+active_clock: ContextVar[Clock] = ContextVar("headway_clock", default=_REAL_CLOCK)

@@ -1,0 +1,52 @@
+"""What code inside a stage can learn about its attempt: `headway.current()`."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec import Struct
+
+from headway.clock import active_clock
+from headway.core.state import CallRecord
+from headway.errors import UsageError
+
+
+class StageContext(Struct, kw_only=True, omit_defaults=True):
+    """One attempt, as its own code and the policies inside it see it. It travels to workers as JSON."""
+
+    run_id: str
+    pipeline: str
+    stage: str
+    attempt: int
+    key: str
+    ends_at: float
+    """The attempt's limit, on `Clock.steady`."""
+    home: str
+    store_url: str | None = None
+    feedback: str | None = None
+    item: Any = None
+    index: int | None = None
+    effect: bool = False
+    spend_stage: float | None = None
+    spend_run: float | None = None
+    spend_day: float | None = None
+    traceparent: str | None = None
+    calls: list[CallRecord] = []
+    """Model and tool calls so far. Policies and models append; the attempt's record keeps them."""
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until this attempt is stopped."""
+        return max(0.0, self.ends_at - active_clock.get().steady())
+
+
+active_stage: ContextVar[StageContext | None] = ContextVar("headway_stage", default=None)
+
+
+def current() -> StageContext:
+    """The attempt that this code is running in."""
+    context = active_stage.get()
+    if context is None:
+        raise UsageError("headway.current() works only inside a running stage.")
+    return context

@@ -1,0 +1,61 @@
+"""What the coordinator tells an engine: rows to commit, then commands to carry out."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headway.core.state import Attempt, Unit
+
+
+class Start(Struct, gc=False):
+    """Run this attempt until its `limit_at`. Answer `Finished`, after `Stopping` if it is cut off."""
+
+    attempt: Attempt
+
+
+class Stop(Struct, gc=False):
+    """Cut off the unit's running attempt."""
+
+    stage: str
+    item: int
+
+
+class CountItems(Struct, gc=False):
+    """Read a fan-out's list. Answer `ItemsCounted` or `LookupFailed`."""
+
+    stage: str
+
+
+class GatherItems(Struct, gc=False):
+    """Build a fan-out's artifact. Answer `ItemsGathered` or `LookupFailed`."""
+
+    stage: str
+
+
+class ReadVerdict(Struct, gc=False):
+    """Read the artifact of the stage that approves this one. Answer `VerdictRead` or `LookupFailed`."""
+
+    stage: str
+
+
+Lookup = CountItems | GatherItems | ReadVerdict
+Order = Start | Stop | Lookup
+
+
+class Notice(Struct, frozen=True, gc=False):
+    """Something that a person should hear of."""
+
+    kind: Literal["dead_letter", "rejected", "waiting", "missed", "skipped_overlap"]
+    stage: str | None = None
+
+
+class Decision(Struct):
+    run_changed: bool = False
+    units: dict[tuple[str, int], Unit] = {}
+    attempts: dict[tuple[str, int, int], Attempt] = {}
+    orders: list[Order] = []
+    notices: list[Notice] = []
+    sync: bool = False
+    """The commit must reach the disk before any order is carried out or the end is reported."""

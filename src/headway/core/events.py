@@ -1,0 +1,140 @@
+"""What an engine tells the coordinator."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from headway.core.failures import Failure
+from headway.core.state import WHOLE, Artifact, CallRecord
+
+
+class Ended(StrEnum):
+    OK = "ok"
+    """It ran to its end and passed its gate."""
+    FAILED = "failed"
+    """It reported an error, died, or failed its gate (a `logical` failure)."""
+    TIMED_OUT = "timed_out"
+    """Cut off at its limit or its `idle_timeout`, or late."""
+    STOPPED = "stopped"
+    """Cut off because the coordinator asked."""
+    LOST = "lost"
+    """Its runner or worker machine died; its processes are known to be gone."""
+
+
+class Outcome(Struct, omit_defaults=True, gc=False):
+    """How one attempt went. It is reported only once the attempt's processes are dead."""
+
+    ended: Ended
+    failure: Failure | None = None
+    """Always given with FAILED. Its message is already masked."""
+    artifact: Artifact | None = None
+    """Validated if it ended OK, else whatever was left."""
+    began: bool = True
+    """False if it was cut off before any of the stage's code ran, as when no worker came free."""
+    acted: bool = False
+    """The stage's own code ended well, and the trouble came after, in the gate or in storing it."""
+    happened: bool | None = None
+    """A reconcile's answer; its `output`, if any, is `artifact`. None is no answer."""
+    confirmed_dead: bool = True
+    termination_lag: float | None = None
+    processes_stopped: int = 0
+    calls: tuple[CallRecord, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Fingerprints of the artifacts that it was really handed."""
+
+
+class _Event(Struct, tag=True, gc=False):
+    pass
+
+
+class Proceed(_Event):
+    """This engine now owns the run, new or not, and nothing of an earlier owner is alive."""
+
+
+class Tick(_Event):
+    """`Coordinator.wake_at` has come."""
+
+
+class Stopping(_Event):
+    stage: str
+    item: int
+
+
+class Finished(_Event):
+    stage: str
+    item: int
+    outcome: Outcome
+    inner_retries: int = 0
+    """What retry layers inside stages have drawn from the run's quota so far."""
+
+
+class ItemsCounted(_Event):
+    stage: str
+    count: int
+
+
+class ItemsGathered(_Event):
+    stage: str
+    artifact: Artifact
+
+
+class VerdictRead(_Event):
+    stage: str
+    approved: bool
+    review: str
+
+
+class LookupFailed(_Event):
+    stage: str
+    failure: Failure
+
+
+class Cancel(_Event):
+    pass
+
+
+class Decide(_Event):
+    """A person's verdict. It is ignored unless the stage still waits with this digest."""
+
+    stage: str
+    approved: bool
+    digest: str
+    by: str
+    note: str = ""
+
+
+class Abandon(_Event):
+    """Close an ownerless run that is past its deadline, running nothing."""
+
+
+class Reopen(_Event):
+    """Try again to put right a run that ended `NEEDS_ATTENTION`."""
+
+
+class Answer(_Event):
+    """A person settles an effect's doubt, or says that a failed compensation was done by hand."""
+
+    stage: str
+    happened: bool
+    item: int = WHOLE
+    output: Artifact | None = None
+
+
+Signal = Cancel | Decide
+"""What another process may send to a run's owner."""
+Event = (
+    Proceed
+    | Tick
+    | Stopping
+    | Finished
+    | ItemsCounted
+    | ItemsGathered
+    | VerdictRead
+    | LookupFailed
+    | Signal
+    | Abandon
+    | Reopen
+    | Answer
+)

@@ -1,0 +1,44 @@
+"""The time ledger's rules.
+
+remaining = deadline - elapsed
+spendable = remaining - reserved_downstream - grace
+attempt   = min(stage budget left, spendable, attempt_timeout)
+"""
+
+from __future__ import annotations
+
+from math import inf
+
+from headway.core.spec import PipelineSpec, StageSpec
+
+MAX_DEFAULT_GRACE = 10.0
+
+
+def grace_of(spec: PipelineSpec, longest_chain: int) -> float:
+    if spec.grace is not None:
+        return spec.grace
+    return min(MAX_DEFAULT_GRACE, spec.deadline / 10 / longest_chain)
+
+
+def reserve_of(stage: StageSpec, deadline: float, longest_chain: int) -> float:
+    if stage.optional:
+        return 0.0
+    wanted = deadline / 5 / longest_chain if stage.reserve is None else stage.reserve
+    return min(wanted, max((tier.seconds for tier in stage.budget), default=inf))
+
+
+def budget_of(stage: StageSpec, input_bytes: int) -> float:
+    for tier in stage.budget:
+        if tier.up_to_bytes is None or input_bytes <= tier.up_to_bytes:
+            return tier.seconds
+    return inf
+
+
+def attempt_limit(stage: StageSpec, start: float, stage_deadline: float) -> float | None:
+    """When an attempt that starts at `start` must end; None if it is not worth starting."""
+    left = stage_deadline - start
+    if left <= 0 or left < stage.min_attempt:
+        return None
+    if stage.attempt_timeout is None or stage.attempt_timeout >= left:
+        return stage_deadline
+    return start + stage.attempt_timeout

@@ -1,0 +1,184 @@
+"""A pipeline as data: what YAML and decorators both produce, and what the store keeps of it.
+
+Durations are seconds. `${NAME}` stays unexpanded here, so that a stored definition holds no secret.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+MAX_STAGES = 1_000
+MAX_ITEMS = 100_000
+MAX_ARTIFACT_BYTES = 2**30
+HUMAN = "human"
+INPUT = "input"
+
+
+class _Spec(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Command(_Spec, frozen=True, tag="command"):
+    argv: tuple[str, ...]
+    """A text command is `("sh", "-c", text)`."""
+
+
+class Call(_Spec, frozen=True, tag="call"):
+    target: str
+    """`module:function`; or, when `inline`, a key of `Program.functions`."""
+    inline: bool = False
+    parameters: tuple[str, ...] = ()
+
+
+class Prompt(_Spec, frozen=True, tag="prompt"):
+    template: str
+    system: str | None = None
+
+
+class RetryPolicy(_Spec, frozen=True):
+    attempts: int = 5
+    base: float = 1.0
+    cap: float = 60.0
+    factor: float = 2.0
+    jitter: bool = True
+    on: tuple[str, ...] = ()
+    never: tuple[str, ...] = ()
+
+
+class Gate(_Spec, frozen=True):
+    json: bool = False
+    schema: dict[str, Any] | None = None
+    min_chars: int = 0
+    contains: tuple[str, ...] = ()
+    check: Command | Call | None = None
+    repairs: int = 0
+
+
+class BudgetTier(_Spec, frozen=True):
+    seconds: float
+    up_to_bytes: int | None = None
+    """Inclusive. Tiers ascend, and the last has None: a plain budget is that tier alone."""
+
+
+class Price(_Spec, frozen=True):
+    """USD per million tokens."""
+
+    input: float
+    output: float
+
+
+class Rate(_Spec, frozen=True):
+    count: float
+    per: float
+
+    @property
+    def interval(self) -> float:
+        return self.per / self.count
+
+
+class ModelEntry(_Spec, frozen=True):
+    model: str | None = None
+    agent: Literal["claude", "codex"] | None = None
+    args: tuple[str, ...] = ()
+    base_url: str | None = None
+    api_key_env: str | None = None
+    timeout: float | None = None
+    max_tokens: int = 4096
+    context_tokens: int | None = None
+    rate: Rate | None = None
+    price: Price | None = None
+    params: dict[str, Any] = {}
+
+
+Strategy = Literal["fail_fast", "best_effort", "quorum"]
+
+
+class FanOut(_Spec, frozen=True):
+    source: str | None = None
+    """A stage's name, `INPUT`, or None when `items` is the list itself."""
+    path: tuple[str, ...] = ()
+    items: tuple[Any, ...] = ()
+    strategy: Strategy = "fail_fast"
+    quorum: int = 1
+    concurrency: int = 8
+    rate: Rate | None = None
+
+
+class Redo(_Spec, frozen=True):
+    stage: str
+    times: int = 1
+
+
+class Effect(_Spec, frozen=True):
+    idempotent: bool = False
+    reconcile: Command | Call | None = None
+    settle: float = 0.0
+    compensate: Command | Call | None = None
+    compensate_in_doubt: bool = False
+    approved_by: str | None = None
+    """A stage's name, or `HUMAN`."""
+    on_reject: Redo | None = None
+
+
+class StageSpec(_Spec, frozen=True):
+    name: str
+    action: Command | Call | Prompt
+    needs: tuple[str, ...] = ()
+    """Complete: defaults, and stages named by a parameter, `for_each` or `approved_by`, are in."""
+    budget: tuple[BudgetTier, ...] = ()
+    attempt_timeout: float | None = None
+    idle_timeout: float | None = None
+    min_attempt: float = 0.0
+    reserve: float | None = None
+    optional: bool = False
+    always: bool = False
+    retry: RetryPolicy = RetryPolicy()
+    gate: Gate = Gate()
+    models: tuple[ModelEntry, ...] = ()
+    """For a prompt: its own chain, else the pipeline's."""
+    spend: float | None = None
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    """Relative to `PipelineSpec.folder`."""
+    isolation: Literal["process", "task"] = "process"
+    reset: Command | Call | None = None
+    recovery_budget: float = 60.0
+    fan_out: FanOut | None = None
+    effect: Effect | None = None
+
+
+class InputSpec(_Spec, frozen=True):
+    required: bool = True
+    default: Any = None
+
+
+class Schedule(_Spec, frozen=True):
+    cron: str
+    timezone: str = "UTC"
+    start_within: float | None = None
+
+
+Overlap = Literal["allow", "forbid", "replace"]
+
+
+class PipelineSpec(_Spec, frozen=True):
+    name: str
+    deadline: float
+    stages: tuple[StageSpec, ...]
+    """In the order written."""
+    folder: str = "."
+    """Absolute: the pipeline file's folder."""
+    inputs: dict[str, InputSpec] = {}
+    grace: float | None = None
+    retry_quota: int | None = None
+    spend_run: float | None = None
+    spend_day: float | None = None
+    alerts: tuple[str, ...] = ()
+    schedule: Schedule | None = None
+    overlap: Overlap = "allow"
+
+    @property
+    def output_stage(self) -> str:
+        return next((stage for stage in reversed(self.stages) if not stage.always), self.stages[-1]).name

@@ -1,0 +1,199 @@
+"""The rows of a run. They are all that the coordinator knows, and all that the store keeps.
+
+Instants are Unix time. Field names and defaults are part of the stored format.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headway.core.failures import Failure, FailureKind
+from headway.core.status import ArtifactState, EffectState, Role, RunStatus, StageStatus
+
+WHOLE = -1
+"""The `item` of a stage's own unit."""
+FINGERPRINT_CHARS = 16
+
+
+class Blob(Struct, frozen=True, array_like=True, gc=False):
+    digest: str
+    """SHA-256, in hex."""
+    size: int
+
+
+class Artifact(Struct, frozen=True, omit_defaults=True, gc=False):
+    body: Blob
+    format: Literal["text", "json"] = "text"
+    """`json` when gated as JSON, gathered by a fan-out, or returned by Python as anything but text."""
+    files: dict[str, Blob] | None = None
+    """What was left in `HEADWAY_OUT`, by relative path."""
+
+    @property
+    def size(self) -> int:
+        if not self.files:
+            return self.body.size
+        return self.body.size + sum(blob.size for blob in self.files.values())
+
+    @property
+    def fingerprint(self) -> str:
+        """Enough of the digest for the journal's audit trail."""
+        return self.body.digest[:FINGERPRINT_CHARS]
+
+
+class CallRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One request to a model or tool, or `count` of them that a stage reported together."""
+
+    model: str | None = None
+    status: Literal["SUCCEEDED", "FAILED"] = "SUCCEEDED"
+    failure_kind: FailureKind | None = None
+    cost_usd: float | None = None
+    count: int = 1
+    repeat: bool = False
+    """It repeats an earlier request of this attempt: a retry or a fallback."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    stage: str
+    item: int
+    sequence: int
+    """Position among its unit's attempts of every role, from 0."""
+    number: int
+    """Counts the unit's attempts in this role, from 1."""
+    started_at: float
+    limit_at: float
+    role: Role = Role.MAIN
+    status: StageStatus = StageStatus.RUNNING
+    finished_at: float | None = None
+    remaining_global: float = 0.0
+    remaining_stage: float = 0.0
+    reserved_downstream: float = 0.0
+    backoff: float = 0.0
+    termination_lag: float | None = None
+    processes_stopped: int = 0
+    failure: Failure | None = None
+    artifact: Artifact | None = None
+    calls: tuple[CallRecord, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Fingerprints of the artifacts that the executor handed to it."""
+    key_epoch: int = 0
+    approval: str | None = None
+    happened: bool | None = None
+    """A reconcile's answer."""
+
+
+class Approval(Struct, frozen=True, omit_defaults=True, gc=False):
+    approved: bool
+    by: str
+    digest: str
+    """What the verdict covers: the reviewer's artifact, or what a person was shown."""
+    at: float
+    note: str = ""
+
+
+class Unit(Struct, omit_defaults=True):
+    """A stage, or one item of a fan-out: whatever has attempts, an artifact and a status of its own."""
+
+    stage: str
+    item: int = WHOLE
+    status: StageStatus = StageStatus.PENDING
+    started_at: float | None = None
+    deadline_at: float | None = None
+    finished_at: float | None = None
+    spent: float = 0.0
+    """Budget used before a reviewer sent it back."""
+    input_bytes: int = 0
+    artifact: Artifact | None = None
+    artifact_state: ArtifactState = ArtifactState.NONE
+    discarded: bool = False
+    """Its validated artifact was withdrawn. Only a `compensate` may still read it."""
+    failure: Failure | None = None
+    feedback: str | None = None
+    wake_at: float | None = None
+    backoff: float = 0.0
+
+    tries: int = 0
+    repairs: int = 0
+    fate: StageStatus | None = None
+    """How it ends unless another attempt is made. For a fan-out: the strategy's verdict."""
+    follow_up: Literal["retry", "repair", "restart"] | None = None
+    """The new attempt that its last failure allows."""
+    reset_due: bool = False
+    recovery_tries: int = 0
+    recovery_ends_at: float | None = None
+
+    effect: EffectState = EffectState.NONE
+    key_epoch: int = 0
+    settles_at: float | None = None
+    completion: int = 0
+    """Its place in the order in which the run's effects completed."""
+    answered_by_person: bool = False
+    review_digest: str | None = None
+    """What a person is asked to approve."""
+    verdicts: tuple[Approval, ...] = ()
+    approval: str | None = None
+    """The digest that the approval now in force covers."""
+    redos: int = 0
+
+    count: int | None = None
+    """Items of a fan-out, once its list has been read."""
+    next_slot_at: float = 0.0
+
+
+class Run(Struct, omit_defaults=True):
+    run_id: str
+    pipeline: str
+    definition: str
+    """Digest of the stored `PipelineSpec`."""
+    started_at: float
+    deadline_at: float
+    grace: float
+    status: RunStatus = RunStatus.RUNNING
+    number: int = 0
+    """Given by the store, in order of creation."""
+    key: str | None = None
+    slot: float | None = None
+    """The scheduled instant that it serves."""
+    source: str | None = None
+    """Where to read the pipeline again: a YAML path or `script.py:name`."""
+    input_bytes: int = 0
+    finished_at: float | None = None
+    ending: RunStatus | None = None
+    """Why it cannot succeed, journaled before anything is put right."""
+    ending_stage: str | None = None
+    cancels: int = 0
+    unconfirmed: bool = False
+    """A process could not be confirmed dead."""
+    retry_quota: int = 0
+    retries_used: int = 0
+    times_retried: int = 0
+    cost_usd: float | None = None
+
+
+class RunState(Struct):
+    run: Run
+    input: bytes
+    """JSON."""
+    stages: dict[str, Unit] = {}
+    """A stage with no unit yet is pending."""
+    items: dict[str, dict[int, Unit]] = {}
+    attempts: dict[tuple[str, int], list[Attempt]] = {}
+    """By stage and item, oldest first."""
+
+    def unit(self, stage: str, item: int) -> Unit:
+        return self.stages[stage] if item == WHOLE else self.items[stage][item]
+
+    def units(self) -> list[Unit]:
+        return [*self.stages.values(), *(unit for items in self.items.values() for unit in items.values())]
+
+
+def total_cost(state: RunState) -> float | None:
+    """Null unless calls were made and the cost of each that got an answer is known."""
+    calls = [call for attempts in state.attempts.values() for attempt in attempts for call in attempt.calls]
+    costs = [call.cost_usd for call in calls if call.cost_usd is not None or call.status == "SUCCEEDED"]
+    return None if not costs or None in costs else sum(cost for cost in costs if cost)

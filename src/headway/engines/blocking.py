@@ -1,0 +1,62 @@
+"""Driving an engine from code that is not async."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class _ThreadLoop:
+    """A thread keeps its loop between runs: making one costs more than a short run does."""
+
+    def __init__(self) -> None:
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        weakref.finalize(self, self.runner.get_loop().close)
+
+
+_local = threading.local()
+
+
+def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
+    """Ctrl-C cancels `work`, waits for it, and is raised as `KeyboardInterrupt`."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _run_beside_loop(work)
+    if not hasattr(_local, "loop"):
+        _local.loop = _ThreadLoop()
+    result: _T = _local.loop.runner.run(work, context=contextvars.copy_context())
+    return result
+
+
+def _run_beside_loop(work: Coroutine[Any, Any, _T]) -> _T:
+    """In a notebook this thread's loop is already running, so the work gets a thread of its own."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    ended = threading.Event()
+
+    def drive() -> None:
+        try:
+            loop.run_until_complete(asyncio.wait([task]))
+        finally:
+            ended.set()
+
+    threading.Thread(target=drive, name="headway-run").start()
+    try:
+        ended.wait()
+    except KeyboardInterrupt:
+        loop.call_soon_threadsafe(task.cancel)
+        ended.wait()
+        raise
+    finally:
+        if ended.is_set():
+            loop.close()
+    return task.result()

@@ -1,0 +1,104 @@
+"""What the Python API, the command line and the dashboard can ask of any engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from headway.core.program import Program
+from headway.core.state import WHOLE, Attempt, Unit
+from headway.records import RunRecord
+from headway.store import Store
+
+
+class Update(Struct):
+    """Rows that were just committed. They are live objects: read them at once, and change nothing."""
+
+    record: RunRecord
+    units: Collection[Unit]
+    attempts: Collection[Attempt]
+
+
+Watcher = Callable[[Update], object]
+"""Called on the event loop: first as soon as the run exists, then after commits."""
+
+
+class Engine(Protocol):
+    """`run` arguments are an id, a unique prefix or `last`. A refusal is a `UsageError`.
+
+    The methods that drive a run return its record when it has ended, however it ended. Cancelling one
+    cancels the run, waits until that is recorded, and raises `CancelledError`. Without a `program`
+    they read the pipeline from where the run says that it came.
+    """
+
+    store: Store
+
+    async def run(
+        self,
+        program: Program,
+        input: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        slot: float | None = None,
+        watch: Watcher | None = None,
+    ) -> RunRecord:
+        """Checks `input` and fills in its defaults. A `key` or `slot` seen before gives that first run."""
+
+    async def resume(
+        self, run: str, *, program: Program | None = None, watch: Watcher | None = None
+    ) -> RunRecord:
+        """Take over an interrupted run, join a live one, or try again to put an ended one right."""
+
+    async def retry(
+        self,
+        run: str,
+        *,
+        program: Program | None = None,
+        from_stage: str | None = None,
+        repeat_effects: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunRecord: ...
+
+    async def reconcile(
+        self,
+        run: str,
+        stage: str,
+        *,
+        happened: bool,
+        item: int = WHOLE,
+        output: bytes | None = None,
+        program: Program | None = None,
+        watch: Watcher | None = None,
+    ) -> RunRecord: ...
+
+    async def cancel(self, run: str, *, wait: bool = True) -> RunRecord:
+        """A second cancel also cuts off the cleanup stages."""
+
+    async def decide(
+        self,
+        run: str,
+        *,
+        approved: bool,
+        by: str,
+        stage: str | None = None,
+        digest: str | None = None,
+        note: str = "",
+    ) -> RunRecord:
+        """Approve or reject the waiting stage. Returns once the verdict is stored; it drives nothing."""
+
+    async def close_abandoned(self, pipeline: str) -> None:
+        """End the pipeline's ownerless runs that are past their deadline."""
+
+    async def record_missed(self, program: Program, slot: float) -> RunRecord: ...
+
+    def detach(self) -> None:
+        """Kill this process's attempts and leave its runs `INTERRUPTED`, for a later `resume`.
+
+        Whatever was driving them raises `Detached`.
+        """
+
+
+class Detached(Exception):
+    """The engine let go of the run before it ended."""

@@ -1,0 +1,1 @@
+"""One attempt, for every real engine: keeper, commands, Python workers, gates."""

@@ -1,0 +1,87 @@
+"""The contract between an engine and whatever carries out its attempts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from headway.context import StageContext
+from headway.core.events import Outcome
+from headway.core.program import Program
+from headway.core.spec import StageSpec
+from headway.core.state import Artifact, Attempt, Run
+
+if TYPE_CHECKING:
+    from headway.store import Store
+    from headway.store.artifacts import RunArtifacts
+
+
+class StopSignal:
+    """How the engine asks for an attempt to be cut off. It is used on the engine's event loop only."""
+
+    __slots__ = ("listener", "requested")
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.listener: Callable[[], object] | None = None
+        """Set by whoever is waiting on the attempt's work, after checking `requested`."""
+
+    def request(self) -> None:
+        self.requested = True
+        if self.listener is not None:
+            self.listener()
+
+
+class Inputs(Protocol):
+    """The validated artifacts of a stage's ancestors in its own run. One object serves all its attempts."""
+
+    def get(self, stage: str) -> Artifact | None:
+        """None for an ancestor that has none, such as an optional one that failed."""
+
+    def all(self) -> dict[str, Artifact]: ...
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        """Have `cleanup` called once no attempt will use these inputs again."""
+
+
+class Lease(Protocol):
+    """On a store shared between machines: how long this process may go on acting for a run."""
+
+    @property
+    def ends_at(self) -> float:
+        """On `Clock.steady`. It moves on with each renewal; a keeper kills its tree when it passes."""
+
+
+class Job(Struct, kw_only=True):
+    program: Program
+    stage: StageSpec
+    run: Run
+    attempt: Attempt
+    """Its `role` says which of the stage's actions to run."""
+    context: StageContext
+    """Holds the limit (`ends_at`), key, item and feedback."""
+    input: dict[str, Any]
+    """The run's input, shared between jobs: never hand it to code that could change it."""
+    input_json: bytes
+    inputs: Inputs
+    own_artifact: Artifact | None
+    """What a `compensate` undoes, or a VERIFY checks; None if the effect left none."""
+    artifacts: RunArtifacts
+    store: Store
+    stop: StopSignal
+    on_stopping: Callable[[], None]
+    """Call it when the attempt starts being cut off at a limit."""
+
+
+class Executor(Protocol):
+    def prepare(self, program: Program) -> None:
+        """Called before each run. Raises `UsageError` if a stage could not be run, and may warm up."""
+
+    async def execute(self, job: Job) -> Outcome:
+        """Run one attempt, gate included, and return once its processes are confirmed dead.
+
+        Whatever the stage does is an `Outcome`. An exception (`StoreError` for a full disk) counts as
+        a crash of the runner. If the task is cancelled, the processes are killed before it ends.
+        """

@@ -1,0 +1,1 @@
+"""SLIs, simulation, advice and drills."""

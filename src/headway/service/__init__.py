@@ -1,0 +1,1 @@
+"""What keeps pipelines running unattended: scheduler, dashboard, alerts, telemetry."""

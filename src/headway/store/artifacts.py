@@ -1,0 +1,206 @@
+"""Artifact bytes, by run and digest: small ones in the database, large ones in files."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from functools import partial
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from headway.core.quantities import format_size
+from headway.core.spec import MAX_ARTIFACT_BYTES
+from headway.core.state import Attempt, Blob, Run
+from headway.errors import ArtifactError
+from headway.store.database import Database, disk_errors
+
+INLINE_BYTES = 64 * 1024
+CHUNK_BYTES = 1024 * 1024
+_CACHED_BYTES = 256 * 1024
+_UNSAVED_BYTES = 4 * 1024 * 1024
+
+
+class RunFiles:
+    """A run's folder in the home, which is made only once something large, or a log, needs it."""
+
+    def __init__(self, home: Path) -> None:
+        self._root = home / "runs"
+
+    def folder(self, run: Run) -> Path:
+        return self._root / run.run_id
+
+    def make_folder(self, run: Run) -> Path:
+        folder = self.folder(run)
+        with disk_errors(folder):
+            self._root.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    def keep_blob(self, run: Run, written: Path, blob: Blob) -> None:
+        """Take over a synced file in the run's folder. It survives a power cut once this returns."""
+        folder = self.folder(run)
+        written.chmod(0o400)
+        written.replace(folder / blob.digest)
+        for parent in (folder, self._root, self._root.parent):
+            descriptor = os.open(parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def open_blob(self, run: Run, blob: Blob) -> BinaryIO:
+        return (self.folder(run) / blob.digest).open("rb")
+
+    def log_path(self, run: Run, attempt: Attempt) -> Path:
+        """Where the attempt's log is written, if it has one. The writer makes the folder (mode 0700)."""
+        stage = sha256(attempt.stage.encode()).hexdigest()[:12]
+        return self.folder(run) / f"{stage}.{attempt.item}.{attempt.sequence}.log"
+
+    def keep_log(self, run: Run, attempt: Attempt) -> None:
+        """Called when an attempt that wrote a log has ended, for stores that other machines read."""
+
+    def read_log(self, run: Run, attempt: Attempt) -> bytes:
+        try:
+            return self.log_path(run, attempt).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def remove(self, run: Run) -> None:
+        shutil.rmtree(self.folder(run), ignore_errors=True)
+
+
+class RunArtifacts:
+    """One run's bytes. It cannot reach another run's. Safe to use from any thread."""
+
+    def __init__(self, db: Database, files: RunFiles, run: Run) -> None:
+        self._db = db
+        self._files = files
+        self._run = run
+        self._guard = threading.Lock()
+        self._unsaved: dict[str, bytes] = {}
+        self._unsaved_bytes = 0
+        self._cache: dict[str, bytes] = {}
+        self._cached_bytes = 0
+
+    def put(self, data: bytes) -> Blob:
+        """Up to `INLINE_BYTES` this does no I/O: the bytes go in with the run's next commit."""
+        if len(data) > INLINE_BYTES:
+            return self._put_large([data])
+        blob = Blob(sha256(data).hexdigest(), len(data))
+        with self._guard:
+            self._unsaved[blob.digest] = data
+            self._unsaved_bytes += len(data)
+            if self._cached_bytes > _CACHED_BYTES:
+                self._cache, self._cached_bytes = {}, 0
+            self._cache[blob.digest] = data
+            self._cached_bytes += len(data)
+        if self._unsaved_bytes > _UNSAVED_BYTES:
+            rows = self.unsaved()
+            with self._db.transaction():
+                save_blobs(self._db, rows)
+            self.mark_saved(rows)
+        return blob
+
+    def put_chunks(self, chunks: Iterable[bytes]) -> Blob:
+        """Streams. Raises `ArtifactError` past the size limit."""
+        rest, head, size = iter(chunks), [], 0
+        for chunk in rest:
+            head.append(chunk)
+            size += len(chunk)
+            if size > INLINE_BYTES:
+                return self._put_large(chain(head, rest))
+        return self.put(b"".join(head))
+
+    def put_file(self, path: str | os.PathLike[str]) -> Blob:
+        """Copies, so that nothing later done to the file changes what is stored."""
+        with open(path, "rb", buffering=0) as file:
+            _check_size(os.fstat(file.fileno()).st_size)
+            return self.put_chunks(iter(partial(file.read, CHUNK_BYTES), b""))
+
+    def read(self, blob: Blob) -> bytes:
+        """Raises `ArtifactError` if the bytes are gone or altered."""
+        data = self._cache.get(blob.digest) or self._unsaved.get(blob.digest)
+        return b"".join(self.chunks(blob)) if data is None else data
+
+    def chunks(self, blob: Blob) -> Iterator[bytes]:
+        """Streams. An `ArtifactError` for altered bytes comes at the end: trust nothing before then."""
+        digest = sha256()
+        for chunk in self._stored_chunks(blob):
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != blob.digest:
+            raise self._lost(blob, "was changed after it was stored")
+
+    def copy_to(self, blob: Blob, path: str | os.PathLike[str]) -> None:
+        with disk_errors(Path(path)), open(path, "wb") as file:
+            file.writelines(self.chunks(blob))
+
+    def unsaved(self) -> list[tuple[int, str, bytes]]:
+        with self._guard:
+            return [(self._run.number, digest, data) for digest, data in self._unsaved.items()]
+
+    def mark_saved(self, rows: Iterable[tuple[int, str, bytes]]) -> None:
+        with self._guard:
+            for _, digest, _ in rows:
+                self._unsaved.pop(digest, None)
+            self._unsaved_bytes = sum(map(len, self._unsaved.values()))
+
+    def _put_large(self, chunks: Iterable[bytes]) -> Blob:
+        folder = self._files.make_folder(self._run)
+        path, digest, size = folder / f"incoming-{os.urandom(8).hex()}", sha256(), 0
+        try:
+            with disk_errors(folder):
+                with path.open("wb") as file:
+                    for chunk in chunks:
+                        size += len(chunk)
+                        _check_size(size)
+                        digest.update(chunk)
+                        file.write(chunk)
+                    file.flush()
+                    os.fsync(file.fileno())
+                blob = Blob(digest.hexdigest(), size)
+                self._files.keep_blob(self._run, path, blob)
+        finally:
+            path.unlink(missing_ok=True)
+        return blob
+
+    def _stored_chunks(self, blob: Blob) -> Iterator[bytes]:
+        if blob.size > INLINE_BYTES:
+            try:
+                with self._files.open_blob(self._run, blob) as file:
+                    yield from iter(partial(file.read, CHUNK_BYTES), b"")
+            except OSError as error:
+                raise self._lost(blob, f"cannot be read ({error.strerror})") from error
+        elif (data := self._cache.get(blob.digest, self._unsaved.get(blob.digest))) is not None:
+            yield data
+        else:
+            sql = "SELECT data FROM blobs WHERE run = ? AND digest = ?"
+            rows = self._db.execute(sql, (self._run.number, blob.digest))
+            if not rows or not isinstance(rows[0][0], bytes):
+                raise self._lost(blob, "is missing from the store")
+            yield rows[0][0]
+
+    def _lost(self, blob: Blob, what: str) -> ArtifactError:
+        run_id = self._run.run_id
+        return ArtifactError(
+            f"Artifact {blob.digest[:12]} of run {run_id} {what}, so it was not used. "
+            f"Make it again with: headway retry {run_id} --from STAGE"
+        )
+
+
+def save_blobs(db: Database, rows: list[tuple[int, str, bytes]]) -> None:
+    # Making an artifact again mends a stored copy that was altered.
+    sql = "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT (run, digest) DO UPDATE SET data = excluded.data"
+    db.execute_many(sql, rows)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_ARTIFACT_BYTES:
+        raise ArtifactError(
+            f"The artifact is over the limit of 1 GiB ({format_size(size)} so far). "
+            "Write it somewhere else, and output its path."
+        )

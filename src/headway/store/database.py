@@ -1,0 +1,56 @@
+"""The little that the store asks of a database. Its SQL is what SQLite and PostgreSQL share."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+
+import msgspec
+
+from headway.errors import StoreError
+
+Row = tuple[Any, ...]
+
+
+class Database(Protocol):
+    """Parameters are written `?`. Every fault is raised as `StoreError`. Each thread has its own session."""
+
+    remote: bool
+    """Whether a call may wait on the network, and so belongs off the event loop."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
+        """Rows of a result too large to hold."""
+
+    def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
+        """All or nothing; it survives a kill, and with `sync` a power cut.
+
+        Transactions that name the same `lock` run one after another. A nested one joins the outer.
+        """
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Reads inside it see one moment."""
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_json(value: object) -> str:
+    return _encode(value).decode()
+
+
+@contextmanager
+def disk_errors(path: os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = "Free some space" if full else "Fix that, or set HEADWAY_HOME to a folder that you can write"
+        cause = error.strerror or error
+        raise StoreError(f"Cannot use {path}: {cause}. Nothing stored was lost. {advice}.") from error

@@ -1,0 +1,34 @@
+"""Cancels and verdicts on their way from any process to a run's owner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.json import Decoder
+
+from headway.core.events import Signal
+from headway.core.state import Run
+from headway.store.database import Database, to_json
+
+_SIGNAL: Decoder[Signal] = Decoder(Signal)
+
+
+class Inbox:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def send(self, run: Run, signal: Signal) -> None:
+        with self._db.transaction(sync=True):
+            self._db.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (run.number, to_json(signal)))
+
+    def waiting(self) -> list[tuple[int, int, Signal]]:
+        """Each signal's id, its run's number and itself, oldest first."""
+        rows = self._db.execute("SELECT id, run, body FROM inbox ORDER BY id")
+        return [(id, run, _SIGNAL.decode(body)) for id, run, body in rows]
+
+    def remove(self, ids: Sequence[int]) -> None:
+        """Call it in the transaction that commits what the signals caused."""
+        self._db.execute_many("DELETE FROM inbox WHERE id = ?", [(id,) for id in ids])
+
+    def clear(self, run: Run) -> None:
+        self._db.execute("DELETE FROM inbox WHERE run = ?", (run.number,))

@@ -1,0 +1,99 @@
+"""Who is driving a run. On one machine the kernel keeps the answer, so it is exact and instant."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import threading
+import weakref
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from headway.core.state import Run
+
+if TYPE_CHECKING:
+    from headway.execution.job import Lease
+
+
+class Claim(Enum):
+    WON = "won"
+    OWNED = "owned"
+    """It has a live owner."""
+    STOPPING = "stopping"
+    """Its owner is gone, but processes of its attempts may not be yet."""
+
+
+class Owners(Protocol):
+    def claim(self, run: Run) -> Claim: ...
+
+    def release(self, run: Run) -> None: ...
+
+    def is_owned(self, run: Run) -> bool: ...
+
+    def hold(self, run: Run) -> tuple[str, int]:
+        """A file and a byte of it. A keeper holds a shared `lockf` lock there while its tree lives."""
+
+    def lease(self, run: Run) -> Lease | None:
+        """None where ownership cannot lapse while this process lives."""
+
+
+class FileLockOwners:
+    """Two bytes of one lock file stand for each run: its owner locks the first, its keepers the second."""
+
+    FILE_NAME = "owners.lock"
+
+    def __init__(self, home: Path) -> None:
+        self._path = str(home / self.FILE_NAME)
+        self._fd = os.open(self._path, os.O_RDWR)
+        weakref.finalize(self, os.close, self._fd).atexit = False
+        # Record locks do not tell a process about its own.
+        self._ours: set[int] = set()
+        self._guard = threading.Lock()
+
+    def claim(self, run: Run) -> Claim:
+        with self._guard:
+            if run.number in self._ours or not self._try_lock(2 * run.number):
+                return Claim.OWNED
+            if self._locked_by_keepers(run):
+                fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, 2 * run.number)
+                return Claim.STOPPING
+            self._ours.add(run.number)
+            return Claim.WON
+
+    def release(self, run: Run) -> None:
+        with self._guard:
+            if run.number in self._ours:
+                self._ours.remove(run.number)
+                fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, 2 * run.number)
+
+    def is_owned(self, run: Run) -> bool:
+        with self._guard:
+            if run.number in self._ours:
+                return True
+            os.lseek(self._fd, 2 * run.number, os.SEEK_SET)
+            try:
+                os.lockf(self._fd, os.F_TEST, 1)
+            except (BlockingIOError, PermissionError):
+                return True
+            return False
+
+    def hold(self, run: Run) -> tuple[str, int]:
+        return self._path, 2 * run.number + 1
+
+    def lease(self, run: Run) -> Lease | None:
+        return None
+
+    def _locked_by_keepers(self, run: Run) -> bool:
+        _, byte = self.hold(run)
+        if not self._try_lock(byte):
+            return True
+        fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, byte)
+        return False
+
+    def _try_lock(self, byte: int) -> bool:
+        try:
+            fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True

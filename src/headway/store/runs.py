@@ -1,0 +1,178 @@
+"""The journal: runs with their stages, items and attempts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.json import Decoder
+
+from headway.core.program import Program
+from headway.core.spec import PipelineSpec
+from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
+from headway.core.status import RunStatus
+from headway.errors import StoreError, UsageError
+from headway.store.database import Database, Row, to_json
+
+_T = TypeVar("_T")
+_RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
+_CHILD_TABLES = ("inputs", "units", "attempts", "blobs", "inbox", "dead_letters")
+
+
+class RunRows(msgspec.Struct):
+    """Changed rows, encoded at once so that they can be written later or from another thread."""
+
+    runs: list[Row] = []
+    units: list[Row] = []
+    attempts: list[Row] = []
+
+    def add(self, run: Run, run_changed: bool, units: Iterable[Unit], attempts: Iterable[Attempt]) -> None:
+        number = run.number
+        if run_changed:
+            self.runs.append((run.status.value, run.deadline_at, run.finished_at, to_json(run), number))
+        self.units += [(number, u.stage, u.item, to_json(u)) for u in units]
+        self.attempts += [(number, a.stage, a.item, a.sequence, to_json(a)) for a in attempts]
+
+
+class Runs:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._specs: dict[str, PipelineSpec] = {}
+
+    def define(self, program: Program) -> None:
+        if not self._db.execute("SELECT 1 FROM definitions WHERE digest = ?", (program.digest,)):
+            sql = "INSERT INTO definitions VALUES (?, ?) ON CONFLICT DO NOTHING"
+            self._db.execute(sql, (program.digest, program.definition.decode()))
+
+    def spec(self, run: Run) -> PipelineSpec:
+        """The pipeline as it was when the run started, or was last retried."""
+        if run.definition not in self._specs:
+            rows = self._db.execute("SELECT body FROM definitions WHERE digest = ?", (run.definition,))
+            self._specs[run.definition] = _decode(Decoder(PipelineSpec), rows[0][0] if rows else "")
+        return self._specs[run.definition]
+
+    def create(self, run: Run, input: bytes) -> None:
+        """Gives the run its `number`. Call it inside a transaction."""
+        [(run.number,)] = self._db.execute(
+            "INSERT INTO runs (run_id, pipeline, key, slot, status, started_at, deadline_at, finished_at, body) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            (
+                *(run.run_id, run.pipeline, run.key, run.slot, run.status.value),
+                *(run.started_at, run.deadline_at, run.finished_at, to_json(run)),
+            ),
+        )
+        self._db.execute("INSERT INTO inputs VALUES (?, ?)", (run.number, input.decode()))
+
+    def replace_input(self, run: Run, input: bytes) -> None:
+        self._db.execute("UPDATE inputs SET body = ? WHERE run = ?", (input.decode(), run.number))
+
+    def save(self, rows: RunRows) -> None:
+        """Call it inside a transaction."""
+        for sql, changed in (
+            (
+                "UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, body = ? WHERE number = ?",
+                rows.runs,
+            ),
+            (
+                "INSERT INTO units VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body",
+                rows.units,
+            ),
+            (
+                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (run, stage, item, sequence) DO UPDATE SET body = excluded.body",
+                rows.attempts,
+            ),
+        ):
+            if changed:
+                self._db.execute_many(sql, changed)
+
+    def find(self, reference: str) -> Run:
+        """By id, unique prefix of one, or `last`."""
+        if reference == "last":
+            found = self.newest(limit=1)
+        else:
+            found = self._select("WHERE run_id >= ? AND run_id < ? LIMIT 2", (reference, reference + "z"))
+            found = [run for run in found if reference and run.run_id.startswith(reference)]
+        if len(found) > 1:
+            raise UsageError(f'More than one run starts with "{reference}". Give more of its id.')
+        if not found:
+            missing = "There are no runs yet" if reference == "last" else f'There is no run "{reference}"'
+            raise UsageError(f"{missing}. List runs with: headway runs")
+        return found[0]
+
+    def by_key(self, pipeline: str, key: str) -> Run | None:
+        return next(iter(self._select("WHERE pipeline = ? AND key = ?", (pipeline, key))), None)
+
+    def by_slot(self, pipeline: str, slot: float) -> Run | None:
+        return next(iter(self._select("WHERE pipeline = ? AND slot = ?", (pipeline, slot))), None)
+
+    def unfinished(self, pipeline: str | None = None, *, due_before: float = float("inf")) -> list[Run]:
+        where, values = "WHERE finished_at IS NULL AND deadline_at < ?", [due_before]
+        if pipeline is None:
+            return self._select(where, values)
+        return self._select(f"{where} AND pipeline = ?", [*values, pipeline])
+
+    def newest(
+        self,
+        *,
+        pipeline: str | None = None,
+        status: RunStatus | None = None,
+        before_number: int | None = None,
+        limit: int = 50,
+    ) -> list[Run]:
+        """`status` is the stored one, so never `INTERRUPTED`."""
+        filters = {
+            "pipeline = ?": pipeline,
+            "status = ?": status and status.value,
+            "number < ?": before_number,
+        }
+        given = {condition: value for condition, value in filters.items() if value is not None}
+        where = f"WHERE {' AND '.join(given)}" if given else ""
+        return self._select(f"{where} ORDER BY number DESC LIMIT ?", [*given.values(), limit])
+
+    def finished_before(self, instant: float, *, after_number: int, limit: int) -> list[Run]:
+        return self._select(
+            "WHERE number > ? AND finished_at < ? ORDER BY number LIMIT ?", (after_number, instant, limit)
+        )
+
+    def load(self, run: Run) -> RunState:
+        """All of a run as it is now, at one moment."""
+        db, number = self._db, (run.number,)
+        with db.snapshot():
+            input = db.execute("SELECT body FROM inputs WHERE run = ?", number)
+            state = RunState(self.find(run.run_id), input[0][0].encode() if input else b"{}")
+            for (body,) in db.stream("SELECT body FROM units WHERE run = ?", number):
+                unit = _decode(_UNIT, body)
+                if unit.item == WHOLE:
+                    state.stages[unit.stage] = unit
+                else:
+                    state.items.setdefault(unit.stage, {})[unit.item] = unit
+            sql = "SELECT body FROM attempts WHERE run = ? ORDER BY stage, item, sequence"
+            for (body,) in db.stream(sql, number):
+                attempt = _decode(_ATTEMPT, body)
+                state.attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
+        return state
+
+    def delete(self, runs: Sequence[Run]) -> None:
+        """Call it inside a transaction."""
+        numbers = [(run.number,) for run in runs]
+        for table in _CHILD_TABLES:
+            self._db.execute_many(f"DELETE FROM {table} WHERE run = ?", numbers)
+        self._db.execute_many("DELETE FROM runs WHERE number = ?", numbers)
+
+    def _select(self, clause: str, values: Sequence[Any]) -> list[Run]:
+        runs = []
+        for number, body in self._db.execute(f"SELECT number, body FROM runs {clause}", values):
+            run = _decode(_RUN, body)
+            run.number = number
+            runs.append(run)
+        return runs
+
+
+def _decode(decoder: Decoder[_T], body: str) -> _T:
+    try:
+        return decoder.decode(body)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"A row of the store is damaged ({error}). Restore it from a backup.") from error
