@@ -1,0 +1,1 @@
+"""Fallback chains over the official SDKs and agent CLIs, with prices and spend caps."""

@@ -1,0 +1,76 @@
+"""What a call costs. Prices come from the entry, else from the list that ships inside genai-prices."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import lru_cache
+
+from msgspec import Struct
+
+from headway.core.spec import ModelEntry, Price
+from headway.models.providers import split_model
+
+_MILLION = 1_000_000
+
+
+class Tokens(Struct, frozen=True):
+    input: int
+    """All of the prompt, cached parts included."""
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Tariff(Struct, frozen=True):
+    """How one model is charged: by its own `price`, or as `model` in a provider's `price_list`."""
+
+    price: Price | None = None
+    price_list: str | None = None
+    model: str = ""
+
+    def cost(self, tokens: Tokens) -> float:
+        if self.price is not None:
+            return (tokens.input * self.price.input + tokens.output * self.price.output) / _MILLION
+        return _listed_cost(self.model, self.price_list, tokens)
+
+
+def is_priced(entry: ModelEntry) -> bool:
+    """Whether a spend cap can hold for it. `claude` reports its own cost."""
+    return entry.agent == "claude" or tariff_of(entry, entry.base_url) is not None
+
+
+def tariff_of(entry: ModelEntry, url: str | None) -> Tariff | None:
+    if entry.price is not None:
+        return Tariff(entry.price)
+    if entry.model is None:
+        return None
+    provider, name = split_model(entry.model)
+    return listed_tariff(name, provider.price_list, url) if provider.price_list else None
+
+
+@lru_cache(maxsize=1024)
+def listed_tariff(model: str, price_list: str, url: str | None) -> Tariff | None:
+    """The price of the provider that `url` belongs to; behind an unknown one, such as a gateway, the maker's."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    snapshot = get_snapshot()
+    if url:
+        with suppress(LookupError):
+            price_list = snapshot.find_provider(None, None, url).id
+    try:
+        snapshot.find_provider_model(model, None, price_list, None)
+    except LookupError:
+        return None
+    return Tariff(price_list=price_list, model=model)
+
+
+def _listed_cost(model: str, price_list: str | None, tokens: Tokens) -> float:
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read or None,
+        cache_write_tokens=tokens.cache_write or None,
+    )
+    return float(calc_price(usage, model, provider_id=price_list).total_price)

@@ -1,0 +1,89 @@
+"""Prompts are sandboxed Jinja. What is filled in stays text: it is never read as a template."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from headway.core.spec import INPUT
+from headway.core.suggestions import did_you_mean
+from headway.errors import PermanentError, UsageError
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # In JSON data `plan.items` means the field, where Jinja would find the method of `dict`.
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, ensure_ascii=False)
+    if callable(value) and not isinstance(value, StrictUndefined):
+        raise TypeError(f'it has no field "{getattr(value, "__name__", value)}"')
+    return "" if value is None else value
+
+
+_environment = _Environment(undefined=StrictUndefined, finalize=_as_text, keep_trailing_newline=True)
+_environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+
+
+def variable_for(stage: str) -> str:
+    """A template calls the stage `fact-check` `fact_check`, since Jinja reads the hyphen as a minus."""
+    return stage.replace("-", "_")
+
+
+def check(template: str, known_names: Collection[str], inputs: Collection[str] | None = None) -> set[str]:
+    """The known names that it uses. With `inputs`, each `input.NAME` must be one of those too."""
+    try:
+        used = names_in(template)
+    except TemplateSyntaxError as error:
+        raise UsageError(
+            f"The prompt is not valid Jinja at its line {error.lineno}: {error.message}"
+        ) from None
+    known = {variable_for(name): name for name in known_names}
+    for name in sorted(used - known.keys()):
+        advice = did_you_mean(name, known) or f" It can use: {', '.join(sorted(known)[:20])}."
+        raise UsageError(f'The prompt uses "{name}", which is not defined here.{advice}')
+    if inputs is not None and INPUT in used:
+        for name in sorted(_input_fields(template) - set(inputs)):
+            advice = did_you_mean(name, inputs) or " Add it to inputs."
+            raise UsageError(f'The prompt uses "input.{name}", which is not an input.{advice}')
+    return {known[name] for name in used}
+
+
+@lru_cache(maxsize=2048)
+def names_in(template: str) -> frozenset[str]:
+    return frozenset(meta.find_undeclared_variables(_environment.parse(template)))
+
+
+def render(template: str, values: Mapping[str, Any]) -> str:
+    try:
+        return _compiled(template).render(values)
+    except Exception as error:
+        raise PermanentError(
+            f"The prompt cannot be filled in: {error}. Fix the template or its data."
+        ) from None
+
+
+@lru_cache(maxsize=2048)
+def _compiled(template: str) -> Template:
+    return _environment.from_string(template)
+
+
+def _input_fields(template: str) -> set[str]:
+    """Fields of `input` that are printed as they are; one behind a test or a filter may be absent."""
+    tree = _environment.parse(template)
+    printed = (node for output in tree.body if isinstance(output, nodes.Output) for node in output.nodes)
+    return {
+        node.attr
+        for node in printed
+        if isinstance(node, nodes.Getattr) and isinstance(node.node, nodes.Name) and node.node.name == INPUT
+    }
