@@ -1,0 +1,68 @@
+"""The `headway` command.
+
+`registry` lists the commands. They share `options` (parameters), `output` (printing), `tables` and
+`driving` (waiting on a run). A command reports a problem by raising a `HeadwayError`.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import NoReturn
+
+from headway.errors import ArtifactError, HeadwayError, StoreError, UsageError
+
+
+def main() -> NoReturn:
+    _prepare_standard_streams()
+    sys.exit(_run(sys.argv[1:]))
+
+
+def _run(arguments: list[str]) -> int:
+    import click
+
+    from headway.cli.output import ReaderGone, note
+    from headway.cli.registry import headway
+
+    try:
+        _require_text(arguments)
+        code = headway.main(arguments, prog_name="headway", standalone_mode=False)
+        return code if isinstance(code, int) else 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except ReaderGone:
+        return 141
+    except HeadwayError as error:
+        note(str(error))
+        # `driving` reports a store that fails under a run, so here it failed before anything ran.
+        refused = isinstance(error, UsageError | StoreError) and not isinstance(error, ArtifactError)
+        return 2 if refused else 1
+    except OSError as error:
+        note(f"{error.filename or 'headway'}: {error.strerror or error}.")
+        return 1
+
+
+def _prepare_standard_streams() -> None:
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            # Left closed, its number would go to a file of the store, and output would land there.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            stream = os.fdopen(descriptor, "w" if descriptor else "r", closefd=False)
+            setattr(sys, name, stream)
+        if descriptor and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _require_text(arguments: list[str]) -> None:
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"The argument {os.fsencode(argument)!r} is not UTF-8 text. Rename or convert it."
+            ) from None

@@ -1,0 +1,106 @@
+"""Waiting on a run: progress, signals, its output and its exit code."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import redirect_stdout, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from headway.cli.narration import ending_lines
+from headway.cli.output import ReaderGone, note, print_bytes, print_record
+from headway.cli.progress import Progress
+from headway.core.status import EXIT_CODES, ArtifactState, RunStatus
+from headway.engines import open_engine
+from headway.errors import HeadwayError, StoreError
+from headway.queries import verified_chunks
+
+if TYPE_CHECKING:
+    from headway.engines.engine import Engine, Watcher
+    from headway.records import RunRecord
+
+    Start = Callable[[Engine, Watcher], Coroutine[Any, Any, RunRecord]]
+
+# `timeout`, and launchers that pass signals on, deliver one signal twice.
+_SAME_SIGNAL_SECONDS = 0.1
+
+
+def drive(start: Start, *, as_json: bool = False, quiet: bool = False) -> NoReturn:
+    """Call `start(engine, watch)`, show progress, print the output or the record, and exit with its code."""
+    record = wait_for(start, Progress(quiet=quiet))
+    finish(record, as_json=as_json, quiet=quiet)
+
+
+def wait_for(start: Start, progress: Progress) -> RunRecord:
+    engine = open_engine()
+    try:
+        # Code of the user's may print in this process, and stdout is for the result alone.
+        with redirect_stdout(sys.stderr), progress:
+            return asyncio.run(_until_ended(engine, start, progress))
+    except StoreError as error:
+        record = progress.record
+        if record is None:
+            raise
+        raise HeadwayError(
+            f"{error}\nRun {record.run_id} was interrupted. When that is put right:\n"
+            f"  headway resume {record.run_id}"
+        ) from error
+
+
+def finish(record: RunRecord, *, as_json: bool, quiet: bool, even_partial: bool = False) -> NoReturn:
+    succeeded, last = record.status is RunStatus.SUCCEEDED, record.output_stage
+    if not (quiet and succeeded):
+        note("\n".join(ending_lines(record)))
+    # A reader that leaves early changes nothing about how the run ended.
+    with suppress(ReaderGone):
+        if as_json:
+            print_record(record)
+        elif last.artifact and (
+            even_partial or (succeeded and last.artifact_state is ArtifactState.VALIDATED)
+        ):
+            print_bytes(verified_chunks(record, last.artifact.body))
+    raise click.exceptions.Exit(1 if record.exit_code is None else record.exit_code)
+
+
+async def _until_ended(engine: Engine, start: Start, progress: Progress) -> RunRecord:
+    from headway.records import RunRecord
+
+    work = asyncio.create_task(start(engine, progress.watch))
+    signals = _Signals(engine, work, progress)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, signals.received)
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if progress.record is None:
+            raise click.exceptions.Exit(EXIT_CODES[RunStatus.CANCELLED]) from None
+        return RunRecord.load(engine.store, progress.record.run_id)
+
+
+class _Signals:
+    def __init__(self, engine: Engine, work: asyncio.Task[RunRecord], progress: Progress) -> None:
+        self._engine = engine
+        self._work = work
+        self._progress = progress
+        self._first_at: float | None = None
+        self._second: asyncio.Task[None] | None = None
+
+    def received(self) -> None:
+        if self._first_at is None:
+            self._first_at = time.monotonic()
+            self._progress.say("Cancelling. A second Ctrl-C stops cleanup stages too.")
+            self._work.cancel()
+        elif self._second is None and time.monotonic() - self._first_at > _SAME_SIGNAL_SECONDS:
+            self._progress.say("Stopping cleanup stages.")
+            self._second = asyncio.create_task(self._cancel_again())
+
+    async def _cancel_again(self) -> None:
+        if self._progress.record is not None:
+            # It may have ended meanwhile.
+            with suppress(HeadwayError):
+                await self._engine.cancel(self._progress.record.run_id, wait=False)

@@ -1,0 +1,96 @@
+"""`runs`, `show` and `prune`."""
+
+from __future__ import annotations
+
+import time
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import click
+
+from headway.cli.options import DURATION, json_option, limit_option, load_run, run_argument
+from headway.cli.output import note, print_json, print_json_list, print_lines, print_record
+from headway.cli.tables import local_time, print_table
+from headway.core.status import RunStatus
+
+if TYPE_CHECKING:
+    from headway.queries import ListedRun
+
+
+@click.command()
+@click.argument("pipeline", required=False)
+@click.option("--pipeline", "named", metavar="NAME", help="The same as PIPELINE.")
+@click.option(
+    "--status",
+    type=click.Choice(RunStatus, case_sensitive=False),
+    metavar="STATUS",
+    help="Only runs with this status, such as failed, running or interrupted.",
+)
+@limit_option
+@json_option
+def runs(
+    pipeline: str | None, named: str | None, status: RunStatus | None, limit: int, as_json: bool
+) -> None:
+    """List runs, newest first: all of them, or those of PIPELINE."""
+    from headway.queries import list_runs
+    from headway.store import open_store
+
+    store = open_store()
+    found = list_runs(store, pipeline=pipeline or named, status=status)
+    listed = islice(found, limit or None)
+    if as_json:
+        from headway.records import RunRecord
+
+        print_json_list(RunRecord.load(store, run).json_chunks() for run, _ in listed)
+    elif rows := [_row(run) for run in listed]:
+        print_table(["RUN", "PIPELINE", "STATUS", "STARTED", "TOOK", "STAGE"], rows)
+    else:
+        filtered = pipeline or named or status
+        note("No runs match." if filtered else "No runs yet. Start one with: headway run FILE")
+    if next(found, None):
+        note(f"These are the newest {limit:,}. List more with --limit.")
+
+
+def _row(listed: ListedRun) -> list[str]:
+    from headway.core.quantities import format_duration
+
+    run, status = listed
+    end = None if status is RunStatus.INTERRUPTED else run.finished_at or time.time()
+    took = "" if end is None else format_duration(end - run.started_at)
+    return [run.run_id, run.pipeline, status, local_time(run.started_at), took, run.ending_stage or ""]
+
+
+@click.command()
+@run_argument
+@json_option
+def show(run: str, as_json: bool) -> None:
+    """Show how a run stands: its stages, attempts and time, and what to do next."""
+    record = load_run(run)
+    if as_json:
+        print_record(record)
+    else:
+        from headway.cli.run_view import print_run
+
+        print_run(record)
+
+
+@click.command()
+@click.option("--older-than", type=DURATION, required=True, help="Since the run ended, such as 30d.")
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@json_option
+def prune(older_than: float, dry_run: bool, as_json: bool) -> None:
+    """Delete old runs with their artifacts and logs.
+
+    Runs that have not ended, need attention or have an open dead letter are kept.
+    """
+    from headway.store import open_store
+    from headway.store.prune import prune as prune_store
+
+    removed, kept = prune_store(open_store(), time.time() - older_than, dry_run=dry_run)
+    if as_json:
+        print_json({"removed": removed, "kept": kept, "dry_run": dry_run})
+        return
+    text = f"{'Would delete' if dry_run else 'Deleted'} {removed:,} run{'s' * (removed != 1)}."
+    print_lines(
+        [text + (f" Kept {kept:,} that a person has yet to deal with: headway dlq list" * bool(kept))]
+    )

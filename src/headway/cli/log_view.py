@@ -1,0 +1,123 @@
+"""Printing attempts' logs, whole or as they grow."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from headway.cli.narration import Line, Narrator, Weight
+from headway.cli.output import ReaderGone, inert, note, print_bytes, print_json_list
+from headway.core.state import WHOLE, Attempt
+from headway.core.status import RunStatus
+from headway.errors import HeadwayError
+from headway.queries import attempt_label, choose_attempts
+from headway.records import RunRecord
+from headway.store import open_store
+
+if TYPE_CHECKING:
+    from headway.store import Store
+
+_POLL_SECONDS = 0.2
+_LIVE = (RunStatus.RUNNING, RunStatus.WAITING)
+
+
+class Selection(NamedTuple):
+    stage: str | None
+    item: int | None
+    attempt: int | None
+
+    def of(self, record: RunRecord) -> list[Attempt]:
+        return choose_attempts(record, self.stage, item=self.item, attempt=self.attempt)
+
+
+class LogReader:
+    """Gives each byte of each attempt's log once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._given: dict[tuple[str, int, int], int | None] = {}
+
+    def news(self, record: RunRecord, attempt: Attempt, *, whole_lines: bool = False) -> bytes:
+        key, ended = (attempt.stage, attempt.item, attempt.sequence), attempt.finished_at is not None
+        given = self._given.get(key, 0)
+        if given is None:
+            return b""
+        data = self._store.files.read_log(record.state.run, attempt)[given:]
+        if whole_lines and not ended:
+            data = data[: data.rfind(b"\n") + 1]
+        self._given[key] = None if ended else given + len(data)
+        return data
+
+
+def print_logs(run: str, selection: Selection, *, follow: bool) -> None:
+    store = open_store()
+    reader, speaking = LogReader(store), None
+    while True:
+        began = time.monotonic()
+        record = RunRecord.load(store, run)
+        run, more = record.run_id, follow and record.status in _LIVE
+        attempts = selection.of(record)
+        # The log of one stage's only attempt needs no heading.
+        alone = selection.stage is not None and len(attempts) == 1
+        for attempt in attempts:
+            if data := reader.news(record, attempt, whole_lines=more):
+                label = attempt_label(attempt)
+                heading = "" if alone or label == speaking else f"==> {label} <==\n"
+                text = inert(heading + data.decode(errors="replace")).removesuffix("\n")
+                print_bytes([text.encode(), b"\n"])
+                speaking = label
+        if not more:
+            break
+        # A run with very many items is slow to read, and so is read less often.
+        time.sleep(_POLL_SECONDS + time.monotonic() - began)
+    if speaking is None:
+        note("Nothing was logged. A stage's log is what it writes to stderr.")
+
+
+def print_logs_as_json(run: str, selection: Selection) -> None:
+    store = open_store()
+    record = RunRecord.load(store, run)
+
+    def entry(attempt: Attempt) -> Iterator[bytes]:
+        yield msgspec.json.encode(
+            {
+                "stage": attempt.stage,
+                "item": None if attempt.item == WHOLE else attempt.item,
+                "role": attempt.role,
+                "attempt_number": attempt.number,
+                "log": store.files.read_log(record.state.run, attempt).decode(errors="replace"),
+            }
+        )
+
+    print_json_list(map(entry, selection.of(record)))
+
+
+class CommandScreen:
+    """For `exec`: the command's own stderr, and a line when it is tried again."""
+
+    def __init__(self, narrator: Narrator) -> None:
+        self._narrator = narrator
+        self._reader: LogReader | None = None
+
+    def show(self, lines: list[Line]) -> None:
+        record = self._narrator.record
+        if record is not None:
+            self._reader = self._reader or LogReader(open_store())
+            for attempt in list(record.state.attempts.get((record.spec.output_stage, WHOLE), ())):
+                with suppress(ReaderGone, HeadwayError):
+                    print_bytes(
+                        [self._reader.news(record, attempt, whole_lines=sys.stderr.isatty())], sys.stderr
+                    )
+        # The ending says why it failed.
+        if record is None or record.finished_at is None:
+            for line in lines:
+                if line.weight > Weight.ROUTINE:
+                    note(line.text)
+
+    def close(self) -> None:
+        pass

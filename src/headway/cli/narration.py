@@ -1,0 +1,166 @@
+"""A run in sentences: what is worth saying about each commit, and about its end."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+from headway.core import explain
+from headway.core.quantities import format_duration
+from headway.core.state import WHOLE, Attempt, RunState, Unit
+from headway.core.status import BUSY, StageStatus
+from headway.queries import attempt_label, went_wrong
+
+if TYPE_CHECKING:
+    from headway.engines.engine import Update
+    from headway.records import RunRecord
+
+_ITEM_TROUBLES_TOLD = 10
+_COUNTS_EVERY_SECONDS = 5.0
+_UNEVENTFUL = {
+    *(StageStatus.PENDING, StageStatus.RUNNING, StageStatus.STOPPING),
+    *(StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY),
+}
+
+
+class Weight(IntEnum):
+    ROUTINE = 0
+    """The live view shows this already."""
+    TROUBLE = 1
+    PERSON = 2
+    """Someone must act."""
+
+
+class Line(NamedTuple):
+    weight: Weight
+    text: str
+
+
+class ItemTally:
+    """A fan-out's items by status, kept up in time that does not grow with their number."""
+
+    def __init__(self, items: Iterable[Unit] = ()) -> None:
+        self._statuses = {item.item: item.status for item in items}
+        self._counts = Counter(self._statuses.values())
+
+    def count(self, item: Unit) -> None:
+        if item.item in self._statuses:
+            self._counts[self._statuses[item.item]] -= 1
+        self._statuses[item.item] = item.status
+        self._counts[item.status] += 1
+
+    def describe(self, total: int) -> str:
+        counts = dict(self._counts)
+        done = counts.pop(StageStatus.SUCCEEDED, 0)
+        counts.pop(StageStatus.PENDING, None)
+        others = [f"{count:,} {words(status)}" for status, count in sorted(counts.items()) if count]
+        return ", ".join([f"{done:,}/{total:,} items", *others])
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self.record: RunRecord | None = None
+        self.tallies: dict[str, ItemTally] = {}
+        self._told: dict[str, tuple[StageStatus, int]] = {}
+        self._item_troubles: Counter[str] = Counter()
+        self._counted_at = time.monotonic()
+
+    def lines(self, update: Update) -> list[Line]:
+        state = update.record.state
+        units: Iterable[Unit] = update.units
+        lines = []
+        if self.record is None:
+            self.tallies = tally_items(state)
+            units = [unit for unit in state.stages.values() if unit in update.units or unit.status in BUSY]
+            left = format_duration(state.run.deadline_at - time.time())
+            if state.run.finished_at is None:
+                lines.append(
+                    Line(Weight.ROUTINE, f"{state.run.pipeline}: run {state.run.run_id}, {left} left.")
+                )
+        self.record = update.record
+        for attempt in update.attempts:
+            if went_wrong(attempt):
+                lines += self._setback(state, attempt)
+        for unit in units:
+            lines += self._stage(update.record, unit) if unit.item == WHOLE else self._item(state, unit)
+        return lines
+
+    def _setback(self, state: RunState, attempt: Attempt) -> Iterator[Line]:
+        if attempt.item == WHOLE:
+            if state.stages[attempt.stage].status in BUSY:
+                yield Line(Weight.TROUBLE, attempt_line(attempt))
+        elif attempt.status is not StageStatus.CANCELLED:
+            self._item_troubles[attempt.stage] += 1
+            told = self._item_troubles[attempt.stage]
+            if told <= _ITEM_TROUBLES_TOLD:
+                yield Line(Weight.TROUBLE, attempt_line(attempt))
+            elif told == _ITEM_TROUBLES_TOLD + 1:
+                yield Line(Weight.TROUBLE, f"{attempt.stage}: more failures follow, and are only counted.")
+
+    def _stage(self, record: RunRecord, unit: Unit) -> Iterator[Line]:
+        standing = (unit.status, len(record.state.attempts.get((unit.stage, WHOLE), ())))
+        if self._told.get(unit.stage) == standing:
+            return
+        self._told[unit.stage] = standing
+        if unit.status in (StageStatus.PENDING, StageStatus.STOPPING):
+            return
+        text = explain.unit_line(record.state, unit)
+        if unit.status is StageStatus.WAITING:
+            yield Line(Weight.PERSON, "\n".join([text, *(f"  {step}" for step in record.next_steps)]))
+        else:
+            yield Line(Weight.ROUTINE if unit.status in _UNEVENTFUL else Weight.TROUBLE, text)
+
+    def _item(self, state: RunState, item: Unit) -> Iterator[Line]:
+        if item.stage not in self.tallies:
+            self.tallies[item.stage] = ItemTally()
+        tally = self.tallies[item.stage]
+        tally.count(item)
+        if time.monotonic() - self._counted_at > _COUNTS_EVERY_SECONDS:
+            self._counted_at = time.monotonic()
+            yield Line(
+                Weight.ROUTINE, f"{item.stage}: {tally.describe(state.stages[item.stage].count or 0)}."
+            )
+
+
+def tally_items(state: RunState) -> dict[str, ItemTally]:
+    return {stage: ItemTally(items.values()) for stage, items in state.items.items()}
+
+
+def words(status: str) -> str:
+    return status.lower().replace("_", " ")
+
+
+def attempt_line(attempt: Attempt) -> str:
+    text = f"{attempt_label(attempt)}: {words(attempt.status)}"
+    if attempt.finished_at is not None:
+        text += f" after {format_duration(attempt.finished_at - attempt.started_at)}"
+    if attempt.processes_stopped:
+        text += f"; {attempt.processes_stopped} process{'es' * (attempt.processes_stopped > 1)} stopped"
+        if attempt.termination_lag is not None:
+            text += f" in {format_duration(attempt.termination_lag)}"
+    if attempt.artifact is not None and went_wrong(attempt):
+        text += "; partial output set aside"
+    if attempt.failure is not None and attempt.status is StageStatus.FAILED:
+        text += f" ({attempt.failure.kind}): {attempt.failure.message.strip()}"
+    return text
+
+
+def ending_lines(record: RunRecord) -> list[str]:
+    run = record.state.run
+    text = f"{run.pipeline} {record.status}"
+    if run.finished_at is not None:
+        text += f" after {format_duration(run.finished_at - run.started_at)}"
+        if run.deadline_at > run.finished_at:
+            text += f", with {format_duration(run.deadline_at - run.finished_at)} left"
+    if record.cost_usd is not None:
+        text += f", for ${record.cost_usd:.4f}"
+    return [f"{text} (run {run.run_id}).", *advice_lines(record)]
+
+
+def advice_lines(record: RunRecord) -> list[str]:
+    """Why the run did not succeed, and what to type next."""
+    error, steps = record.error, record.next_steps
+    return [*([error] if error else []), *(["Next:"] if steps else []), *(f"  {step}" for step in steps)]

@@ -1,0 +1,103 @@
+"""Printing. Results go to stdout, all else to stderr, and nothing printed can command a terminal."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import TYPE_CHECKING, TextIO
+
+from headway.errors import HeadwayError
+
+if TYPE_CHECKING:
+    from headway.records import RunRecord
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}m")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class ReaderGone(Exception):
+    """Whatever was reading stdout has closed it, as `head` does."""
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """Whether to draw on it, rather than print plain lines."""
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def inert(text: str) -> str:
+    """Drops colour codes and spells other control characters out, the way JSON does."""
+    text = _COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(inert(text).split())
+
+
+def note(text: str) -> None:
+    """A line for the person, on stderr. With nobody there to read it, work goes on."""
+    with suppress(ReaderGone, HeadwayError), writing_to(sys.stderr):
+        sys.stderr.write(inert(text) + "\n")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    with writing_to(sys.stdout):
+        sys.stdout.writelines(inert(line) + "\n" for line in lines)
+
+
+def print_bytes(chunks: Iterable[bytes], stream: TextIO | None = None) -> None:
+    """Byte for byte into a file or pipe; as inert text on a terminal."""
+    stream = stream or sys.stdout
+    with writing_to(stream):
+        if not stream.isatty():
+            stream.buffer.writelines(chunks)
+            return
+        last = "\n"
+        for last in codecs.iterdecode(chunks, "utf-8", "replace"):
+            stream.write(inert(last))
+        if not last.endswith("\n"):
+            stream.write("\n")
+
+
+def print_json(value: object) -> None:
+    """Anything that msgspec encodes: plain data, structs, dataclasses, instants."""
+    from msgspec import json
+
+    print_bytes([json.format(json.encode(value)), b"\n"])
+
+
+def print_record(record: RunRecord) -> None:
+    print_bytes(chain(record.json_chunks(), [b"\n"]))
+
+
+def print_json_list(members: Iterable[Iterable[bytes]]) -> None:
+    """Each member is its JSON in chunks. Only one is held at a time."""
+
+    def chunks() -> Iterator[bytes]:
+        yield b"["
+        for position, member in enumerate(members):
+            yield b",\n" * bool(position)
+            yield from member
+        yield b"]\n"
+
+    print_bytes(chunks())
+
+
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Flushes at the end. Raises `ReaderGone`, or a `HeadwayError` for a full disk and the like."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        # What is still buffered would fail again, with a traceback, as Python exits.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise ReaderGone from error
+        raise HeadwayError(f"Cannot write the output: {error.strerror}. Nothing stored was lost.") from error

@@ -1,0 +1,98 @@
+"""`init`, `check` and `schema`: working on a pipeline file."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headway.cli.options import file_argument, json_option, load_program
+from headway.cli.output import is_terminal, print_json, print_lines
+from headway.errors import UsageError
+
+if TYPE_CHECKING:
+    from headway.cli.plan import Plan
+    from headway.core.spec import PipelineSpec
+
+_STARTER = "pipeline.yaml"
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False), default=_STARTER)
+def init(file: Path) -> None:
+    """Write a starter pipeline to FILE (pipeline.yaml). It never overwrites one."""
+    from importlib.resources import files
+
+    path = file / _STARTER if file.is_dir() else file
+    if path.suffix == ".py":
+        raise UsageError(f"The starter is YAML, so it cannot be {path}. Give a name that ends in .yaml.")
+    starter = files("headway.cli").joinpath("starter.yaml").read_text(encoding="utf-8")
+    try:
+        created = path.open("x", encoding="utf-8")
+    except FileExistsError:
+        raise UsageError(f"{path} exists, and was left as it is. Name another: headway init FILE") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another: headway init FILE") from None
+    try:
+        with created:
+            created.write(starter.replace(_STARTER, path.name))
+    except OSError as error:
+        path.unlink()
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    quoted = shlex.quote(str(path))
+    print_lines([f"Wrote {path}. Next:", f"  headway check {quoted}", f"  headway run {quoted}"])
+
+
+@click.command()
+@file_argument
+@json_option
+def check(file: str, as_json: bool) -> None:
+    """Validate the pipeline in FILE, and show how its deadline is shared out. No stage runs."""
+    from headway.cli.plan import plan_of
+
+    program = load_program(file)
+    plan = plan_of(program.graph)
+    if as_json:
+        print_json(plan)
+    else:
+        _print_plan(program.spec, plan)
+
+
+def _print_plan(spec: PipelineSpec, plan: Plan) -> None:
+    from headway.cli.plan import particulars
+    from headway.cli.tables import print_table
+    from headway.core.quantities import format_duration
+
+    count = f"{len(plan.stages):,} stage{'s' * (len(plan.stages) > 1)}"
+    deadline, grace = map(format_duration, (plan.deadline_seconds, plan.termination_grace_seconds))
+    print_lines([f"{spec.name} is valid: {count}, deadline {deadline}, grace {grace}.", ""])
+    if is_terminal(sys.stdout):
+        from headway.cli.timelines import draw_plan
+
+        draw_plan(plan)
+    else:
+        rows = []
+        for stage in plan.stages:
+            figures = (
+                *(stage.budget_seconds, stage.reserve_seconds, stage.reserved_downstream_seconds),
+                *(stage.at_least_seconds, stage.at_most_seconds, stage.ends_by_seconds),
+            )
+            rows.append(
+                [stage.name, *("-" if value is None else format_duration(value) for value in figures)]
+            )
+        print_table(["STAGE", "BUDGET", "RESERVE", "LEAVES", "AT LEAST", "AT MOST", "ENDS BY"], rows)
+    details = zip(plan.stages, map(particulars, spec.stages, plan.stages), strict=True)
+    if lines := [f"{stage.name}: {', '.join(parts)}" for stage, parts in details if parts]:
+        print_lines(["", *lines])
+
+
+@click.command()
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def schema() -> None:
+    """Print the JSON Schema of pipeline files, for editors."""
+    from headway.authoring import json_schema
+
+    print_json(json_schema())

@@ -1,0 +1,103 @@
+"""A pipeline's ledger before it runs: what each stage is sure of, and the most it can take."""
+
+from __future__ import annotations
+
+from math import inf
+
+from msgspec import Struct
+
+from headway.core.graph import Graph, Node
+from headway.core.quantities import format_duration, format_size
+from headway.core.spec import StageSpec
+
+
+class ModelLimit(Struct):
+    model: str
+    limit_seconds: float
+
+
+class StagePlan(Struct, kw_only=True):
+    name: str
+    needs: tuple[str, ...]
+    optional: bool
+    budget_seconds: float | None
+    """The largest, where it goes by input size."""
+    attempt_timeout_seconds: float | None
+    reserve_seconds: float
+    reserved_downstream_seconds: float
+    starts_by_seconds: float
+    ends_by_seconds: float
+    at_least_seconds: float
+    """Its time if every stage before it takes all that it may."""
+    at_most_seconds: float
+    """Its time if they take none."""
+    models: list[ModelLimit]
+
+
+class Plan(Struct, kw_only=True):
+    pipeline: str
+    deadline_seconds: float
+    termination_grace_seconds: float
+    stages: list[StagePlan]
+
+
+def plan_of(graph: Graph) -> Plan:
+    planned: dict[str, StagePlan] = {}
+    for name, node in graph.nodes.items():
+        start = max((planned[need].ends_by_seconds + graph.grace for need in node.needs), default=0.0)
+        planned[name] = _stage_plan(node, start, graph.spec.deadline - node.reserved_downstream - graph.grace)
+    return Plan(
+        pipeline=graph.spec.name,
+        deadline_seconds=graph.spec.deadline,
+        termination_grace_seconds=graph.grace,
+        stages=[planned[stage.name] for stage in graph.spec.stages],
+    )
+
+
+def _stage_plan(node: Node, start: float, latest: float) -> StagePlan:
+    stage = node.spec
+    budgets = [tier.seconds for tier in stage.budget] or [inf]
+    end = max(0.0, min(start + max(budgets), latest))
+    most = max(0.0, min(max(budgets), latest))
+    return StagePlan(
+        name=stage.name,
+        needs=node.needs,
+        optional=stage.optional,
+        budget_seconds=max(budgets) if stage.budget else None,
+        attempt_timeout_seconds=stage.attempt_timeout,
+        reserve_seconds=node.reserve,
+        reserved_downstream_seconds=node.reserved_downstream,
+        starts_by_seconds=min(start, end),
+        ends_by_seconds=end,
+        at_least_seconds=max(0.0, min(end - start, *budgets)),
+        at_most_seconds=most,
+        models=_model_limits(stage, min(most, stage.attempt_timeout or inf)),
+    )
+
+
+def _model_limits(stage: StageSpec, attempt_seconds: float) -> list[ModelLimit]:
+    if not stage.models:
+        return []
+    from headway.models.limits import entry_limits
+    from headway.models.providers import name_of
+
+    limits = entry_limits(stage.models, attempt_seconds)
+    return [ModelLimit(name_of(entry), limit) for entry, limit in zip(stage.models, limits, strict=True)]
+
+
+def particulars(stage: StageSpec, plan: StagePlan) -> list[str]:
+    """Limits and rules that the ledger's columns do not show."""
+    parts = [word for word, holds in (("optional", stage.optional), ("always runs", stage.always)) if holds]
+    if len(stage.budget) > 1:
+        for tier in stage.budget:
+            size = "otherwise" if tier.up_to_bytes is None else f"up to {format_size(tier.up_to_bytes)}"
+            parts.append(f"{format_duration(tier.seconds)} {size}")
+    if stage.attempt_timeout is not None:
+        parts.append(f"{format_duration(stage.attempt_timeout)} an attempt")
+    if stage.fan_out is not None:
+        parts.append(f"{stage.fan_out.concurrency} items at a time")
+    if stage.effect is not None:
+        parts.append("effect" + (f" approved by {stage.effect.approved_by}" * bool(stage.effect.approved_by)))
+    if plan.models:
+        parts.append(" then ".join(f"{m.model} ({format_duration(m.limit_seconds)})" for m in plan.models))
+    return parts

@@ -1,0 +1,92 @@
+"""Showing a run on stderr as it goes."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from headway.cli.narration import Line, Narrator, Weight
+from headway.cli.output import is_terminal, note
+
+if TYPE_CHECKING:
+    from headway.engines.engine import Update
+    from headway.records import RunRecord
+
+_FRAME_SECONDS = 0.1
+
+
+class Screen(Protocol):
+    def show(self, lines: list[Line]) -> None:
+        """Called for every frame, with whatever has happened since the last."""
+
+    def close(self) -> None: ...
+
+
+class PlainScreen:
+    def __init__(self, least: Weight) -> None:
+        self._least = least
+
+    def show(self, lines: list[Line]) -> None:
+        if wanted := [line.text for line in lines if line.weight >= self._least]:
+            note("\n".join(wanted))
+
+    def close(self) -> None:
+        pass
+
+
+class Progress:
+    """A watcher, and a thread that does its printing: a stuck stderr must not hold up the run."""
+
+    def __init__(self, *, quiet: bool = False, screen: Callable[[Narrator], Screen] | None = None) -> None:
+        self._narrator = Narrator()
+        self._quiet = quiet
+        self._make_screen = screen or self._default_screen
+        self._lines: deque[Line] = deque()
+        self._wake = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._print, name="headway-progress", daemon=True)
+
+    @property
+    def record(self) -> RunRecord | None:
+        """None until the run exists."""
+        return self._narrator.record
+
+    def watch(self, update: Update) -> None:
+        if lines := self._narrator.lines(update):
+            self._lines.extend(lines)
+            self._wake.set()
+
+    def say(self, text: str) -> None:
+        self._lines.append(Line(Weight.TROUBLE, text))
+        self._wake.set()
+
+    def __enter__(self) -> Progress:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def _default_screen(self, narrator: Narrator) -> Screen:
+        if self._quiet or not is_terminal(sys.stderr):
+            return PlainScreen(Weight.PERSON if self._quiet else Weight.ROUTINE)
+        from headway.cli.live import LiveScreen
+
+        return LiveScreen(narrator)
+
+    def _print(self) -> None:
+        screen = self._make_screen(self._narrator)
+        try:
+            last = False
+            while not last:
+                self._wake.wait(_FRAME_SECONDS)
+                self._wake.clear()
+                last = self._closing
+                screen.show([self._lines.popleft() for _ in range(len(self._lines))])
+        finally:
+            screen.close()

@@ -1,0 +1,103 @@
+"""`resume`, `retry` and `reconcile`: going on with a run that stopped."""
+
+from __future__ import annotations
+
+from typing import BinaryIO
+
+import click
+
+from headway.cli import completion
+from headway.cli.options import item_option, json_option, quiet_option, run_argument, stage_argument
+from headway.errors import UsageError
+
+MAX_OUTPUT_BYTES = 16 * 2**20
+
+from_option = click.option(
+    "--from", "from_stage", metavar="STAGE", shell_complete=completion.stages, help="Redo from this stage on."
+)
+repeat_effects_option = click.option(
+    "--repeat-effects", is_flag=True, help="Allow an effect that happened, or may have in part, to run again."
+)
+
+
+@click.command()
+@run_argument
+@quiet_option
+@json_option
+def resume(run: str, quiet: bool, as_json: bool) -> None:
+    """Go on with an interrupted run, under the deadline that it had.
+
+    Finished stages are not redone. Past the deadline it only puts things right.
+    """
+    from headway.cli.driving import drive
+
+    drive(lambda engine, watch: engine.resume(run, watch=watch), as_json=as_json, quiet=quiet)
+
+
+@click.command()
+@run_argument
+@from_option
+@repeat_effects_option
+@quiet_option
+@json_option
+def retry(run: str, from_stage: str | None, repeat_effects: bool, quiet: bool, as_json: bool) -> None:
+    """Give an ended run a fresh deadline, under the same id.
+
+    The pipeline is read again, and validated artifacts are kept.
+    """
+    from headway.cli.driving import drive
+
+    drive(
+        lambda engine, watch: engine.retry(
+            run, from_stage=from_stage, repeat_effects=repeat_effects, watch=watch
+        ),
+        as_json=as_json,
+        quiet=quiet,
+    )
+
+
+@click.command()
+@run_argument
+@stage_argument
+@item_option
+@click.option("--happened", is_flag=True, help="It took place, and is not run again.")
+@click.option("--not-happened", is_flag=True, help="It did not, and no request of it can still land.")
+@click.option("--output", type=click.File("rb"), help="With --happened: its artifact; - is stdin.")
+@quiet_option
+@json_option
+def reconcile(
+    run: str,
+    stage: str,
+    item: int | None,
+    happened: bool,
+    not_happened: bool,
+    output: BinaryIO | None,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """Say whether an effect in doubt happened, and go on with the run."""
+    from headway.cli.driving import drive
+    from headway.core.state import WHOLE
+
+    if happened == not_happened:
+        raise UsageError("Look at the outside system, then give either --happened or --not-happened.")
+    if output is not None and not happened:
+        raise UsageError("An effect that did not happen has no output. Leave out --output.")
+    data = None if output is None else _read_artifact(output)
+    index = WHOLE if item is None else item
+    drive(
+        lambda engine, watch: engine.reconcile(
+            run, stage, happened=happened, item=index, output=data, watch=watch
+        ),
+        as_json=as_json,
+        quiet=quiet,
+    )
+
+
+def _read_artifact(file: BinaryIO) -> bytes:
+    data = file.read(MAX_OUTPUT_BYTES + 1)
+    if len(data) > MAX_OUTPUT_BYTES:
+        raise UsageError(
+            f"{file.name} is over 16 MiB, the limit for --output. Give an output that points to it."
+        )
+    return data

@@ -1,0 +1,117 @@
+"""`logs` and `artifact`: what stages wrote."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headway.cli.options import (
+    item_option,
+    json_option,
+    load_run,
+    optional_stage_argument,
+    run_argument,
+)
+from headway.cli.output import print_bytes, print_json
+from headway.errors import UsageError
+
+if TYPE_CHECKING:
+    from headway.core.state import Blob
+    from headway.records import RunRecord
+
+_attempt_option = click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="One attempt, counted from 1."
+)
+
+
+@click.command()
+@run_argument
+@optional_stage_argument
+@item_option
+@_attempt_option
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
+@json_option
+def logs(
+    run: str, stage: str | None, item: int | None, attempt: int | None, follow: bool, as_json: bool
+) -> None:
+    """Print what a run's stages, or STAGE, wrote to stderr."""
+    from headway.cli.log_view import Selection, print_logs, print_logs_as_json
+
+    if follow and as_json:
+        raise UsageError("--json prints the logs as they are now. Leave out --follow.")
+    selection = Selection(stage, item, attempt)
+    if as_json:
+        print_logs_as_json(run, selection)
+    else:
+        print_logs(run, selection, follow=follow)
+
+
+@click.command()
+@run_argument
+@optional_stage_argument
+@item_option
+@click.option("--partial", is_flag=True, help="Output that was set aside unverified, the latest first.")
+@_attempt_option
+@click.option("--files", "list_files", is_flag=True, help="List the files that it left in HEADWAY_OUT.")
+@click.option("--file", metavar="NAME", help="Print one of those files.")
+@click.option("--save-files", type=click.Path(path_type=Path), metavar="FOLDER", help="Copy them all there.")
+@click.option("--json", "as_json", is_flag=True, help="Print its digest, size and files.")
+def artifact(
+    run: str,
+    stage: str | None,
+    item: int | None,
+    partial: bool,
+    attempt: int | None,
+    list_files: bool,
+    file: str | None,
+    save_files: Path | None,
+    as_json: bool,
+) -> None:
+    """Print a stage's validated output, byte for byte. Without STAGE, the run's output."""
+    from headway.cli.tables import print_table
+    from headway.core.quantities import format_size
+    from headway.core.status import ArtifactState
+    from headway.queries import choose_artifact, choose_file, verified_chunks
+
+    if sum((list_files or as_json, file is not None, save_files is not None)) > 1:
+        raise UsageError("Give only one of --files (or --json), --file and --save-files.")
+    record = load_run(run)
+    stage = stage or record.spec.output_stage
+    chosen = choose_artifact(record, stage, item=item, partial=partial, attempt=attempt)
+    files = dict(sorted((chosen.files or {}).items()))
+    if as_json:
+        print_json(
+            {
+                "artifact_state": ArtifactState.PARTIAL_UNVERIFIED if partial else ArtifactState.VALIDATED,
+                "format": chosen.format,
+                **_described(chosen.body),
+                "files": {name: _described(blob) for name, blob in files.items()},
+            }
+        )
+    elif list_files:
+        print_table(["FILE", "SIZE"], [[name, format_size(blob.size)] for name, blob in files.items()])
+    elif save_files is not None:
+        _save(record, files, save_files)
+    else:
+        print_bytes(verified_chunks(record, chosen.body if file is None else choose_file(chosen, file)))
+
+
+def _described(blob: Blob) -> dict[str, object]:
+    return {"digest": blob.digest, "bytes": blob.size}
+
+
+def _save(record: RunRecord, files: dict[str, Blob], folder: Path) -> None:
+    from headway.cli.output import note
+    from headway.queries import verified_chunks
+
+    for name in files:
+        if (folder / name).exists():
+            raise UsageError(f"{folder / name} exists, so nothing was saved. Choose an empty folder.")
+    for name, blob in files.items():
+        chunks = verified_chunks(record, blob)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("xb") as file:
+            file.writelines(chunks)
+    note(f"Saved {len(files):,} file{'s' * (len(files) != 1)} in {folder}.")

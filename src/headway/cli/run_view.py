@@ -1,0 +1,98 @@
+"""What `show` prints: a timeline on a terminal, a table when piped, then whatever went wrong."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from headway.cli.narration import advice_lines, attempt_line, tally_items
+from headway.cli.output import is_terminal, print_lines
+from headway.cli.tables import local_time, print_table
+from headway.core.quantities import format_duration, format_size
+from headway.core.state import WHOLE, Unit
+from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
+from headway.queries import went_wrong
+
+if TYPE_CHECKING:
+    from headway.records import RunRecord
+
+_SETBACKS_SHOWN = 20
+
+
+def print_run(record: RunRecord) -> None:
+    run = record.state.run
+    units = [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
+    now = _last_moment(record)
+    remarks = _remarks(record, units)
+    print_lines(_heading(record, now))
+    if is_terminal(sys.stdout):
+        from headway.cli.timelines import draw_run
+
+        draw_run(record, units, remarks, now)
+    else:
+        rows = [[u.stage, u.status, *_times(u, run.started_at, now), remarks[u.stage]] for u in units]
+        print_table(["STAGE", "STATUS", "START", "TOOK", "ALLOWED", "NOTES"], rows)
+    for paragraph in (list(_setbacks(record)), advice_lines(record)):
+        print_lines(["", *paragraph] if paragraph else [])
+
+
+def _last_moment(record: RunRecord) -> float:
+    run = record.state.run
+    if record.status is not RunStatus.INTERRUPTED:
+        return run.finished_at or time.time()
+    attempts = (row for rows in record.state.attempts.values() for row in rows)
+    return max((row.finished_at or row.started_at for row in attempts), default=run.started_at)
+
+
+def _heading(record: RunRecord, now: float) -> list[str]:
+    run = record.state.run
+    facts = [f"started {local_time(run.started_at)}"]
+    if run.finished_at is not None:
+        facts.append(f"took {format_duration(now - run.started_at)}")
+    left = run.deadline_at - (run.finished_at or time.time())
+    facts.append(f"{format_duration(left)} left" if left > 0 else "deadline passed")
+    if record.cost_usd is not None:
+        facts.append(f"cost ${record.cost_usd:.4f}")
+    if run.times_retried:
+        facts.append(f"retried {run.times_retried}×")
+    if run.key is not None:
+        facts.append(f"key {run.key}")
+    return [f"{run.pipeline} {record.status}  run {run.run_id}", ", ".join(facts), ""]
+
+
+def _times(unit: Unit, origin: float, now: float) -> list[str]:
+    start = unit.started_at
+    if start is None or unit.deadline_at is None:
+        return ["", "", ""]
+    took = (unit.finished_at or now) - start
+    return [f"+{format_duration(start - origin)}", *map(format_duration, (took, unit.deadline_at - start))]
+
+
+def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:
+    tallies = tally_items(record.state)
+    remarks = {}
+    for unit in units:
+        parts = []
+        if unit.count is not None and unit.stage in tallies:
+            parts.append(tallies[unit.stage].describe(unit.count))
+        attempts = sum(row.role is Role.MAIN for row in record.state.attempts.get((unit.stage, WHOLE), ()))
+        if attempts > 1:
+            parts.append(f"{attempts} attempts")
+        if unit.artifact is not None and unit.artifact_state is not ArtifactState.NONE:
+            partial = unit.artifact_state is ArtifactState.PARTIAL_UNVERIFIED
+            parts.append(format_size(unit.artifact.size) + " partial" * partial)
+        parts += [f"{'approved' if v.approved else 'rejected'} by {v.by}" for v in unit.verdicts[-1:]]
+        remarks[unit.stage] = ", ".join(parts)
+    return remarks
+
+
+def _setbacks(record: RunRecord) -> Iterator[str]:
+    attempts = (row for rows in record.state.attempts.values() for row in rows)
+    wrong = [row for row in attempts if went_wrong(row) and row.status is not StageStatus.CANCELLED]
+    wrong.sort(key=lambda row: row.started_at)
+    yield from map(attempt_line, islice(wrong, _SETBACKS_SHOWN))
+    if len(wrong) > _SETBACKS_SHOWN:
+        yield f"{len(wrong) - _SETBACKS_SHOWN:,} more are in: headway show {record.run_id} --json"

@@ -1,0 +1,99 @@
+"""`run` and `exec`: starting something new."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headway.cli.options import DURATION, file_argument, json_option, load_program, quiet_option
+from headway.errors import UsageError
+
+
+def _not_empty(context: click.Context, parameter: click.Parameter, key: str | None) -> str | None:
+    if key == "":
+        raise UsageError(
+            "--key is empty, as it is when a variable is not set. Give it a value, or leave it out."
+        )
+    return key
+
+
+_key_option = click.option(
+    "--key", metavar="K", callback=_not_empty, help="A second start with this key gives the first run."
+)
+
+
+@click.command()
+@file_argument
+@click.option("-i", "--input", "pairs", metavar="NAME=VALUE", multiple=True, help="One input; repeatable.")
+@click.option(
+    "--input-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="F",
+    help="Inputs as a JSON or YAML object.",
+)
+@_key_option
+@quiet_option
+@json_option
+def run(
+    file: str, pairs: tuple[str, ...], input_file: Path | None, key: str | None, quiet: bool, as_json: bool
+) -> None:
+    """Run the pipeline in FILE, which is YAML or script.py[:name].
+
+    Progress goes to stderr, and the run's output alone to stdout. Ctrl-C cancels the run.
+    """
+    from headway.authoring import check_environment
+    from headway.authoring.inputs import parse_input
+    from headway.cli.driving import drive
+
+    program = load_program(file)
+    given = parse_input(program.spec, pairs, input_file)
+    check_environment(program)
+    drive(
+        lambda engine, watch: engine.run(program, given, key=key, watch=watch), as_json=as_json, quiet=quiet
+    )
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--deadline", type=DURATION, required=True, help="For everything, the time to stop it included."
+)
+@click.option("--attempts", type=click.IntRange(min=1), default=1, metavar="N", help="Tries in all (1).")
+@click.option("--attempt-timeout", type=DURATION, help="The limit on one try.")
+@click.option("--idle-timeout", type=DURATION, help="The limit on time without output.")
+@click.option("--grace", type=DURATION, help="Time to stop it: SIGTERM, then SIGKILL after half.")
+@click.option(
+    "--overlap",
+    type=click.Choice(["allow", "forbid", "replace"]),
+    help="If the last run of this name is still going (allow).",
+)
+@click.option("--name", help="What its runs are kept under; by default, one for this command and folder.")
+@_key_option
+@json_option
+@click.argument("command", nargs=-1, required=True, metavar="-- CMD...")
+def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: bool, **limits: Any) -> None:
+    """Run one command inside a deadline, and stop every process that it started.
+
+    Its stderr is passed on as it comes and its stdout when it ends. Headway adds nothing unless it fails.
+    """
+    from headway.authoring import command_program
+    from headway.cli.driving import finish, wait_for
+    from headway.cli.log_view import CommandScreen
+    from headway.cli.progress import Progress
+
+    program = command_program(command, name=name or _name_of(command), **limits)
+    record = wait_for(
+        lambda engine, watch: engine.run(program, {}, key=key, watch=watch), Progress(screen=CommandScreen)
+    )
+    finish(record, as_json=as_json, quiet=True, even_partial=True)
+
+
+def _name_of(command: tuple[str, ...]) -> str:
+    """Different jobs must not share a name, or `--overlap` would have one skip or cancel another."""
+    from hashlib import sha256
+
+    digest = sha256(b"\0".join(map(os.fsencode, (os.getcwd(), *command)))).hexdigest()
+    program = "".join(filter(str.isprintable, os.path.basename(command[0])))
+    return f"{program[:30]}-{digest[:8]}"

@@ -1,0 +1,91 @@
+"""`cancel`, `approve` and `reject`: telling a run something from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from headway.cli.options import json_option, optional_stage_argument, run_argument
+from headway.cli.output import note, print_lines, print_record
+
+
+@click.command()
+@run_argument
+@click.option("--no-wait", is_flag=True, help="Return once the request is stored.")
+@json_option
+def cancel(run: str, no_wait: bool, as_json: bool) -> None:
+    """Stop a run, and wait until it has stopped.
+
+    Its cleanup stages and compensations still run. Cancel it again to stop the cleanup stages too.
+    """
+    import asyncio
+
+    from headway.cli.narration import ending_lines
+    from headway.engines import open_engine
+
+    record = asyncio.run(open_engine().cancel(run, wait=not no_wait))
+    if as_json:
+        print_record(record)
+    else:
+        print_lines(ending_lines(record) if record.finished_at else [f"Asked run {record.run_id} to stop."])
+
+
+def _verdict_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
+    for parameter in (
+        json_option,
+        click.option(
+            "--note", "reason", default="", help="Kept with the verdict; a redo gets it as feedback."
+        ),
+        click.option("--digest", help="What you reviewed. The verdict is refused if that has changed."),
+        optional_stage_argument,
+        run_argument,
+    ):
+        command = parameter(command)
+    return command
+
+
+@click.command()
+@_verdict_parameters
+def approve(**parameters: Any) -> None:
+    """Let a stage with `approved_by: human` go ahead. Name STAGE if several are waiting."""
+    _decide(approved=True, **parameters)
+
+
+@click.command()
+@_verdict_parameters
+def reject(**parameters: Any) -> None:
+    """Refuse a stage with `approved_by: human`. Name STAGE if several are waiting."""
+    _decide(approved=False, **parameters)
+
+
+def _decide(
+    approved: bool, run: str, stage: str | None, digest: str | None, reason: str, as_json: bool
+) -> None:
+    import asyncio
+
+    from headway.core.status import RunStatus
+    from headway.engines import open_engine
+
+    verdict = open_engine().decide(
+        run, approved=approved, by=_user(), stage=stage, digest=digest, note=reason
+    )
+    record = asyncio.run(verdict)
+    if as_json:
+        print_record(record)
+    else:
+        what = f"{stage} of run" if stage else "the waiting stage of run"
+        print_lines([f"{'Approved' if approved else 'Rejected'} {what} {record.run_id}."])
+    if record.status is RunStatus.INTERRUPTED:
+        note(f"Nothing is driving the run. Next:\n  headway resume {record.run_id}")
+
+
+def _user() -> str:
+    import getpass
+    import os
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # In a container, a user may have no name.
+        return f"uid {os.getuid()}"

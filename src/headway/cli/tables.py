@@ -1,0 +1,45 @@
+"""Tables: in colour and fitted to a terminal, or as plain aligned lines when piped."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from headway.cli.output import is_terminal, one_line, print_lines
+
+_STATUS_HEADINGS = ("STATUS", "STATE")
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A terminal cuts the last columns first, so put ids first and free text last."""
+    table = [list(headings), *([one_line(text) for text in row] for row in rows)]
+    if is_terminal(sys.stdout):
+        _draw_table(table)
+        return
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def local_time(instant: float) -> str:
+    return datetime.fromtimestamp(instant).isoformat(" ", "seconds")
+
+
+def _draw_table(table: list[list[str]]) -> None:
+    from rich.cells import cell_len
+    from rich.text import Text
+
+    from headway.cli.drawing import cell, console_on, draw, look_of
+
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+
+    def line(row: list[str]) -> Text:
+        styles = [
+            "dim" if row is table[0] else look_of(text).style if heading in _STATUS_HEADINGS else ""
+            for heading, text in zip(table[0], row, strict=True)
+        ]
+        joined = Text("  ").join(map(cell, row, widths, styles))
+        joined.rstrip()
+        return joined
+
+    draw(console_on(sys.stdout), map(line, table))

@@ -1,0 +1,157 @@
+"""Questions about stored runs, answered alike for the command line and the dashboard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from headway.core.state import WHOLE, Artifact, Attempt, Blob, Run
+from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
+from headway.core.suggestions import did_you_mean
+from headway.errors import UsageError
+from headway.store.artifacts import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from headway.records import RunRecord, StageRecord
+    from headway.store import Store
+
+_PAGE = 200
+_UNFINISHED = (RunStatus.RUNNING, RunStatus.WAITING, RunStatus.INTERRUPTED)
+
+
+class ListedRun(NamedTuple):
+    run: Run
+    status: RunStatus
+    """As shown, so `INTERRUPTED` where the owner has died."""
+
+
+def list_runs(
+    store: Store,
+    *,
+    pipeline: str | None = None,
+    status: RunStatus | None = None,
+    before_number: int | None = None,
+) -> Iterator[ListedRun]:
+    """Newest first, read a page at a time: take as many as you need."""
+    if status in _UNFINISHED:
+        for run in sorted(store.runs.unfinished(pipeline), key=lambda run: -run.number):
+            if before_number is None or run.number < before_number:
+                listed = _listed(store, run)
+                if listed.status is status:
+                    yield listed
+        return
+    while page := store.runs.newest(
+        pipeline=pipeline, status=status, before_number=before_number, limit=_PAGE
+    ):
+        yield from (_listed(store, run) for run in page)
+        before_number = page[-1].number
+
+
+def _listed(store: Store, run: Run) -> ListedRun:
+    if run.finished_at is not None or store.owners.is_owned(run):
+        return ListedRun(run, run.status)
+    # An owner also lets go when it finishes, which it may have done since the row was read.
+    run = store.runs.find(run.run_id)
+    return ListedRun(run, RunStatus.INTERRUPTED if run.finished_at is None else run.status)
+
+
+def choose_unit(record: RunRecord, stage: str, item: int | None = None) -> StageRecord:
+    """A stage, or one item of it."""
+    from headway.records import StageRecord
+
+    whole = record.stage(stage)
+    if item is None:
+        return whole
+    if not any(spec.fan_out for spec in record.spec.stages if spec.name == stage):
+        raise UsageError(f'Stage "{stage}" has no for_each, so it has no items. Leave out --item.')
+    count = whole.row.count
+    if count is not None and item >= count:
+        raise UsageError(f'Stage "{stage}" has no item {item}. It has {count:,}, counted from 0.')
+    row = record.state.items.get(stage, {}).get(item)
+    if row is None:
+        raise UsageError(f'Item {item} of stage "{stage}" has not started.')
+    return StageRecord(record, row)
+
+
+def choose_artifact(
+    record: RunRecord,
+    stage: str,
+    *,
+    item: int | None = None,
+    partial: bool = False,
+    attempt: int | None = None,
+) -> Artifact:
+    """The validated artifact. With `partial`, the latest that was set aside, or the one `attempt` left."""
+    unit = choose_unit(record, stage, item)
+    name = f'Stage "{stage}"' if item is None else f'Item {item} of stage "{stage}"'
+    command = f"headway artifact {record.run_id} {stage}" + ("" if item is None else f" --item {item}")
+    set_aside = [
+        tried.row.artifact
+        for tried in unit.attempts
+        if tried.artifact_state is ArtifactState.PARTIAL_UNVERIFIED
+        and attempt in (None, tried.attempt_number)
+    ]
+    if attempt is None and unit.artifact_state is ArtifactState.PARTIAL_UNVERIFIED:
+        set_aside.append(unit.artifact)
+    validated = unit.artifact if unit.artifact_state is ArtifactState.VALIDATED else None
+    if not partial and attempt is not None:
+        raise UsageError("--attempt chooses among partial outputs. Add --partial.")
+    if partial and set_aside and set_aside[-1]:
+        return set_aside[-1]
+    if partial:
+        source = "" if attempt is None else f" in attempt {attempt}"
+        other = f" Its validated output: {command}" if validated else ""
+        raise UsageError(f"{name} left no partial output{source}.{other}")
+    if validated:
+        return validated
+    other = f" Its partial output: {command} --partial" if set_aside else ""
+    raise UsageError(f"{name} has no validated artifact: it is {unit.status}.{other}")
+
+
+def choose_file(artifact: Artifact, name: str) -> Blob:
+    """One of the files that the stage left in `HEADWAY_OUT`."""
+    files = artifact.files or {}
+    if name not in files:
+        advice = did_you_mean(name, files) or " List its files with --files."
+        raise UsageError(f'The artifact has no file "{name}".{advice}')
+    return files[name]
+
+
+def verified_chunks(record: RunRecord, blob: Blob) -> Iterator[bytes]:
+    """Checks the digest before it returns, so that no byte of an altered artifact is ever sent."""
+    if blob.size <= CHUNK_BYTES:
+        return iter([record.artifacts.read(blob)])
+    for _ in record.artifacts.chunks(blob):
+        pass
+    return record.artifacts.chunks(blob)
+
+
+def choose_attempts(
+    record: RunRecord, stage: str | None = None, *, item: int | None = None, attempt: int | None = None
+) -> list[Attempt]:
+    """Those whose logs are meant, oldest first: of the run, or narrowed to a stage, item or attempt."""
+    if stage is not None:
+        choose_unit(record, stage, item if record.finished_at else None)
+    elif item is not None:
+        raise UsageError("--item needs the name of a stage.")
+    chosen = [
+        row
+        for (name, index), rows in record.state.attempts.items()
+        if stage in (None, name) and item in (None, index)
+        for row in rows
+        if attempt is None or (row.number == attempt and row.role is Role.MAIN)
+    ]
+    if attempt is not None and not chosen and record.finished_at:
+        raise UsageError(f"There was no attempt {attempt}. See them with: headway show {record.run_id}")
+    return sorted(chosen, key=lambda row: row.started_at)
+
+
+def attempt_label(attempt: Attempt) -> str:
+    """Such as `planner, attempt 2` or `publisher[3], compensate 1`."""
+    item = "" if attempt.item == WHOLE else f"[{attempt.item}]"
+    role = "attempt" if attempt.role is Role.MAIN else attempt.role.value
+    return f"{attempt.stage}{item}, {role} {attempt.number}"
+
+
+def went_wrong(attempt: Attempt) -> bool:
+    return attempt.finished_at is not None and attempt.status is not StageStatus.SUCCEEDED
