@@ -1,0 +1,67 @@
+"""YAML files and decorated functions, read into the one core spec by one set of rules."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from headway.environment import expand
+from headway.errors import UsageError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from headway.core.program import Program
+    from headway.core.quantities import Duration
+
+
+def load(source: str | os.PathLike[str]) -> Program:
+    """The pipeline in a YAML file, or in `script.py[:name]`. It starts no run."""
+    text = os.fspath(source)
+    script, _, name = text.rpartition(":")
+    if not script.endswith(".py") or os.path.isfile(text):
+        script, name = text, ""
+    if script.endswith(".py"):
+        from headway.authoring.scripts import load_script
+
+        return load_script(script, name)
+    from headway.authoring.yaml_file import load_yaml
+
+    return load_yaml(text)
+
+
+def command_program(
+    argv: Sequence[str], *, deadline: Duration, attempts: int = 1, name: str = "exec", **options: Any
+) -> Program:
+    """A pipeline of one stage, `command`, run in the current folder. `options` are pipeline or stage keys."""
+    from headway.authoring.command import one_command
+
+    return one_command(argv, attempts, {"name": name, "deadline": deadline, **options})
+
+
+def json_schema() -> dict[str, Any]:
+    """What a pipeline file may hold, for editors. The rules between keys are beyond it."""
+    from headway.authoring.options import FILE
+
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Headway pipeline",
+        **FILE.schema,
+    }
+
+
+def check_environment(program: Program) -> None:
+    """Refuse to start while a `${NAME}` that the pipeline uses is not set."""
+    for alert in program.spec.alerts:
+        _check_set(alert, "alerts")
+    for stage in program.spec.stages:
+        if stage.env or stage.cwd or stage.models:
+            for text in (*stage.env.values(), stage.cwd, *(entry.base_url for entry in stage.models)):
+                _check_set(text or "", f'stage "{stage.name}"')
+
+
+def _check_set(text: str, where: str) -> None:
+    try:
+        expand(text)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None

@@ -1,0 +1,84 @@
+"""A pipeline's options and stages, as YAML or Python gave them, made into a checked program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from headway.authoring.faults import OptionError, under
+from headway.authoring.options import ITEM
+from headway.authoring.stage_rules import Options
+from headway.authoring.stages import StageBuilder
+from headway.authoring.values import check_distinct
+from headway.authoring.wiring import Wiring
+from headway.core.program import Program
+from headway.core.spec import INPUT, PipelineSpec, Prompt, StageSpec
+
+
+@dataclass
+class Definition:
+    """Every value has been read by its key's `Kind`. What is left to check is how they fit together."""
+
+    settings: Options
+    stages: Mapping[str, Options]
+    folder: Path
+    infers_inputs: bool = False
+
+    def program(self, source: str | None = None) -> Program:
+        settings = self.settings
+        with under("stages"):
+            check_distinct(self.stages)
+        builder = StageBuilder(settings, self.stages, self.folder)
+        wiring = Wiring(settings.get("inputs", {}), self.stages, self.infers_inputs)
+        stages: list[StageSpec] = []
+        for name in self.stages:
+            with under("stages", name):
+                stages.append(builder.build(name, stages[-1].name if stages else None))
+                wiring.connect(stages[-1], builder.signatures[name])
+        spec = PipelineSpec(
+            name=settings["name"],
+            deadline=settings["deadline"],
+            stages=tuple(stages),
+            folder=str(self.folder),
+            inputs=wiring.finish(),
+            grace=settings.get("grace"),
+            retry_quota=settings.get("retry_quota"),
+            spend_run=settings.get("spend", {}).get("run"),
+            spend_day=settings.get("spend", {}).get("day"),
+            alerts=settings.get("alerts", ()),
+            schedule=settings.get("schedule"),
+            overlap=settings.get("overlap", "forbid" if "schedule" in settings else "allow"),
+        )
+        program = Program(spec, builder.functions, source)
+        for stage in stages:
+            if isinstance(stage.action, Prompt):
+                self._check_templates(program, stage, stage.action)
+                self._check_prices(stage)
+        return program
+
+    def _check_templates(self, program: Program, stage: StageSpec, prompt: Prompt) -> None:
+        from headway.models import templates
+
+        known = {INPUT, *program.graph.ancestors(stage.name), *((ITEM, "index") if stage.fan_out else ())}
+        key = "prompt" if "prompt" in self.stages[stage.name] else "prompt_file"
+        for at, template in {key: prompt.template, "system": prompt.system}.items():
+            if template is not None:
+                with under("stages", stage.name, at):
+                    templates.check(template, known, program.spec.inputs)
+
+    def _check_prices(self, stage: StageSpec) -> None:
+        if stage.spend is None and not self.settings.get("spend"):
+            return
+        from headway.models.prices import is_priced
+
+        owner = ("stages", stage.name) if "models" in self.stages[stage.name] else ()
+        for index, entry in enumerate(stage.models):
+            if not is_priced(entry):
+                raise OptionError(
+                    f'"{entry.model or entry.agent}" has no known price, so the spend cap could not hold. '
+                    'Add "price: {input: ..., output: ...}", in USD per million tokens (0 if it is free).',
+                    *owner,
+                    "models",
+                    index,
+                )

@@ -1,0 +1,74 @@
+"""Reading the files that make up a pipeline, and its input."""
+
+from __future__ import annotations
+
+import json
+import stat
+from pathlib import Path
+from typing import Any
+
+from headway.authoring.json_data import as_json, describe
+from headway.core.quantities import format_size
+from headway.core.suggestions import did_you_mean
+from headway.errors import UsageError
+
+MAX_FILE_BYTES = 10**6
+MAX_JSON_BYTES = 64 * 10**6
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        if stat.S_ISDIR(path.stat().st_mode):
+            raise UsageError(f"{path} is a folder. Name a file in it.")
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        advice = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+        raise UsageError(f"{path} does not exist.{advice}") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > limit:
+        raise UsageError(f"{path} is over the limit of {format_size(limit)}. Make it smaller.")
+    return data
+
+
+def decode(data: bytes, path: Path) -> str:
+    """UTF-8, or the UTF-16 and UTF-32 that YAML allows and Windows writes, with any line endings."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise UsageError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def read_data(path: Path) -> Any:
+    """The value in a JSON file, or in a YAML file if its name says so."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        from headway.authoring.yaml_tree import parse_yaml
+
+        return as_json(parse_yaml(read_text(path), path))
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"{path}:{error.lineno}: this is not JSON: {error.msg} (column {error.colno})."
+        ) from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise UsageError(f"the key {describe(key)} is written twice. Take one out.")
+        members[key] = value
+    return members

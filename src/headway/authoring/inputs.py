@@ -1,0 +1,120 @@
+"""A run's input: checked against what the pipeline declares, and read from the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from headway.authoring.faults import moved_under
+from headway.authoring.json_data import as_json, describe
+from headway.core.spec import InputSpec, PipelineSpec
+from headway.core.suggestions import did_you_mean
+from headway.errors import UsageError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+InputType = Literal["integer", "number", "boolean", "array", "object"]
+
+_FORMS: dict[InputType, tuple[Any, str]] = {
+    "integer": (int, "a whole number"),
+    "number": (int | float, "a number"),
+    "boolean": (bool, "true or false"),
+    "array": (list, 'a JSON list, such as ["a", "b"]'),
+    "object": (dict, 'a JSON object, such as {"a": 1}'),
+}
+_TYPES_OF_DEFAULTS: dict[type, InputType] = {
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    list: "array",
+    dict: "object",
+}
+_WORDS_FOR_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+
+
+class TypedInput(InputSpec, frozen=True):
+    """An input that the stages use as something other than text. Only `--input` needs to know."""
+
+    type: InputType | None = None
+
+
+def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `given` with the defaults filled in. A Python parameter's default stays with its function."""
+    for name in given:
+        if name not in spec.inputs:
+            raise UsageError(_unknown(spec, str(name)))
+    bound, missing = {}, []
+    for name, declared in spec.inputs.items():
+        if name in given or declared.default is not None:
+            try:
+                bound[name] = as_json(given.get(name, declared.default))
+            except UsageError as error:
+                raise UsageError(f"input {moved_under(error, name)}") from None
+        elif declared.required:
+            missing.append(name)
+    if missing:
+        raise UsageError(_missing(spec, missing))
+    return bound
+
+
+def parse_input(spec: PipelineSpec, pairs: Sequence[str], file: Path | None = None) -> dict[str, Any]:
+    """What `--input-file` holds, overridden by each `--input name=value`. `bind_input` comes next."""
+    given = {} if file is None else _read_file(spec, file)
+    seen: set[str] = set()
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or not name:
+            raise UsageError(f"--input takes NAME=VALUE, but got {describe(pair)}.")
+        if name not in spec.inputs:
+            raise UsageError(_unknown(spec, name))
+        if name in seen:
+            raise UsageError(f'The input "{name}" is given twice. Give it once; write a list as ["a", "b"].')
+        seen.add(name)
+        given[name] = _from_text(name, spec.inputs[name], text)
+    return given
+
+
+def _from_text(name: str, declared: InputSpec, text: str) -> Any:
+    kind = (
+        declared.type if isinstance(declared, TypedInput) else _TYPES_OF_DEFAULTS.get(type(declared.default))
+    )
+    if kind is None:
+        return text
+    python_type, form = _FORMS[kind]
+    try:
+        if kind == "boolean":
+            return _WORDS_FOR_BOOLEANS[text.strip().lower()]
+        return msgspec.json.decode(text, type=python_type)
+    except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+        raise UsageError(f'The input "{name}" takes {form}, but got {describe(text)}.') from None
+
+
+def _read_file(spec: PipelineSpec, file: Path) -> dict[str, Any]:
+    from headway.authoring.files import read_data
+
+    given = read_data(file)
+    if not isinstance(given, dict):
+        example = next(iter(spec.inputs), "topic")
+        raise UsageError(
+            f'{file} holds {describe(given)}. Write inputs by name, such as {{"{example}": ...}}.'
+        )
+    return given
+
+
+def _unknown(spec: PipelineSpec, name: str) -> str:
+    listed = f" Its inputs are: {', '.join(spec.inputs)}." if spec.inputs else ' Declare it under "inputs".'
+    return f"{spec.name} has no input {describe(name)}.{did_you_mean(name, spec.inputs) or listed}"
+
+
+def _missing(spec: PipelineSpec, names: Sequence[str]) -> str:
+    listed = ", ".join(f'"{name}"' for name in names)
+    return (
+        f"{spec.name} needs the input{'s' * (len(names) > 1)} {listed}. "
+        f"Add --input {names[0]}=VALUE, or in Python run({names[0]}=...)."
+    )

@@ -1,0 +1,87 @@
+"""Values on their way into a spec or a run's input, where only JSON can be kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from headway.authoring.faults import moved_under
+from headway.errors import UsageError
+
+MAX_DEPTH = 100
+_SHOWN_CHARS = 80
+
+
+class Unquoted(Struct, frozen=True):
+    """A YAML number or boolean. Where text is wanted it is `text`, so `1.10` and `007` stay as written."""
+
+    text: str
+    value: bool | int | float
+
+
+def resolved(value: Any) -> Any:
+    return value.value if isinstance(value, Unquoted) else value
+
+
+def describe(value: object) -> str:
+    """A short, printable account of a value, for an error."""
+    if isinstance(value, Unquoted):
+        return value.text[:_SHOWN_CHARS]
+    if isinstance(value, str):
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in value[:_SHOWN_CHARS])
+        return f'"{shown}{"..." * (len(value) > _SHOWN_CHARS)}"'
+    if isinstance(value, float | bool) or (isinstance(value, int) and value.bit_length() < 200):
+        return str(value)
+    if isinstance(value, Mapping):
+        return "a mapping"
+    if isinstance(value, list | tuple):
+        return "a list"
+    return "nothing" if value is None else f"a value of type {type(value).__name__}"
+
+
+def check_text(text: str) -> str:
+    """`text` as a plain `str` that UTF-8 can hold. The two halves of a JSON-style escape are joined."""
+    if type(text) is str and text.isascii():
+        return text
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise UsageError(f"{describe(text)} is not valid Unicode. Give it as UTF-8.") from None
+
+
+def as_json(value: Any, depth: int = 0) -> Any:
+    """A copy made of JSON's types alone. What would not come back the same is refused."""
+    value = resolved(value)
+    if isinstance(value, str):
+        return check_text(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if not isinstance(value, Mapping | list | tuple | range):
+        raise UsageError(
+            f"{describe(value)} is not JSON. Use text, finite numbers, booleans, None, lists and dicts."
+        )
+    if depth >= MAX_DEPTH:
+        raise UsageError(f"it is nested more than {MAX_DEPTH} deep, or holds itself.")
+    if isinstance(value, Mapping):
+        return {_json_key(key): _member(key, each, depth) for key, each in value.items()}
+    return [_member(index, each, depth) for index, each in enumerate(value)]
+
+
+def _json_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise UsageError(f"the keys of JSON are text, but one is {describe(key)}.")
+    return check_text(key)
+
+
+def _member(key: str | int, value: object, depth: int) -> Any:
+    try:
+        return as_json(value, depth + 1)
+    except UsageError as error:
+        raise (moved_under(error, key) if depth < 5 else error) from None

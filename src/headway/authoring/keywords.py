@@ -1,0 +1,71 @@
+"""The keys of `options`, as keyword arguments that editors complete and type checkers check."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from headway.core.quantities import Duration
+from headway.core.spec import ModelEntry, Overlap, Strategy
+
+Function = Callable[..., Any]
+CommandLine = str | Sequence[str | PathLike[str]]
+Hook = Function | CommandLine | Mapping[str, Any]
+StageName = str | Function
+Chain = str | Sequence[str | Mapping[str, Any] | ModelEntry]
+Isolation = Literal["process", "task"]
+
+
+class PipelineOptions(TypedDict, total=False):
+    inputs: Mapping[str, Any] | Sequence[str] | None
+    grace: Duration | None
+    retry: Mapping[str, Any] | None
+    retry_quota: int | None
+    models: Chain | None
+    spend: Mapping[str, float] | None
+    alerts: str | Sequence[str] | None
+    schedule: str | Mapping[str, Any] | None
+    overlap: Overlap | None
+    isolation: Isolation | None
+
+
+class StageOptions(TypedDict, total=False):
+    needs: StageName | Sequence[StageName] | None
+    budget: Duration | Mapping[str, Duration] | Mapping[str | int, Duration] | None
+    attempt_timeout: Duration | None
+    idle_timeout: Duration | None
+    min_attempt: Duration | None
+    reserve: Duration | None
+    optional: bool
+    always: bool
+    retry: Mapping[str, Any] | None
+    gate: Function | Mapping[str, Any] | None
+    spend: float | None
+    env: Mapping[str, str] | None
+    cwd: str | PathLike[str] | None
+    isolation: Isolation | None
+    reset: Hook | None
+    for_each: StageName | Sequence[Any] | None
+    strategy: Strategy | None
+    quorum: int | None
+    concurrency: int | None
+    rate: str | None
+    effect: bool | None
+    idempotent: bool
+    reconcile: Hook | None
+    settle: Duration | None
+    compensate: Hook | None
+    in_doubt: Literal["ask", "compensate"] | None
+    recovery_budget: Duration | None
+    approved_by: StageName | None
+    on_reject: Mapping[str, Any] | None
+
+
+class AnyStageOptions(StageOptions, total=False):
+    run: CommandLine
+    call: str | Function
+    prompt: str
+    prompt_file: str | PathLike[str]
+    system: str | None
+    models: Chain | None

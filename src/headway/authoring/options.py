@@ -1,0 +1,260 @@
+"""Every key of a pipeline and of a stage: its kind of value and its meaning. YAML and Python share them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, get_origin
+
+from headway.authoring import values
+from headway.authoring.chains import CHAIN
+from headway.authoring.faults import OptionError
+from headway.authoring.json_data import as_json, describe
+from headway.authoring.schedules import SCHEDULE
+from headway.authoring.values import (
+    ANY_TEXT,
+    DURATION,
+    FLAG,
+    PATTERN,
+    POSITIVE_DURATION,
+    TEXT,
+    TEXT_WITH_VARIABLES,
+    Keys,
+    Kind,
+    either,
+    list_of,
+    number,
+    one_of,
+    table,
+)
+from headway.core.quantities import parse_size
+from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, BudgetTier, Call, Command
+from headway.environment import check_references
+from headway.errors import UsageError
+
+ITEM = "item"
+_MAX_PIPELINE_NAME_CHARS = 200
+_ATTEMPT_VARIABLE = (
+    "HEADWAY_(IN|OUT|INPUT|DEADLINE|TIMEOUT|RUN_ID|STAGE|ATTEMPT|KEY|FEEDBACK|USAGE|ITEM|INDEX)"
+)
+
+
+def check_stage_name(name: str) -> None:
+    values.check_name(name)
+    if name in (INPUT, ITEM, HUMAN):
+        raise UsageError(f'"{name}" has a meaning of its own, so no stage can be named so. Rename the stage.')
+
+
+def _check_pipeline_name(name: str) -> None:
+    if len(name) > _MAX_PIPELINE_NAME_CHARS or not name.isprintable():
+        raise UsageError(f"write one line of up to {_MAX_PIPELINE_NAME_CHARS} printable characters.")
+
+
+def _check_variable(name: str) -> None:
+    if not name or "=" in name:
+        raise UsageError(f"{describe(name)} cannot name an environment variable.")
+    if re.fullmatch(_ATTEMPT_VARIABLE, name):
+        raise UsageError(f"Headway sets {name} for each attempt. Use another name.")
+
+
+def _check_alert(url: str) -> None:
+    if "://" not in url and "${" not in url:
+        raise UsageError("write an apprise URL, such as json://localhost/hook, or ${NAME}.")
+
+
+def _argv(argv: tuple[str, ...]) -> Command:
+    if not argv or not argv[0]:
+        raise UsageError("the command is empty. Its first word is the program to run.")
+    return Command(argv)
+
+
+def _named_call(target: str) -> Call:
+    module, _, function = target.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+        raise UsageError(
+            f'{describe(target)} is not "module:function". For write() in steps.py: steps:write.'
+        )
+    return Call(target)
+
+
+def _tiers(written: dict[str, float]) -> tuple[BudgetTier, ...]:
+    if "else" not in written:
+        raise UsageError('a budget by size needs "else", for larger inputs: {10kB: 5m, else: 20m}.')
+    by_size: dict[int, float] = {}
+    for size, seconds in written.items():
+        if size != "else" and by_size.setdefault(parse_size(size), seconds) != seconds:
+            raise OptionError(f"{size} has two budgets. Take one out.", at=size)
+    return (*(BudgetTier(by_size[size], size) for size in sorted(by_size)), BudgetTier(written["else"]))
+
+
+def _items(items: Any) -> tuple[Any, ...]:
+    if items[MAX_ITEMS:]:
+        raise UsageError(f"a fan-out takes up to {MAX_ITEMS:,} items. Split the list.")
+    return tuple(as_json(items))
+
+
+def _only_action(options: dict[str, Any]) -> Any:
+    if len(options) != 1:
+        raise UsageError('write either "run" or "call".')
+    return next(iter(options.values()))
+
+
+def _or_object(kind: Kind, accepts: Callable[[object], bool] = callable) -> Kind:
+    """Python may give the thing itself, where a file names it."""
+    return Kind(lambda value: value if accepts(value) else kind.read(value), kind.schema)
+
+
+def _is_type(value: object) -> bool:
+    return isinstance(value, type) or get_origin(value) is not None
+
+
+def _advice(keys: Keys, advice: str) -> Mapping[str, str]:
+    return dict.fromkeys(keys, f" {advice}")
+
+
+_COUNT, _POSITIVE_COUNT, _USD = number(0, whole=True), number(1, whole=True), number(0)
+_STAGE_NAME = _or_object(TEXT)
+_COMMAND = either(
+    sequence=list_of(ANY_TEXT).then(_argv), other=TEXT.then(lambda text: Command(("sh", "-c", text)))
+)
+_CALL = _or_object(TEXT.then(_named_call))
+_ACTION_KEYS: Keys = {
+    "run": (_COMMAND, "A command: text for sh -c, or a list of arguments."),
+    "call": (_CALL, "A Python function, as module:function."),
+}
+_HOOK = _or_object(either(mapping=table(_ACTION_KEYS, "{run: ./undo.sh}").then(_only_action), other=_COMMAND))
+_ISOLATION = one_of("process", "task")
+_BUDGET = either(
+    mapping=values.mapping_of(POSITIVE_DURATION, lambda size: size == "else" or parse_size(size), "").then(
+        _tiers
+    ),
+    other=POSITIVE_DURATION.then(lambda seconds: (BudgetTier(seconds),)),
+)
+
+RETRY_KEYS: Keys = {
+    "attempts": (_POSITIVE_COUNT, "Attempts in all, the first included."),
+    "base": (DURATION, "The first backoff."),
+    "cap": (DURATION, "The longest backoff."),
+    "factor": (number(1), "Growth of the backoff."),
+    "jitter": (FLAG, "Wait a random part of each backoff."),
+    "on": (list_of(PATTERN, or_one=True), "Errors that match one of these patterns are retried."),
+    "never": (list_of(PATTERN, or_one=True), "Errors that match one of these patterns are not retried."),
+}
+_RETRY = table(RETRY_KEYS, "{attempts: 3}")
+
+GATE_KEYS: Keys = {
+    "json": (FLAG, "The artifact must be JSON."),
+    "schema": (
+        _or_object(either(mapping=Kind(as_json, {"type": "object"}), other=TEXT), _is_type),
+        "A JSON Schema for the artifact, or the path of one.",
+    ),
+    "min_chars": (_COUNT, "The artifact's least length."),
+    "contains": (list_of(ANY_TEXT, or_one=True), "Text that the artifact must hold."),
+    "run": (_COMMAND, "A command that checks the artifact. Its output is the complaint."),
+    "call": (_CALL, "A Python function that checks the artifact."),
+    "repairs": (_COUNT, "New attempts, with feedback, after the gate fails."),
+}
+_ON_REJECT = table(
+    {
+        "redo": (_STAGE_NAME, "The stage to start again from, with the review as feedback."),
+        "times": (_POSITIVE_COUNT, "How often to send the work back."),
+    },
+    "{redo: writer, times: 2}",
+    required=("redo",),
+)
+
+STAGE_KEYS: Keys = {
+    **_ACTION_KEYS,
+    "prompt": (TEXT, "A prompt for the model chain, as a Jinja template."),
+    "prompt_file": (TEXT, "The path of a prompt."),
+    "system": (TEXT, "The system prompt, as a Jinja template."),
+    "needs": (list_of(_STAGE_NAME, or_one=True), "Stages to wait for. By default, the stage above."),
+    "budget": (_BUDGET, "Limit on all attempts, backoff, gates and repairs together; or one by input size."),
+    "attempt_timeout": (POSITIVE_DURATION, "Limit on one attempt."),
+    "idle_timeout": (POSITIVE_DURATION, "Limit on time without output."),
+    "min_attempt": (DURATION, "Start no attempt with less time than this."),
+    "reserve": (DURATION, "Time that earlier stages must leave for this one."),
+    "optional": (FLAG, "Its failure does not fail the run or block dependents."),
+    "always": (FLAG, "Cleanup: it runs when its needs have ended, however they ended."),
+    "retry": (_RETRY, "Overrides the pipeline's retry, key by key."),
+    "gate": (table(GATE_KEYS, "{json: true}"), "What the artifact must pass before it is handed on."),
+    "models": (CHAIN, "This prompt's chain, in place of the pipeline's."),
+    "spend": (_USD, "Cap on this stage's cost, in USD."),
+    "env": (
+        values.mapping_of(ANY_TEXT.checked(check_references), _check_variable, "{LEVEL: debug}"),
+        "More environment variables.",
+    ),
+    "cwd": (TEXT_WITH_VARIABLES, "The working folder, from the pipeline file's."),
+    "isolation": (_ISOLATION, "Where a Python function runs: a worker process, or a task of the runner."),
+    "reset": (_HOOK, "Runs after each attempt that did not succeed."),
+    "for_each": (
+        either(sequence=Kind(_items, {"type": "array", "maxItems": MAX_ITEMS}), other=_STAGE_NAME),
+        "Run once per item of stage.path, input.path or a list.",
+    ),
+    "strategy": (one_of("fail_fast", "best_effort", "quorum"), "What a fan-out does about failed items."),
+    "quorum": (_POSITIVE_COUNT, "Items that must succeed."),
+    "concurrency": (_POSITIVE_COUNT, "Items that run at once."),
+    "rate": (values.RATE, "Limit on starting items, such as 50/min."),
+    "effect": (FLAG, "It changes the outside world, so it is never repeated in doubt."),
+    "idempotent": (FLAG, "The effect is safe to repeat with the same key."),
+    "reconcile": (_HOOK, "Says whether an effect in doubt happened."),
+    "settle": (DURATION, "How long a request may still land after its sender stopped."),
+    "compensate": (_HOOK, "Undoes the effect when the run does not succeed."),
+    "in_doubt": (one_of("ask", "compensate"), "What to do when doubt remains: ask a person, or compensate."),
+    "recovery_budget": (POSITIVE_DURATION, "Limit on each reset, reconcile and compensate."),
+    "approved_by": (_STAGE_NAME, 'The stage whose artifact must say "approved": true; or human.'),
+    "on_reject": (_ON_REJECT, "Send refused work back."),
+}
+
+_INPUTS = either(
+    sequence=list_of(TEXT.checked(values.check_name)).then(dict.fromkeys),
+    other=values.mapping_of(values.JSON, values.check_name, "{topic: , words: 800}"),
+)
+SPEND_KEYS: Keys = {"run": (_USD, "USD for one run."), "day": (_USD, "USD for one day.")}
+PIPELINE_KEYS: Keys = {
+    "name": (TEXT.checked(_check_pipeline_name), "The name that its runs are kept under."),
+    "deadline": (POSITIVE_DURATION, "Every pipeline has a limit on the whole run, such as deadline: 1h."),
+    "inputs": (
+        _INPUTS.checked(values.check_distinct),
+        "Each input with its default. With none, it is required.",
+    ),
+    "grace": (POSITIVE_DURATION, "Time to stop a stage."),
+    "retry": (_RETRY, "How stages are retried."),
+    "retry_quota": (_COUNT, "Retries in the whole run, at all layers."),
+    "models": (CHAIN, "The chain that prompts are sent to, in order."),
+    "spend": (table(SPEND_KEYS, "{run: 2.00, day: 20}"), "Caps on cost."),
+    "alerts": (list_of(TEXT_WITH_VARIABLES.checked(_check_alert), or_one=True), "Apprise URLs to alert."),
+    "schedule": (SCHEDULE, "When headway serve starts it."),
+    "overlap": (one_of("allow", "forbid", "replace"), "What a start does while another run is live."),
+    "isolation": (_ISOLATION, "The default for Python stages."),
+}
+
+STAGE = table(
+    STAGE_KEYS,
+    "{run: ./build.sh}",
+    elsewhere={
+        **_advice(PIPELINE_KEYS, "It is a key of the pipeline, not of a stage."),
+        **_advice(GATE_KEYS, 'It belongs under "gate".'),
+        **dict.fromkeys(("attempts", "retries", "max_retries"), ' Write "retry: {attempts: N}".'),
+        **dict.fromkeys(("timeout", "deadline"), ' Did you mean "budget", or "attempt_timeout"?'),
+        **dict.fromkeys(("depends_on", "depends", "after"), ' Did you mean "needs"?'),
+        **dict.fromkeys(("command", "cmd", "script"), ' Did you mean "run"?'),
+        "name": " A stage is named by its key under stages.",
+    },
+)
+_STAGES = values.mapping_of(STAGE, check_stage_name, "{build: {run: make}}")
+_NOT_FOR_PIPELINES = {
+    **_advice(STAGE_KEYS, "It is a key of a stage, not of the pipeline."),
+    "timeout": ' Did you mean "deadline"?',
+    "cron": ' It belongs under "schedule".',
+}
+SETTINGS = table(PIPELINE_KEYS, "{deadline: 1h}", required=("deadline",), elsewhere=_NOT_FOR_PIPELINES)
+FILE = table(
+    {
+        **PIPELINE_KEYS,
+        "stages": (_STAGES, "Each stage under its name, such as stages: {build: {run: make}}."),
+    },
+    "{deadline: 1h, stages: {build: {run: make}}}",
+    required=("deadline", "stages"),
+    elsewhere={**_NOT_FOR_PIPELINES, **dict.fromkeys(("steps", "jobs", "tasks"), ' Did you mean "stages"?')},
+)

@@ -1,0 +1,82 @@
+"""What a pipeline needs to know of a Python function, without calling it."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from headway.authoring.inputs import InputType
+from headway.errors import UsageError
+
+_TYPES_BY_NAME: dict[str, InputType] = {
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    **dict.fromkeys(("list", "tuple", "set", "frozenset", "sequence", "iterable", "collection"), "array"),
+    **dict.fromkeys(("dict", "mapping"), "object"),
+}
+
+
+class Parameter(Struct, frozen=True):
+    name: str
+    required: bool
+    type: InputType | None = None
+    """By its annotation, else by its default. None is text, or unknown."""
+
+
+class Signature(Struct, frozen=True):
+    parameters: tuple[Parameter, ...]
+    """Those that can be given by name."""
+    is_async: bool
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError("the function is a generator. Make it return its result.")
+    try:
+        listed = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise UsageError(f"the parameters of {function!r} cannot be read. Wrap it in a function.") from None
+    parameters = []
+    for parameter in listed:
+        required = parameter.default is parameter.empty
+        if parameter.kind is parameter.POSITIONAL_ONLY and required:
+            raise UsageError(
+                f'the parameter "{parameter.name}" is given by name, so take out the "/" after it.'
+            )
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            annotated = parameter.annotation is not parameter.empty
+            hint = parameter.annotation if annotated else type(parameter.default)
+            parameters.append(Parameter(parameter.name, required, input_type(hint)))
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return Signature(tuple(parameters), is_async)
+
+
+def input_type(hint: object) -> InputType | None:
+    """What JSON an annotation asks for. One given as text is read by its names, and never evaluated."""
+    if isinstance(hint, str):
+        plain = re.sub(r"\b(?:\w+\.)+|\b(?:Optional|Annotated)\[|None\s*\||\|\s*None|['\"\s]", "", hint)
+        outer = re.match(r"(\w+)(?:[\[\],]|$)", plain)
+        return _TYPES_BY_NAME.get(outer[1].lower()) if outer else None
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        return input_type(arguments[0])
+    if origin in (typing.Union, types.UnionType, typing.Literal):
+        members = map(type, arguments) if origin is typing.Literal else arguments
+        kinds = {input_type(member) for member in members if member is not types.NoneType}
+        return "number" if kinds == {"integer", "number"} else kinds.pop() if len(kinds) == 1 else None
+    cls = origin or hint
+    if not isinstance(cls, type) or issubclass(cls, str | bytes):
+        return None
+    if issubclass(cls, Mapping | Struct) or any(
+        hasattr(cls, a) for a in ("model_fields", "__dataclass_fields__")
+    ):
+        return "object"
+    named = (_TYPES_BY_NAME.get(base.__name__.lower()) for base in cls.__mro__)
+    return next(filter(None, named), "array" if issubclass(cls, Sequence) else None)

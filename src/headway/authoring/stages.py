@@ -1,0 +1,204 @@
+"""One stage's options, made into its spec."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headway.authoring import stage_rules
+from headway.authoring.attachments import Attachments
+from headway.authoring.faults import OptionError, under
+from headway.authoring.signatures import Signature, signature_of
+from headway.authoring.stage_rules import Options
+from headway.core.spec import (
+    HUMAN,
+    INPUT,
+    Call,
+    Command,
+    Effect,
+    FanOut,
+    Gate,
+    Prompt,
+    Redo,
+    RetryPolicy,
+    StageSpec,
+)
+from headway.core.suggestions import did_you_mean
+from headway.errors import UsageError
+
+if TYPE_CHECKING:
+    from headway.authoring.named_functions import NamedFunctions
+
+_AS_WRITTEN = (
+    *("budget", "attempt_timeout", "idle_timeout", "min_attempt", "reserve", "optional", "always"),
+    *("spend", "env", "cwd", "recovery_budget"),
+)
+
+
+class StageBuilder:
+    """Builds the stages of one pipeline, and collects the functions that they use."""
+
+    def __init__(self, settings: Options, stages: Mapping[str, Options], folder: Path) -> None:
+        self._settings = settings
+        self._stages = stages
+        self._folder = folder
+        self._attachments = Attachments(folder)
+        self._named: NamedFunctions | None = None
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self.signatures: dict[str, dict[str, Signature]] = {name: {} for name in stages}
+        """By stage, then by the key that holds the function: `call`, `gate`, `reset` and so on."""
+
+    def build(self, name: str, above: str | None) -> StageSpec:
+        options = self._stages[name]
+        stage_rules.check_stage(options)
+        action = self._action(name, options)
+        fan_out, effect = self._fan_out(options), self._effect(name, options)
+        return StageSpec(
+            name,
+            action,
+            needs=self._needs(name, action, above, fan_out, effect),
+            retry=RetryPolicy(**{**self._settings.get("retry", {}), **options.get("retry", {})}),
+            gate=self._gate(
+                name, options.get("gate", {}), repairs=int(isinstance(action, Prompt) and not effect)
+            ),
+            models=self._chain(options) if isinstance(action, Prompt) else (),
+            isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
+            reset=self._hook(name, "reset", options.get("reset")),
+            fan_out=fan_out,
+            effect=effect,
+            **{key: options[key] for key in _AS_WRITTEN if key in options},
+        )
+
+    def _action(self, name: str, options: Options) -> Command | Call | Prompt:
+        if "prompt_file" in options:
+            with under("prompt_file"):
+                return Prompt(self._attachments.prompt(options["prompt_file"]), options.get("system"))
+        if "prompt" in options:
+            return Prompt(options["prompt"], options.get("system"))
+        return options.get("run") or self._call(name, "call", options["call"])
+
+    def _hook(self, name: str, key: str, written: Any) -> Command | Call | None:
+        return written if written is None or isinstance(written, Command) else self._call(name, key, written)
+
+    def _call(self, name: str, key: str, written: Call | Callable[..., Any]) -> Call:
+        with under(key):
+            if isinstance(written, Call):
+                target, signature = written.target, self._named_functions().signature(written.target)
+            else:
+                target, signature = name if key == "call" else f"{name}.{key}", signature_of(written)
+                self.functions[target] = written
+        self.signatures[name][key] = signature
+        return Call(target, not isinstance(written, Call), tuple(each.name for each in signature.parameters))
+
+    def _named_functions(self) -> NamedFunctions:
+        if self._named is None:
+            from headway.authoring.named_functions import NamedFunctions
+
+            self._named = NamedFunctions(self._folder)
+        return self._named
+
+    def _needs(
+        self, name: str, action: object, above: str | None, fan_out: FanOut | None, effect: Effect | None
+    ) -> tuple[str, ...]:
+        options = self._stages[name]
+        parameters = action.parameters if isinstance(action, Call) else ()
+        named = [parameter for parameter in parameters if parameter in self._stages and parameter != name]
+        if "needs" in options:
+            with under("needs"):
+                listed = [self._name_of(need) for need in options["needs"]]
+        else:
+            listed = [] if above is None or (named and effect is None) else [above]
+        implied = (fan_out.source if fan_out else None, effect.approved_by if effect else None)
+        return tuple(dict.fromkeys([*listed, *named, *(each for each in implied if each in self._stages)]))
+
+    def _name_of(self, stage: object) -> str:
+        """Python may give a stage's function for its name."""
+        if isinstance(stage, str):
+            return stage
+        names = [name for name, options in self._stages.items() if options.get("call") is stage]
+        if len(names) != 1:
+            shown = getattr(stage, "__name__", stage)
+            raise UsageError(
+                f"{shown} is the function of {len(names)} stages. Give the stage's name as text."
+            )
+        return names[0]
+
+    def _existing(self, stage: object, special: str) -> str:
+        name = self._name_of(stage)
+        if name != special and name not in self._stages:
+            raise UsageError(f'there is no stage "{name}".{did_you_mean(name, [special, *self._stages])}')
+        return name
+
+    def _gate(self, name: str, written: Options, repairs: int) -> Gate:
+        schema = None
+        if "schema" in written:
+            with under("gate", "schema"):
+                schema = self._attachments.schema(written["schema"])
+        return Gate(
+            json=written.get("json", schema is not None),
+            schema=schema,
+            min_chars=written.get("min_chars", 0),
+            contains=written.get("contains", ()),
+            check=self._hook(name, "gate", written.get("run") or written.get("call")),
+            repairs=written.get("repairs", repairs),
+        )
+
+    def _chain(self, options: Options) -> tuple[Any, ...]:
+        chain: tuple[Any, ...] = options.get("models") or self._settings.get("models", ())
+        if not chain:
+            raise OptionError(
+                'a prompt needs "models", here or on the pipeline, such as [{model: openai/gpt-4o}].',
+                at="prompt" if "prompt" in options else "prompt_file",
+            )
+        return chain
+
+    def _isolation(self, name: str, options: Options) -> Any:
+        isolation = options.get("isolation") or self._settings.get("isolation", "process")
+        if isolation == "task":
+            advice = 'or give this stage the isolation "process".'
+            if not self.signatures[name]["call"].is_async:
+                raise OptionError(
+                    f'"task" is for async functions only. Write "async def", {advice}', "isolation"
+                )
+            for key in ("env", "cwd", "idle_timeout"):
+                if key in options:
+                    raise OptionError(f"a task shares the runner's process. Take this out, {advice}", key)
+        return isolation
+
+    def _fan_out(self, options: Options) -> FanOut | None:
+        if "for_each" not in options:
+            return None
+        written = options["for_each"]
+        rules = {key: options[key] for key in ("strategy", "quorum", "concurrency", "rate") if key in options}
+        if isinstance(written, tuple):
+            return FanOut(items=written, **rules)
+        with under("for_each"):
+            source, *path = self._name_of(written).split(".")
+            if "" in path or (source == INPUT and not path) or any(mark in source for mark in "{[ "):
+                raise UsageError("write stage.path, input.path or a list, such as planner.questions.")
+            return FanOut(self._existing(source, INPUT), tuple(path), **rules)
+
+    def _effect(self, name: str, options: Options) -> Effect | None:
+        if not stage_rules.is_effect(options):
+            return None
+        approver = redo = None
+        if "approved_by" in options:
+            with under("approved_by"):
+                approver = self._existing(options["approved_by"], HUMAN)
+                if "for_each" in self._stages.get(approver, {}):
+                    raise UsageError(
+                        f'"{approver}" is a fan-out, which gives no verdict. Add a stage that does.'
+                    )
+        if "on_reject" in options:
+            with under("on_reject", "redo"):
+                redo = Redo(self._name_of(options["on_reject"]["redo"]), options["on_reject"].get("times", 1))
+        return Effect(
+            idempotent=options.get("idempotent", False),
+            reconcile=self._hook(name, "reconcile", options.get("reconcile")),
+            settle=options.get("settle", 0.0),
+            compensate=self._hook(name, "compensate", options.get("compensate")),
+            compensate_in_doubt=options.get("in_doubt") == "compensate",
+            approved_by=approver,
+            on_reject=redo,
+        )

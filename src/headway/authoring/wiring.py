@@ -1,0 +1,87 @@
+"""Where each parameter gets its value, and so which inputs a pipeline has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from headway.authoring.faults import OptionError, under
+from headway.authoring.inputs import InputType, TypedInput
+from headway.authoring.options import ITEM
+from headway.authoring.signatures import Parameter, Signature
+from headway.authoring.values import check_distinct
+from headway.core.spec import INPUT, InputSpec, StageSpec
+from headway.core.suggestions import did_you_mean
+
+_NEAR_MISS = 0.85
+
+
+class Wiring:
+    """A file declares its inputs. In Python (`infer`) a parameter that names nothing else is one too."""
+
+    def __init__(self, declared: Mapping[str, Any], stages: Mapping[str, object], infer: bool) -> None:
+        self._stages = stages
+        self._infer = infer
+        self._above: list[str] = []
+        self.inputs = {name: InputSpec(default is None, default) for name, default in declared.items()}
+
+    def connect(self, stage: StageSpec, signatures: Mapping[str, Signature]) -> None:
+        """Call it for each stage, in the order written."""
+        for key, signature in signatures.items():
+            if key == "gate":
+                continue
+            for parameter in signature.parameters:
+                if not self._is_supplied(stage, key, parameter.name):
+                    self._take_from_input(key, parameter, signature)
+        if stage.fan_out is not None and stage.fan_out.source == INPUT:
+            name, *rest = stage.fan_out.path
+            if name not in self.inputs and not self._infer:
+                advice = did_you_mean(name, self.inputs) or ' Declare it under "inputs".'
+                raise OptionError(f'there is no input "{name}".{advice}', "for_each")
+            self._use(
+                name,
+                required=True,
+                kind=None if rest and rest[0].isdigit() else "object" if rest else "array",
+            )
+        self._above.append(stage.name)
+
+    def finish(self) -> dict[str, InputSpec]:
+        with under("inputs"):
+            check_distinct(self.inputs)
+        return self.inputs
+
+    def _is_supplied(self, stage: StageSpec, key: str, name: str) -> bool:
+        if name == stage.name:
+            return key == "compensate"
+        return name in self._stages or (name == ITEM and stage.fan_out is not None)
+
+    def _take_from_input(self, key: str, parameter: Parameter, signature: Signature) -> None:
+        name = parameter.name
+        if name not in self.inputs and self._infer:
+            self._refuse_near_miss(key, name, signature)
+        if name in self.inputs or self._infer:
+            self._use(name, required=parameter.required, kind=parameter.type)
+        elif parameter.required:
+            advice = did_you_mean(name, [*self._stages, *self.inputs]) or ' Declare it under "inputs".'
+            advice = ' Only a stage with "for_each" has an item.' if name == ITEM else advice
+            raise OptionError(f'the parameter "{name}" names no stage and no input.{advice}', key)
+
+    def _refuse_near_miss(self, key: str, name: str, signature: Signature) -> None:
+        from difflib import get_close_matches
+
+        taken = {parameter.name for parameter in signature.parameters}
+        stages = {stage.lower(): stage for stage in self._above if stage not in taken}
+        for near in get_close_matches(name.lower(), stages, n=1, cutoff=_NEAR_MISS):
+            raise OptionError(
+                f'the parameter "{name}" names no stage. Did you mean "{stages[near]}"? '
+                f'If it is an input, declare it: Pipeline(..., inputs=["{name}"]).',
+                *([] if key == "call" else [key]),
+            )
+
+    def _use(self, name: str, *, required: bool, kind: InputType | None) -> None:
+        known = self.inputs.get(name, InputSpec(required=False))
+        required = known.required or (required and known.default is None)
+        kind = known.type if isinstance(known, TypedInput) else kind
+        self.inputs[name] = (
+            TypedInput(required, known.default, kind) if kind else InputSpec(required, known.default)
+        )

@@ -1,0 +1,35 @@
+"""A pipeline file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from headway.authoring.definition import Definition
+from headway.authoring.faults import path_of
+from headway.authoring.files import read_text
+from headway.authoring.options import FILE
+from headway.authoring.yaml_tree import line_of, parse_yaml
+from headway.core.program import Program
+from headway.core.spec import MAX_STAGES
+from headway.errors import PipelineError, UsageError
+
+
+def load_yaml(source: str | os.PathLike[str]) -> Program:
+    """Whatever is wrong is a `PipelineError` that starts with the file and line."""
+    path = Path(source)
+    try:
+        tree = parse_yaml(read_text(path), path, {("stages",): MAX_STAGES})
+    except UsageError as error:
+        raise PipelineError(str(error)) from None
+    if tree is None:
+        raise PipelineError(f"{path}:1: the file is empty. For a pipeline to start from, run: headway init")
+    absolute = Path(os.path.abspath(path))
+    try:
+        settings = {"name": path.stem, **FILE.read(tree)}
+        return Definition(settings, settings.pop("stages"), absolute.parent).program(str(absolute))
+    except PipelineError as error:
+        message = f"{path}:{line_of(tree, path_of(error))}: {error}"
+        raise PipelineError(message, stage=error.stage, key=error.key) from None
+    except UsageError as error:
+        raise PipelineError(f"{path}:1: {error}") from None
