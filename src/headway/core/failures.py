@@ -30,6 +30,14 @@ class FailureKind(StrEnum):
 
 # With these the request may have arrived and been acted on, though no answer said so.
 LEAVES_DOUBT = frozenset({FailureKind.TIMEOUT, FailureKind.NETWORK, FailureKind.SERVER_ERROR})
+_PASSING = LEAVES_DOUBT | {FailureKind.RATE_LIMIT, FailureKind.OVERLOADED, FailureKind.UNKNOWN}
+
+
+def class_of(kind: FailureKind) -> FailureClass:
+    """The class that a kind has unless a user's rule or the server says otherwise."""
+    if kind is FailureKind.GATE:
+        return FailureClass.LOGICAL
+    return FailureClass.TRANSIENT if kind in _PASSING else FailureClass.PERMANENT
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):

@@ -1,0 +1,221 @@
+"""Reads an exception by its shape, so that no HTTP library or SDK has to be imported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from headway import errors
+from headway.core.classify.judgement import both_ends, judge, judge_text
+from headway.core.classify.marks import chain, everything_behind, mark_on, members
+from headway.core.classify.output import classify_exit, is_bug
+from headway.core.classify.responses import classify_response
+from headway.core.classify.verdict import after_giving_up, failure_of, readable, with_user_rules
+from headway.core.classify.vocabulary import EXCEPTIONS
+from headway.core.classify.waits import stated_wait
+from headway.core.failures import Failure, FailureClass, FailureKind, class_of
+from headway.core.spec import RetryPolicy
+
+_MAX_NESTING = 5
+_MEMBERS_READ = 20
+
+
+def classify(error: BaseException, policy: RetryPolicy | None = None, *, now: float | None = None) -> Failure:
+    """What kind of failure `error` is. `now` (Unix time) dates a reset whose response has no date."""
+    links = chain(error)
+    failure = _first_telling(links, now, 0)
+    calls = max(failure.calls, *map(_requests_sent, links))
+    # Only the code that raised can vouch that nothing was done; a wrapper may have done more.
+    harmless = failure.harmless and (_stated(error) is not None)
+    failure = replace(failure, calls=calls, harmless=harmless)
+    if policy is not None and (policy.on or policy.never):
+        failure = with_user_rules(failure, policy, "\n".join([*map(_described, links), failure.message]))
+    marks = [mark for link in everything_behind(error) if (mark := mark_on(link))]
+    if marks:
+        return after_giving_up(failure, next((mark.doubt for mark in marks if mark.doubt), None))
+    return failure
+
+
+def _first_telling(links: list[BaseException], now: float | None, depth: int) -> Failure:
+    """Structure anywhere in the chain outranks wording anywhere in it."""
+    outer = _described(links[0])
+    read: list[BaseException] = []
+    for index, link in enumerate(links):
+        failure = (
+            _stated(link) or _of_group(link, now, depth) or _of_response(link, now) or _of_child(link, now)
+        )
+        failure = failure or _of_type(links[index:])
+        if failure is not None:
+            if index == 0:
+                return failure
+            said = failure.message
+            return replace(failure, message=readable(outer if _text(link) in outer else f"{outer} ({said})"))
+        if is_bug(type(link).__name__, _text(link)):
+            break
+        read.append(link)
+    for link in read:
+        words = _described(link)
+        if kind := judge_text(words):
+            return failure_of(kind, outer, stated_wait(kind, {}, words, now))
+    return failure_of(None, outer)
+
+
+def _stated(error: BaseException) -> Failure | None:
+    """Errors that say what they are: Headway's own, and any that carries a `failure`."""
+    carried = vars(error).get("failure")
+    if isinstance(carried, Failure):
+        return carried
+    message = readable(_text(error)) or type(error).__name__
+    if isinstance(error, errors.TransientError):
+        kind = _named_kind(error, FailureKind.UNKNOWN)
+        return Failure(
+            FailureClass.TRANSIENT, kind, message, _asked_wait(error), insistent=True, harmless=True
+        )
+    if isinstance(error, errors.PermanentError):
+        kind = _named_kind(error, FailureKind.INVALID_REQUEST)
+        return Failure(FailureClass.PERMANENT, kind, message, harmless=True)
+    if isinstance(error, errors.Rejected):
+        return Failure(
+            FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, message, harmless=True, rejected=True
+        )
+    if isinstance(error, errors.LogicalError):
+        return Failure(FailureClass.LOGICAL, FailureKind.GATE, message)
+    if isinstance(error, errors.CircuitOpenError):
+        kind = _named_kind(error, FailureKind.UNKNOWN)
+        return Failure(class_of(kind), kind, message, _asked_wait(error), insistent=True)
+    if isinstance(error, errors.InDoubtError):
+        return Failure(FailureClass.PERMANENT, FailureKind.UNKNOWN, message, killed=True)
+    if isinstance(error, errors.UsageError):
+        return Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, message)
+    if isinstance(error, errors.RunFailed):
+        return Failure(FailureClass.TRANSIENT, FailureKind.UNKNOWN, message, exhausted=True)
+    return None
+
+
+def _named_kind(error: BaseException, default: FailureKind) -> FailureKind:
+    try:
+        return FailureKind(_attribute(error, "kind"))
+    except ValueError:
+        return default
+
+
+def _asked_wait(error: BaseException) -> float | None:
+    wait = _attribute(error, "retry_after")
+    if isinstance(wait, float):
+        wait = f"{wait:.6f}"
+    return stated_wait(FailureKind.UNKNOWN, {"retry-after": str(wait)}, "", None)
+
+
+def _of_group(error: BaseException, now: float | None, depth: int) -> Failure | None:
+    if depth >= _MAX_NESTING or not (inner := members(error)[:_MEMBERS_READ]):
+        return None
+    failures = [_first_telling(chain(member), now, depth + 1) for member in inner]
+    passing = [failure for failure in failures if failure.failure_class is FailureClass.TRANSIENT]
+    if isinstance(error, errors.AllModelsFailed):  # One entry that recovers is enough.
+        chosen = min(passing, key=lambda failure: failure.retry_after or 0, default=failures[0])
+        return replace(chosen, message=readable(_text(error)), harmless=False)
+    lasting = [failure for failure in failures if failure.failure_class is not FailureClass.TRANSIENT]
+    chosen = lasting[0] if lasting else max(passing, key=lambda failure: failure.retry_after or 0)
+    return replace(chosen, harmless=False)
+
+
+def _of_response(error: BaseException, now: float | None) -> Failure | None:
+    response = _attribute(error, "response")
+    if isinstance(response, Mapping):  # botocore
+        metadata = response.get("ResponseMetadata") or {}
+        status, headers, body = (
+            metadata.get("HTTPStatusCode"),
+            metadata.get("HTTPHeaders"),
+            response.get("Error"),
+        )
+    else:
+        status = _status_of(error) or _status_of(response)
+        headers = _attribute(response, "headers") or _attribute(error, "headers")
+        body = _body_of(error, response)
+    if status is None and not isinstance(body, Mapping):
+        return None
+    headers = headers if hasattr(headers, "items") else None
+    name = type(error).__name__
+    failure = classify_response(status, headers, body or _text(error), now=now, codes=[name])
+    return replace(failure, message=readable(f"{name}: {failure.message}" if body else _described(error)))
+
+
+def _status_of(holder: object) -> int | None:
+    for name in ("status_code", "status", "http_status", "code"):
+        value = _attribute(holder, name)
+        # `code` is also an exit code, a database's error number and much else.
+        is_http = name != "code" or hasattr(holder, "response")
+        if isinstance(value, int) and 200 <= value <= 599 and is_http:
+            return int(value)
+    return None
+
+
+def _body_of(error: BaseException, response: object) -> object:
+    """Only what is already in memory: reading a stream could block, and would take it from its owner."""
+    for body in (_attribute(error, "body"), _attribute(response, "_content"), _attribute(error, "details")):
+        if body and isinstance(body, str | bytes | Mapping | list):
+            return body
+    return None
+
+
+def _of_child(error: BaseException, now: float | None) -> Failure | None:
+    """`subprocess.CalledProcessError`."""
+    code = _attribute(error, "returncode")
+    if not isinstance(code, int) or not hasattr(error, "cmd"):
+        return None
+    stdout, stderr = (
+        stream.decode(errors="replace") if isinstance(stream, bytes) else str(stream or "")
+        for stream in (_attribute(error, "stdout"), _attribute(error, "stderr"))
+    )
+    failure = classify_exit(code, stdout, stderr, now=now)
+    return replace(failure, message=readable(f"{_described(error)} {failure.message.partition(': ')[2]}"))
+
+
+def _of_type(links: list[BaseException]) -> Failure | None:
+    kind = _kind_of_type(links[0])
+    if kind is None:
+        return None
+    message = _described(links[0])
+    if kind is FailureKind.NETWORK:
+        # SDKs call anything that stops a request a connection error: a bad URL and a bad certificate too.
+        kinds = [_kind_of_type(link) for link in links]
+        kind = next((inner for inner in kinds if inner not in (None, FailureKind.NETWORK)), None)
+        kind = kind or judge(both_ends(" ".join(map(_text, links))), FailureKind.NETWORK)
+        if _text(links[-1]) not in message:
+            message = f"{message} ({_described(links[-1])})"
+    return failure_of(kind, message)
+
+
+def _kind_of_type(error: BaseException) -> FailureKind | None:
+    return next((EXCEPTIONS[cls.__name__] for cls in type(error).__mro__ if cls.__name__ in EXCEPTIONS), None)
+
+
+def _requests_sent(error: BaseException) -> int:
+    response = _attribute(error, "response")
+    if isinstance(response, Mapping):
+        repeats = (response.get("ResponseMetadata") or {}).get("RetryAttempts")
+    else:
+        headers = _attribute(_attribute(error, "request"), "headers")
+        repeats = headers.get("x-stainless-retry-count") if hasattr(headers, "get") else None
+    return 1 + int(repeats or 0) if str(repeats).isdecimal() and len(str(repeats)) < 6 else 1
+
+
+def _described(error: BaseException) -> str:
+    return ": ".join(filter(None, [type(error).__name__, _text(error)]))
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return both_ends(str(error))
+    except Exception:
+        return ""
+
+
+def _attribute(holder: object, name: str) -> Any:
+    """Some libraries' properties raise when unset."""
+    try:
+        return getattr(holder, name, None)
+    except Exception:
+        return None

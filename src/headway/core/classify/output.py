@@ -1,0 +1,185 @@
+"""Reads how a command ended: its exit code, then the end of what it printed."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from headway.core.classify.judgement import READ_CHARS, both_ends, judge_text
+from headway.core.classify.verdict import failure_of, readable, with_user_rules, without_terminal_codes
+from headway.core.classify.vocabulary import BUGS, EXCEPTIONS, EXIT_CODES
+from headway.core.classify.waits import stated_wait
+from headway.core.failures import Failure, FailureClass, FailureKind, class_of
+from headway.core.spec import RetryPolicy
+
+TRY_AGAIN = 75
+_TIMED_OUT = 124
+_TAIL_CHARS = 65_536
+_LINES_READ = 30
+_LINES_SHOWN = 3
+# Those that Linux and macOS number alike.
+_SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV", 13: "PIPE"}
+_SIGNALS |= {14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
+_TRACEBACK = "Traceback (most recent call last):"
+_NOT_THE_CAUSE = (
+    r"(?i:^.{0,40}\b(?:warn|warning|info|debug|hint|notice)\b|\b(?:retrying|reconnecting)\b)|^\s+at "
+)
+_AGENT_LIMITS = {
+    "error_max_turns": FailureKind.INVALID_REQUEST,
+    "error_max_budget_usd": FailureKind.SPEND,
+    "error_max_structured_output_retries": FailureKind.GATE,
+}
+_RAISED_ON_PURPOSE = {
+    "PermanentError": FailureKind.INVALID_REQUEST,
+    "Rejected": FailureKind.INVALID_REQUEST,
+    "LogicalError": FailureKind.GATE,
+}
+
+_Reading = tuple[FailureKind | None, str]
+"""The kind, if the output tells it, and the words that do."""
+
+
+def classify_exit(
+    exit_code: int,
+    stdout_tail: str,
+    stderr_tail: str,
+    policy: RetryPolicy | None = None,
+    *,
+    now: float | None = None,
+) -> Failure:
+    """A negative `exit_code` is the signal that killed the command."""
+    stdout, stderr = (
+        without_terminal_codes(tail[-_TAIL_CHARS:].replace("\r", "\n")) for tail in (stdout_tail, stderr_tail)
+    )
+    kind, words = _agent_record(stdout) or _traceback(stderr) or _traceback(stdout) or _plain(stdout, stderr)
+    # A shell reports its child's death by signal N as 128 + N.
+    signal = -exit_code if exit_code < 0 else exit_code - 128 if exit_code - 128 in _SIGNALS else None
+    ending = f"exit {exit_code}"
+    if signal:
+        kind, ending = (
+            None,
+            f"killed by {f'SIG{_SIGNALS[signal]}' if signal in _SIGNALS else f'signal {signal}'}",
+        )
+    elif exit_code == TRY_AGAIN:
+        kind = kind if kind and class_of(kind) is FailureClass.TRANSIENT else None
+    elif exit_code in EXIT_CODES:
+        kind = kind if kind and class_of(kind) is FailureClass.PERMANENT else EXIT_CODES[exit_code]
+    elif exit_code == _TIMED_OUT:
+        kind = FailureKind.TIMEOUT
+
+    wait = stated_wait(kind or FailureKind.UNKNOWN, {}, words, now) if not signal else None
+    failure = replace(
+        failure_of(kind, f"{ending}: {readable(words)}" if words else ending, wait),
+        killed=bool(signal),
+        harmless=exit_code == TRY_AGAIN,
+        insistent=exit_code == TRY_AGAIN or words.startswith("headway.errors.TransientError"),
+        rejected=exit_code == 1 and words.startswith("headway.errors.Rejected"),
+    )
+    return with_user_rules(failure, policy, f"{ending}\n{stdout[-READ_CHARS:]}\n{stderr[-READ_CHARS:]}")
+
+
+def _agent_record(stdout: str) -> _Reading | None:
+    """The closing record of `claude -p` or `codex exec --json`."""
+    record = _last_record(stdout)
+    if record.get("type") == "result" and (record.get("is_error") or record.get("subtype") != "success"):
+        subtype = str(record.get("subtype"))
+        words = both_ends(str(record.get("result") or record.get("errors") or subtype))
+        status = f"status {record['api_error_status']} " if record.get("api_error_status") else ""
+        refused = FailureKind.CONTENT_POLICY if record.get("stop_reason") == "refusal" else None
+        return _AGENT_LIMITS.get(subtype) or refused or judge_text(status + words), words
+    if record.get("type") == "turn.failed":
+        error = record.get("error")
+        words = both_ends(str(error.get("message") if isinstance(error, dict) else error))
+        return judge_text(words), words
+    return None
+
+
+def _last_record(stdout: str) -> dict[str, Any]:
+    for text in (stdout, stdout.rstrip().rpartition("\n")[2]):
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            continue
+        record = record[-1] if record and isinstance(record, list) else record
+        return record if isinstance(record, dict) else {}
+    return {}
+
+
+def _traceback(output: str) -> _Reading | None:
+    """Python's last exception, or the nearest of its causes that tells more."""
+    raised = [_exception_text(part) for part in output.split(_TRACEBACK)[1:][-5:]]
+    if not raised or not raised[-1] or raised[-1].count("\n") > _LINES_READ:
+        return None
+    for words in reversed(raised):
+        path = re.split(r"[:\s]", words, maxsplit=1)[0]
+        module, _, name = path.rpartition(".")
+        if module == "headway.errors" and name in _RAISED_ON_PURPOSE:
+            return _RAISED_ON_PURPOSE[name], raised[-1]
+        if is_bug(name, words):
+            break
+        if name == "CalledProcessError":
+            # The child's own words stand above the traceback.
+            kind, above = _last_telling_lines(output.partition(_TRACEBACK)[0], _LINES_READ)
+            return kind, f"{above}\n{words}".strip()
+        kind = judge_text(words, EXCEPTIONS.get(name))
+        if kind and (path != "headway.errors.TransientError" or class_of(kind) is FailureClass.TRANSIENT):
+            return kind, words if words is raised[-1] else f"{raised[-1]}\n{words}"
+        if module == "headway.errors" and name == "TransientError":
+            break
+    return None, raised[-1]
+
+
+def is_bug(name: str, words: str) -> bool:
+    # The Anthropic SDK reports a missing key as a TypeError.
+    return name in BUGS and "Could not resolve authentication" not in words
+
+
+def _exception_text(traceback: str) -> str:
+    if traceback.startswith(("\n  |", "\n    |")):  # Part of an exception group.
+        traceback = re.sub(r"(?m)^ {1,40}(?:\| ?|\+[-+ 0-9]*+$)", "", traceback)
+    start = re.search(r"(?m)^[A-Za-z_]", traceback)
+    text = traceback[start.start() :] if start else ""
+    return both_ends(re.split(r"\n\n(?:During handling of|The above exception)", text)[0].strip())
+
+
+def _plain(stdout: str, stderr: str) -> _Reading:
+    kind, words = _last_telling_lines(stderr, _LINES_READ)
+    if kind is not None and not words.startswith("curl: (22)"):
+        return kind, words
+    # Stdout is the work itself, and may be about errors. Only its very end can be a report of one.
+    printed_kind, printed = _last_telling_lines(stdout, _LINES_SHOWN)
+    if kind is not None:  # `curl --fail-with-body` puts the status in one stream and the reason in the other.
+        words = f"{words}\n{printed}".strip()
+        return judge_text(words), words
+    if printed_kind and (not words or re.search(r"(?i)error|fail|fatal", printed)):
+        return printed_kind, printed
+    return None, words or printed
+
+
+def _last_telling_lines(output: str, how_many: int) -> _Reading:
+    lines = _logical_lines(output[-READ_CHARS:])[-how_many:]
+    causes = [line for line in lines if not re.search(_NOT_THE_CAUSE, line[:200])] or lines
+    for index in reversed(range(len(causes))):
+        if kind := judge_text(causes[index]):
+            # A status often stands on one line and its reason on the next.
+            words = "\n".join(causes[max(0, index - 1) : index + _LINES_SHOWN])
+            if kind in (FailureKind.RATE_LIMIT, FailureKind.INVALID_REQUEST):
+                narrowed = judge_text(words, kind)
+                if narrowed in (FailureKind.QUOTA, FailureKind.CONTEXT_LENGTH, FailureKind.CONTENT_POLICY):
+                    kind = narrowed
+            return kind, words
+    return None, "\n".join(lines[-_LINES_SHOWN:])
+
+
+def _logical_lines(output: str) -> list[str]:
+    """Lines, with an indented block such as printed JSON joined to the line that opens it."""
+    blocks: list[list[str]] = []
+    for line in filter(str.strip, output.splitlines()):
+        if blocks and line[0] in " \t}]" and blocks[-1][0].endswith(("{", "[")):
+            blocks[-1].append(line.strip())
+        else:
+            blocks.append([line.rstrip()])
+    return [" ".join(block) for block in blocks]

@@ -1,0 +1,97 @@
+"""How long a server asked us to wait, from its headers or its words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from headway.core.failures import FailureKind
+from headway.core.quantities import MAX_SECONDS, parse_duration
+from headway.errors import UsageError
+
+_UNIT = r"(?:milliseconds?|seconds?|minutes?|hours?|days?|secs?|mins?|hrs?|ms|s|m|h|d)(?![a-z])"
+_SPAN = rf"((?:\d{{1,12}}(?:\.\d{{1,12}})? ?{_UNIT}(?:,? and |,? )?){{1,4}})"
+_SPAN_IN_TEXT = (
+    r"(?:(?:try again|retry|resets?|available again)(?: in| after)|please wait|retry_?delay\W{1,6}) ?"
+    rf"(?:about |~)?{_SPAN}"
+)
+_SECONDS_IN_TEXT = (
+    r"(?:retry[-_]after(?:_seconds)?|resets_in_seconds|retry_delay\s{0,9}\{\s{0,9}seconds)"
+    r"""\\?["']? ?[:=] ?\\?["']?(\d{1,12}(?:\.\d{1,12})?)"""
+)
+_INSTANT_IN_TEXT = (
+    r"""(?:limit reached\||resets_?at\W{1,4}|x-ratelimit-reset\W{1,6})(\d{10,13})\b"""
+    r"|regain access on (\d{4}-\d\d-\d\d at \d\d:\d\d) utc"
+)
+# A reset may be a span, Unix seconds or Unix milliseconds. No span is this long, and no instant this early.
+_FIRST_UNIX_SECONDS = 1e9
+_FIRST_UNIX_MILLISECONDS = 1e12
+_LIMITS = (FailureKind.RATE_LIMIT, FailureKind.QUOTA)
+
+
+def stated_wait(kind: FailureKind, headers: Mapping[str, str], text: str, now: float | None) -> float | None:
+    """Header names are lower-case. Instants count from the response's own date, else from `now`."""
+    now = _instant(headers.get("date", "")) or now
+    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
+        if (milliseconds := _number(headers.get(name, ""))) is not None:
+            return min(milliseconds / 1000, MAX_SECONDS)
+    wait = _seconds_until(headers.get("retry-after", ""), now)
+    if wait is None:
+        wait = _wait_in_text(text.lower(), now)
+    if wait is None and kind in _LIMITS:
+        wait = _latest_reset(headers, now)
+    return wait
+
+
+def _wait_in_text(text: str, now: float | None) -> float | None:
+    if match := re.search(_SPAN_IN_TEXT, text):
+        return _seconds_until(re.sub(",|and", "", match[1]), now)
+    if match := re.search(_SECONDS_IN_TEXT, text) or re.search(_INSTANT_IN_TEXT, text):
+        return _seconds_until(match[match.lastindex or 0].replace(" at ", "T"), now)
+    return None
+
+
+def _latest_reset(headers: Mapping[str, str], now: float | None) -> float | None:
+    """Every response carries resets. Only those of allowances that are used up are waits."""
+    waits = [
+        _seconds_until(value, now)
+        for name, value in headers.items()
+        if "ratelimit" in name.replace("-", "")
+        and "reset" in name
+        and not _number(headers.get(name.replace("reset", "remaining"), ""))
+    ]
+    return max((wait for wait in waits if wait is not None), default=None)
+
+
+def _seconds_until(value: str, now: float | None) -> float | None:
+    number = _number(value)
+    if number is not None and number < _FIRST_UNIX_SECONDS:
+        return min(number, MAX_SECONDS)
+    if number is None:
+        try:
+            return parse_duration(value)
+        except UsageError:
+            instant = _instant(value)
+    else:
+        instant = number / 1000 if number >= _FIRST_UNIX_MILLISECONDS else number
+    return None if instant is None or now is None else min(max(0.0, instant - now), MAX_SECONDS)
+
+
+def _number(value: str) -> float | None:
+    return float(value) if re.fullmatch(r"[0-9]{1,20}(?:\.[0-9]{1,20})?", value.strip()) else None
+
+
+def _instant(value: str) -> float | None:
+    """From RFC 3339 or an HTTP date."""
+    if not 0 < len(value) < 100:
+        return None
+    from email.utils import parsedate_to_datetime
+
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        try:
+            moment = parse(value.strip())
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, OverflowError):
+            continue
+    return None

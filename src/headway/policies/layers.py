@@ -1,0 +1,131 @@
+"""One failure is retried by one layer. Every retrying thing inside a stage, or outside one, is a `Layer`."""
+
+from __future__ import annotations
+
+import os
+from contextvars import ContextVar
+from itertools import count
+from random import random
+
+import msgspec
+
+from headway.context import StageContext, active_stage
+from headway.core.backoff import backoff_seconds, may_retry
+from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
+from headway.core.spec import RetryPolicy
+from headway.core.state import CallRecord
+from headway.policies.classify import classify
+from headway.policies.deadline import remaining
+
+LONGEST_UNBOUNDED_WAIT = 600.0
+"""With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""
+
+next_serial = count().__next__
+
+
+class Try:
+    """One call by an outer layer. It is not counted if a nearer layer has recorded the requests it made."""
+
+    __slots__ = ("recorded",)
+
+    def __init__(self) -> None:
+        self.recorded = False
+
+
+enclosing_try: ContextVar[Try | None] = ContextVar("headway_try", default=None)
+
+
+class Layer:
+    """The retry decisions of one call. `began` is `next_serial()` from before its first try."""
+
+    def __init__(self, policy: RetryPolicy, began: int | None = None) -> None:
+        self.policy = policy
+        self.tries = 0
+        self.failure: Failure | None = None
+        self._began = next_serial() if began is None else began
+        self._doubt: FailureKind | None = None
+
+    def failed(self, error: BaseException, failure: Failure | None = None) -> float | None:
+        """Seconds to wait before the next try. None: raise `error`, which outer layers will leave alone."""
+        _forget_marks_before(error, self._began)
+        previous = self.failure
+        self.failure = failure = failure or classify(error, self.policy)
+        self.tries += failure.calls
+        if (failure.kind in LEAVES_DOUBT and not failure.harmless) or failure.killed:
+            self._doubt = FailureKind.TIMEOUT if failure.killed else failure.kind
+        if may_retry(self.policy, failure, self.tries, previous):
+            wait = backoff_seconds(self.policy, failure, self.tries, random())
+            if self._fits(wait) and draw_retry():
+                return wait
+        # A permanent failure that was never retried stays open to an outer layer's own `on` rule.
+        if previous is not None or failure.failure_class is FailureClass.TRANSIENT or self.policy.never:
+            self.give_up(error)
+        return None
+
+    def give_up(self, error: BaseException) -> None:
+        give_up(error, self._doubt)
+
+    def _fits(self, wait: float) -> bool:
+        left = remaining()
+        return wait < left if left < float("inf") else wait <= max(self.policy.cap, LONGEST_UNBOUNDED_WAIT)
+
+
+def give_up(error: BaseException, doubt: FailureKind | None = None) -> None:
+    """Mark `error`, and so whatever comes to wrap it. `doubt`: how a try that may have landed failed."""
+    from headway.core.classify.marks import MARK, GaveUp, mark_on
+
+    stage = active_stage.get()
+    earlier = mark_on(error)
+    doubt = doubt or (earlier.doubt if earlier else None)
+    doubt = doubt if stage is not None and stage.effect else None
+    vars(error)[MARK] = GaveUp(os.getpid(), next_serial(), doubt)
+    if stage is not None:
+        _tell_runner({"gave_up": classify(error).kind, "doubt": doubt})
+
+
+def _forget_marks_before(error: BaseException, serial: int) -> None:
+    """An error object that is raised again, by a later call, is a new failure."""
+    from headway.core.classify.marks import MARK, everything_behind, mark_on
+
+    for link in everything_behind(error):
+        mark = mark_on(link)
+        if mark is not None and mark.process == os.getpid() and mark.serial < serial:
+            del vars(link)[MARK]
+
+
+def draw_retry() -> bool:
+    """Take one retry from the run's quota, if it has one left. Outside a stage there is no quota."""
+    stage = active_stage.get()
+    return stage is None or _draw(stage)
+
+
+def _draw(stage: StageContext) -> bool:
+    from headway.store import open_store
+    from headway.store.shared import RUN_RETRIES
+
+    store = open_store(stage.home, stage.store_url or "")
+
+    def take(drawn: int | None) -> tuple[int | None, bool]:
+        run = store.runs.find(stage.run_id)
+        if (drawn or 0) + run.retries_used >= run.retry_quota:
+            return drawn, False
+        return (drawn or 0) + 1, True
+
+    return store.shared.update(RUN_RETRIES, stage.run_id, int, take)
+
+
+def record_call(call: CallRecord) -> None:
+    """Add a request to the attempt's record. Outside a stage it does nothing."""
+    stage = active_stage.get()
+    if stage is None:
+        return
+    if (outer := enclosing_try.get()) is not None:
+        outer.recorded = True
+    stage.calls.append(call)
+
+
+def _tell_runner(report: dict[str, object]) -> None:
+    """A command's runner sees no exceptions, so it reads this from the usage file."""
+    if path := os.environ.get("HEADWAY_USAGE"):
+        with open(path, "ab") as usage:
+            usage.write(msgspec.json.encode(report) + b"\n")
