@@ -8,9 +8,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from headway.clock import active_clock
-from headway.context import active_stage
 from headway.core.quantities import Duration, format_duration, parse_duration
 from headway.errors import DeadlineExceeded, UsageError
+from headway.policies.stage import current_stage
 
 if TYPE_CHECKING:
     import asyncio
@@ -20,7 +20,7 @@ block_ends_at: ContextVar[float] = ContextVar("headway_deadline", default=inf)
 
 def remaining() -> float:
     """Seconds left under the nearest limit, a `deadline` block's or the stage's. Infinite with neither."""
-    stage = active_stage.get()
+    stage = current_stage()
     ends_at = block_ends_at.get() if stage is None else min(block_ends_at.get(), stage.ends_at)
     return max(0.0, ends_at - active_clock.get().steady())
 

@@ -3,36 +3,23 @@
 from __future__ import annotations
 
 import os
-from contextvars import ContextVar
 from itertools import count
 from random import random
 
-import msgspec
-
-from headway.context import StageContext, active_stage
+from headway.context import StageContext
 from headway.core.backoff import backoff_seconds, may_retry
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
-from headway.core.state import CallRecord
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
+from headway.policies.stage import current_stage, record_call, tell_runner
 
 LONGEST_UNBOUNDED_WAIT = 600.0
 """With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""
 
+__all__ = ["Layer", "current_stage", "draw_retry", "give_up", "next_serial", "record_call"]
+
 next_serial = count().__next__
-
-
-class Try:
-    """One call by an outer layer. It is not counted if a nearer layer has recorded the requests it made."""
-
-    __slots__ = ("recorded",)
-
-    def __init__(self) -> None:
-        self.recorded = False
-
-
-enclosing_try: ContextVar[Try | None] = ContextVar("headway_try", default=None)
 
 
 class Layer:
@@ -74,13 +61,13 @@ def give_up(error: BaseException, doubt: FailureKind | None = None) -> None:
     """Mark `error`, and so whatever comes to wrap it. `doubt`: how a try that may have landed failed."""
     from headway.core.classify.marks import MARK, GaveUp, mark_on
 
-    stage = active_stage.get()
+    stage = current_stage()
     earlier = mark_on(error)
     doubt = doubt or (earlier.doubt if earlier else None)
     doubt = doubt if stage is not None and stage.effect else None
     vars(error)[MARK] = GaveUp(os.getpid(), next_serial(), doubt)
     if stage is not None:
-        _tell_runner({"gave_up": classify(error).kind, "doubt": doubt})
+        tell_runner({"gave_up": classify(error).kind, "doubt": doubt})
 
 
 def _forget_marks_before(error: BaseException, serial: int) -> None:
@@ -95,7 +82,7 @@ def _forget_marks_before(error: BaseException, serial: int) -> None:
 
 def draw_retry() -> bool:
     """Take one retry from the run's quota, if it has one left. Outside a stage there is no quota."""
-    stage = active_stage.get()
+    stage = current_stage()
     return stage is None or _draw(stage)
 
 
@@ -112,20 +99,3 @@ def _draw(stage: StageContext) -> bool:
         return (drawn or 0) + 1, True
 
     return store.shared.update(RUN_RETRIES, stage.run_id, int, take)
-
-
-def record_call(call: CallRecord) -> None:
-    """Add a request to the attempt's record. Outside a stage it does nothing."""
-    stage = active_stage.get()
-    if stage is None:
-        return
-    if (outer := enclosing_try.get()) is not None:
-        outer.recorded = True
-    stage.calls.append(call)
-
-
-def _tell_runner(report: dict[str, object]) -> None:
-    """A command's runner sees no exceptions, so it reads this from the usage file."""
-    if path := os.environ.get("HEADWAY_USAGE"):
-        with open(path, "ab") as usage:
-            usage.write(msgspec.json.encode(report) + b"\n")

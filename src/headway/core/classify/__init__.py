@@ -3,6 +3,6 @@
 from headway.core.classify.exceptions import classify
 from headway.core.classify.output import classify_exit
 from headway.core.classify.responses import classify_response
-from headway.core.classify.verdict import after_giving_up, readable
+from headway.core.classify.verdict import after_report, readable
 
-__all__ = ["after_giving_up", "classify", "classify_exit", "classify_response", "readable"]
+__all__ = ["after_report", "classify", "classify_exit", "classify_response", "readable"]

@@ -54,3 +54,12 @@ def after_giving_up(failure: Failure, doubt: FailureKind | None = None) -> Failu
     return replace(
         failure, failure_class=class_of(doubt), kind=doubt, exhausted=True, harmless=False, rejected=False
     )
+
+
+def after_report(failure: Failure, gave_up: FailureKind, doubt: FailureKind | None = None) -> Failure:
+    """A command failed, having reported that a layer in it gave up. It may have got over that one."""
+    if doubt is not None or failure.kind in (gave_up, FailureKind.UNKNOWN):
+        if failure.kind is FailureKind.UNKNOWN and failure.failure_class is class_of(gave_up):
+            failure = replace(failure, kind=gave_up)
+        return after_giving_up(failure, doubt)
+    return failure
