@@ -110,7 +110,9 @@ class StageBuilder:
         else:
             listed = [] if above is None or (named and effect is None) else [above]
         implied = (fan_out.source if fan_out else None, effect.approved_by if effect else None)
-        return tuple(dict.fromkeys([*listed, *named, *(each for each in implied if each in self._stages)]))
+        return tuple(
+            dict.fromkeys([*listed, *named, *(each for each in implied if each and each in self._stages)])
+        )
 
     def _name_of(self, stage: object) -> str:
         """Python may give a stage's function for its name."""

@@ -77,8 +77,14 @@ def _flag(value: object) -> bool:
     return flag
 
 
+def _duration(value: object) -> float:
+    if isinstance(value, Mapping | list | tuple):
+        raise expected("a duration such as 15m", value)
+    return parse_duration(resolved(value))
+
+
 def _positive_duration(value: object) -> float:
-    seconds = parse_duration(resolved(value))
+    seconds = _duration(value)
     if not seconds:
         raise UsageError("it must be more than 0. For no limit, take the key out.")
     return seconds
@@ -117,7 +123,7 @@ TEXT = Kind(_text, _SCALAR)
 TEXT_WITH_VARIABLES = TEXT.checked(check_references)
 PATTERN = TEXT.checked(_check_pattern)
 FLAG = Kind(_flag, {"type": "boolean"})
-DURATION = Kind(lambda value: parse_duration(resolved(value)), _DURATION)
+DURATION = Kind(_duration, _DURATION)
 POSITIVE_DURATION = Kind(_positive_duration, _DURATION)
 RATE = Kind(lambda value: parse_rate(_text(value)), {"type": "string", "examples": ["50/min", "2/s"]})
 JSON = Kind(as_json, {})

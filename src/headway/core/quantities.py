@@ -65,7 +65,7 @@ def parse_size(value: object) -> int:
 
 def parse_rate(value: object) -> Rate:
     """From text such as `50/min` or `10/2s`."""
-    match = re.fullmatch(rf"{_NUMBER}\s*/\s*(.+)", _short_text(value))
+    match = re.fullmatch(rf"{_NUMBER}\s*(?:/|per\s)\s*(.+)", _short_text(value))
     per = match and (_SECONDS.get(match[2]) or _seconds_in(match[2]))
     if not match or not per or not float(match[1]):
         raise UsageError(
@@ -94,9 +94,15 @@ def format_size(size: int) -> str:
 
 
 def _short_text(value: object) -> str:
-    text = str(value)
+    text = _written(value)
     return text.strip().lower() if len(text) <= _MAX_CHARS else ""
 
 
 def _quoted(value: object) -> str:
-    return f'"{str(value)[:_MAX_CHARS]}"'
+    shown = _written(value)[:_MAX_CHARS]
+    return '"' + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown) + '"'
+
+
+def _written(value: object) -> str:
+    # Python refuses to write out a whole number of thousands of digits.
+    return "a huge number" if isinstance(value, int) and value.bit_length() > 1000 else str(value)
