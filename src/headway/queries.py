@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from headway.core.state import WHOLE, Artifact, Attempt, Blob, Run
+from headway.core.explain import unit_name
+from headway.core.state import Artifact, Attempt, Blob, Run
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
@@ -148,9 +149,8 @@ def choose_attempts(
 
 def attempt_label(attempt: Attempt) -> str:
     """Such as `planner, attempt 2` or `publisher[3], compensate 1`."""
-    item = "" if attempt.item == WHOLE else f"[{attempt.item}]"
     role = "attempt" if attempt.role is Role.MAIN else attempt.role.value
-    return f"{attempt.stage}{item}, {role} {attempt.number}"
+    return f"{unit_name(attempt)}, {role} {attempt.number}"
 
 
 def went_wrong(attempt: Attempt) -> bool:

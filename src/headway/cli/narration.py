@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from headway.cli.output import one_line
 from headway.core import explain
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Attempt, RunState, Unit
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 
 _ITEM_TROUBLES_TOLD = 10
 _COUNTS_EVERY_SECONDS = 5.0
-_UNEVENTFUL = {
-    *(StageStatus.PENDING, StageStatus.RUNNING, StageStatus.STOPPING),
-    *(StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY),
-}
+_REASON_CHARS = 300
+_UNEVENTFUL = (StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
 
 
 class Weight(IntEnum):
@@ -74,8 +73,8 @@ class Narrator:
         lines = []
         if self.record is None:
             self.tallies = tally_items(state)
-            units = [unit for unit in state.stages.values() if unit in update.units or unit.status in BUSY]
-            left = format_duration(state.run.deadline_at - time.time())
+            units = [*(unit for unit in state.stages.values() if unit.status in BUSY), *units]
+            left = _time_until(state.run.deadline_at)
             if state.run.finished_at is None:
                 lines.append(
                     Line(Weight.ROUTINE, f"{state.run.pipeline}: run {state.run.run_id}, {left} left.")
@@ -110,8 +109,14 @@ class Narrator:
         text = explain.unit_line(record.state, unit)
         if unit.status is StageStatus.WAITING:
             yield Line(Weight.PERSON, "\n".join([text, *(f"  {step}" for step in record.next_steps)]))
+        elif unit.status is StageStatus.RUNNING and unit.deadline_at is not None:
+            yield Line(Weight.ROUTINE, f"{text} It has {_time_until(unit.deadline_at)}.")
+        elif unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None:
+            yield Line(Weight.ROUTINE, f"{unit.stage} tries again in {_time_until(unit.wake_at)}.")
         else:
-            yield Line(Weight.ROUTINE if unit.status in _UNEVENTFUL else Weight.TROUBLE, text)
+            # What ends the run is told again at its end.
+            routine = unit.status in _UNEVENTFUL or unit.stage == record.state.run.ending_stage
+            yield Line(Weight.ROUTINE if routine else Weight.TROUBLE, text)
 
     def _item(self, state: RunState, item: Unit) -> Iterator[Line]:
         if item.stage not in self.tallies:
@@ -123,6 +128,10 @@ class Narrator:
             yield Line(
                 Weight.ROUTINE, f"{item.stage}: {tally.describe(state.stages[item.stage].count or 0)}."
             )
+
+
+def _time_until(instant: float) -> str:
+    return format_duration(instant - time.time())
 
 
 def tally_items(state: RunState) -> dict[str, ItemTally]:
@@ -144,7 +153,10 @@ def attempt_line(attempt: Attempt) -> str:
     if attempt.artifact is not None and went_wrong(attempt):
         text += "; partial output set aside"
     if attempt.failure is not None and attempt.status is StageStatus.FAILED:
-        text += f" ({attempt.failure.kind}): {attempt.failure.message.strip()}"
+        reason = one_line(attempt.failure.message)
+        if len(reason) > _REASON_CHARS:
+            reason = f"{reason[: _REASON_CHARS // 2]} … {reason[-_REASON_CHARS // 2 :]}"
+        text += f" ({attempt.failure.kind}): {reason}"
     return text
 
 
