@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from headway.core.failures import Failure
+from headway.core.spec import PipelineSpec
 from headway.core.state import WHOLE, Artifact, CallRecord
 
 
@@ -92,7 +93,8 @@ class LookupFailed(_Event):
 
 
 class Cancel(_Event):
-    pass
+    insist: bool = True
+    """If the run is already being cancelled, cut off its cleanup stages too."""
 
 
 class Decide(_Event):
@@ -106,7 +108,9 @@ class Decide(_Event):
 
 
 class Abandon(_Event):
-    """Close an ownerless run that is past its deadline, running nothing."""
+    """Close an ownerless run, running nothing: it is past its deadline, or else `cancel` is set."""
+
+    cancel: bool = False
 
 
 class Reopen(_Event):
@@ -122,6 +126,16 @@ class Answer(_Event):
     output: Artifact | None = None
 
 
+class Retry(_Event):
+    """The coordinator's graph is the pipeline as it is now, whose digest is `definition`."""
+
+    definition: str
+    previous: PipelineSpec
+    from_stage: str | None = None
+    repeat_effects: bool = False
+
+
+Reopening = Reopen | Answer | Retry
 Signal = Cancel | Decide
 """What another process may send to a run's owner."""
 Event = (
@@ -135,6 +149,5 @@ Event = (
     | LookupFailed
     | Signal
     | Abandon
-    | Reopen
-    | Answer
+    | Reopening
 )

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import Struct
 
 from headway.core import ledger
+from headway.core.backoff import DEFAULT_RETRY_QUOTA
 from headway.core.quantities import format_duration
 from headway.core.spec import MAX_STAGES, PipelineSpec, StageSpec
 from headway.core.suggestions import did_you_mean
@@ -35,6 +36,7 @@ class Graph:
         self._close_redo_loops()
         self.longest_chain = self._longest_chain()
         self.grace = ledger.grace_of(spec, self.longest_chain)
+        self.retry_quota = DEFAULT_RETRY_QUOTA if spec.retry_quota is None else spec.retry_quota
         self._reserve()
 
     def ancestors(self, stage: str) -> set[str]:

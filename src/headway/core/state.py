@@ -84,7 +84,9 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     key_epoch: int = 0
     approval: str | None = None
     happened: bool | None = None
-    """A reconcile's answer."""
+    """A reconcile's answer, or a person's."""
+    began: bool = True
+    """False if none of the stage's code ran."""
 
 
 class Approval(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -121,9 +123,10 @@ class Unit(Struct, omit_defaults=True):
     repairs: int = 0
     fate: StageStatus | None = None
     """How it ends unless another attempt is made. For a fan-out: the strategy's verdict."""
-    follow_up: Literal["retry", "repair", "restart"] | None = None
-    """The new attempt that its last failure allows."""
+    next_attempt: Literal["due", "if_quota"] | None = "due"
+    retry_at: float = 0.0
     reset_due: bool = False
+    verify_due: bool = False
     recovery_tries: int = 0
     recovery_ends_at: float | None = None
 
@@ -143,6 +146,14 @@ class Unit(Struct, omit_defaults=True):
     count: int | None = None
     """Items of a fan-out, once its list has been read."""
     next_slot_at: float = 0.0
+
+    @property
+    def was_validated(self) -> bool:
+        return self.discarded or self.artifact_state is ArtifactState.VALIDATED
+
+    @property
+    def effect_happened(self) -> bool:
+        return self.effect is EffectState.DONE
 
 
 class Run(Struct, omit_defaults=True):
@@ -172,6 +183,7 @@ class Run(Struct, omit_defaults=True):
     retry_quota: int = 0
     retries_used: int = 0
     times_retried: int = 0
+    retried_at: float | None = None
     cost_usd: float | None = None
 
 

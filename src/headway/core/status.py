@@ -69,7 +69,7 @@ _AFTER_ATTEMPT = f"RUNNING BACKING_OFF RESETTING RECONCILING SUCCEEDED {_FAILURE
 NEXT_STATUSES = {
     StageStatus(status): _statuses(following)
     for status, following in {
-        "PENDING": f"WAITING RUNNING SKIPPED_DEPENDENCY REJECTED CANCELLED FAILED {_NO_TIME}",
+        "PENDING": f"WAITING RUNNING BACKING_OFF RESETTING SKIPPED_DEPENDENCY {_FAILURES}",
         "WAITING": f"RUNNING REJECTED CANCELLED {_NO_TIME}",
         "RUNNING": f"STOPPING {_AFTER_ATTEMPT}",
         "STOPPING": _AFTER_ATTEMPT,
@@ -119,3 +119,5 @@ class Role(StrEnum):
     VERIFY = "verify"
     """The gate alone, on the output that a `reconcile` or a person gave for an effect."""
     COMPENSATE = "compensate"
+    ANSWER = "answer"
+    """Nothing runs: the row records what a person said of an effect."""

@@ -73,7 +73,7 @@ class Engine(Protocol):
         watch: Watcher | None = None,
     ) -> RunRecord: ...
 
-    async def cancel(self, run: str, *, wait: bool = True) -> RunRecord:
+    async def cancel(self, run: str, *, wait: bool = True, program: Program | None = None) -> RunRecord:
         """A second cancel also cuts off the cleanup stages."""
 
     async def decide(

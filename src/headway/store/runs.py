@@ -64,6 +64,10 @@ class Runs:
         )
         self._db.execute("INSERT INTO inputs VALUES (?, ?)", (run.number, input.decode()))
 
+    def input(self, run: Run) -> bytes:
+        rows = self._db.execute("SELECT body FROM inputs WHERE run = ?", (run.number,))
+        return rows[0][0].encode() if rows else b"{}"
+
     def replace_input(self, run: Run, input: bytes) -> None:
         self._db.execute("UPDATE inputs SET body = ? WHERE run = ?", (input.decode(), run.number))
 
@@ -141,8 +145,7 @@ class Runs:
         """All of a run as it is now, at one moment."""
         db, number = self._db, (run.number,)
         with db.snapshot():
-            input = db.execute("SELECT body FROM inputs WHERE run = ?", number)
-            state = RunState(self.find(run.run_id), input[0][0].encode() if input else b"{}")
+            state = RunState(self.find(run.run_id), self.input(run))
             for (body,) in db.stream("SELECT body FROM units WHERE run = ?", number):
                 unit = _decode(_UNIT, body)
                 if unit.item == WHOLE:

@@ -1,0 +1,87 @@
+"""No effect starts without its approval, and a refusal may send the work back."""
+
+from __future__ import annotations
+
+from hashlib import sha256
+
+import msgspec
+
+from headway.core import ledger
+from headway.core.coordinator import attempts, renewal
+from headway.core.coordinator.book import Book
+from headway.core.decision import Notice, ReadVerdict
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.spec import HUMAN, Redo
+from headway.core.state import Approval, Unit
+from headway.core.status import ArtifactState, StageStatus
+
+REVIEW_DIGEST_CHARS = 16
+
+
+def seek(book: Book, unit: Unit, approver: str) -> None:
+    if approver == HUMAN:
+        return _wait_for_person(book, unit)
+    if book.state.stages[approver].artifact_state is ArtifactState.VALIDATED:
+        return book.look_up(ReadVerdict(unit.stage))
+    _refuse(book, unit, f"{approver} gave no verdict.")
+
+
+def record(book: Book, unit: Unit, verdict: Approval) -> bool:
+    """Returns whether work was sent back, which changes what is ready."""
+    effect = book.stage_of(unit).effect
+    assert effect is not None
+    unit.verdicts += (verdict,)
+    unit.wake_at = None
+    book.move(unit, StageStatus.PENDING)
+    if verdict.approved:
+        unit.approval = verdict.digest
+        return False
+    redo = effect.on_reject
+    if redo is None or unit.redos >= redo.times or not _can_redo(book, unit, redo):
+        _refuse(book, unit, f"{verdict.by} did not approve" + (f": {verdict.note}" if verdict.note else "."))
+        return False
+    unit.redos += 1
+    loop = {redo.stage, *book.graph.descendants(redo.stage)} & book.graph.ancestors(unit.stage)
+    for name in sorted(loop):
+        renewal.renew_stage(book, name, same_budget=True)
+    book.state.stages[redo.stage].feedback = verdict.note or f"{verdict.by} did not approve."
+    return True
+
+
+def _can_redo(book: Book, unit: Unit, redo: Redo) -> bool:
+    node, first = book.nodes[redo.stage], book.state.stages[redo.stage]
+    budget_left = ledger.budget_of(node.spec, first.input_bytes) - renewal.time_spent(first)
+    return (
+        not book.bars(unit, book.stage_of(unit))
+        and budget_left > node.spec.min_attempt
+        and book.run.deadline_at - book.now > node.held + node.reserved_downstream
+    )
+
+
+def _wait_for_person(book: Book, unit: Unit) -> None:
+    """The wait is on the run's clock, and ends while the stage can still start with its reserve."""
+    node = book.nodes[unit.stage]
+    held = node.held or node.spec.min_attempt + book.run.grace
+    until = book.run.deadline_at - node.reserved_downstream - held
+    if book.now >= until:
+        unit.failure = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "Nobody approved it in time.")
+        return book.end(unit, attempts.no_time(node.spec))
+    if unit.status is not StageStatus.WAITING:
+        unit.review_digest = _review_digest(book, unit)
+        book.move(unit, StageStatus.WAITING)
+        book.decision.notices.append(Notice("waiting", unit.stage))
+    book.sleep(unit, until)
+
+
+def _review_digest(book: Book, unit: Unit) -> str:
+    """It changes with anything that the effect will be handed, and with the pipeline itself."""
+    ancestors = (book.state.stages[name] for name in sorted(book.graph.ancestors(unit.stage)))
+    reviewed = [(u.stage, u.artifact) for u in ancestors if u.artifact_state is ArtifactState.VALIDATED]
+    covered = msgspec.json.encode((book.run.run_id, book.run.definition, unit.stage, reviewed))
+    return sha256(covered).hexdigest()[:REVIEW_DIGEST_CHARS]
+
+
+def _refuse(book: Book, unit: Unit, why: str) -> None:
+    unit.failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, why, rejected=True)
+    book.decision.notices.append(Notice("rejected", unit.stage))
+    book.end(unit, StageStatus.REJECTED)

@@ -1,0 +1,35 @@
+"""How a stage's end bears on its run, and on the stages after it."""
+
+from __future__ import annotations
+
+from headway.core.coordinator.book import Book
+from headway.core.spec import StageSpec
+from headway.core.state import Unit
+from headway.core.status import RunStatus, StageStatus
+
+_RUN_ENDING = {
+    StageStatus.FAILED: RunStatus.FAILED,
+    StageStatus.TIMED_OUT: RunStatus.TIMED_OUT,
+    StageStatus.BUDGET_EXHAUSTED: RunStatus.TIMED_OUT,
+    StageStatus.REJECTED: RunStatus.REJECTED,
+}
+# These say nothing of the stage itself, so being optional does not excuse them.
+_NOT_ITS_OWN_END = (StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
+
+
+def record_failure(book: Book, unit: Unit, status: StageStatus) -> None:
+    """Journal the run's ending, if a stage that ends with `status` causes one."""
+    if status is StageStatus.SUCCEEDED or book.stage_of(unit).optional:
+        return
+    if status is StageStatus.IN_DOUBT and book.undoes_doubt(unit):
+        status = StageStatus.TIMED_OUT if unit.fate is StageStatus.TIMED_OUT else StageStatus.FAILED
+    if status in _RUN_ENDING:
+        book.record_ending(_RUN_ENDING[status], unit.stage)
+
+
+def blocks_dependents(book: Book, unit: Unit, stage: StageSpec) -> bool:
+    if unit.status is StageStatus.SUCCEEDED:
+        return False
+    if unit.status is StageStatus.IN_DOUBT and not book.undoes_doubt(unit):
+        return True
+    return not stage.optional or unit.status in _NOT_ITS_OWN_END

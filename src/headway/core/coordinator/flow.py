@@ -1,0 +1,140 @@
+"""Which stages may start: the walk over the graph."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from headway.core import ledger
+from headway.core.coordinator import approval, attempts
+from headway.core.coordinator.book import Book
+from headway.core.coordinator.endings import blocks_dependents, record_failure
+from headway.core.coordinator.fan_out import Fan
+from headway.core.graph import Node
+from headway.core.state import WHOLE, Unit
+from headway.core.status import BUSY, ArtifactState, StageStatus
+
+_NOT_STARTED = (StageStatus.PENDING, StageStatus.WAITING)
+
+
+class Flow:
+    """A stage is *ready* when all that it needs are passed, and *passed* when it is ready and has ended."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._fans: dict[str, Fan] = {}
+        self._unmet: dict[str, int] = {}
+        self._passed: set[str] = set()
+        self._blocked: set[str] = set()
+        self._ready: deque[str] = deque()
+        self._saw_halt = (False, False)
+
+    @property
+    def done(self) -> bool:
+        return len(self._passed) == len(self._book.nodes)
+
+    def restart(self) -> None:
+        """Walk from the roots again, past whatever has ended."""
+        self._unmet = {name: len(node.needs) for name, node in self._book.nodes.items()}
+        self._passed, self._blocked = set(), set()
+        self._ready = deque(name for name, count in self._unmet.items() if not count)
+
+    def drain(self) -> None:
+        """Ends come first, so that an ending is known before anything else starts."""
+        book = self._book
+        while True:
+            if book.just_ended:
+                self._ended(book.just_ended.popleft())
+            elif self._saw_halt != (halt := (book.run.ending is not None, bool(book.doubts))):
+                self._saw_halt = halt
+                self.wake_all()
+            elif self._ready:
+                self.advance(book.stage_unit(self._ready.popleft()))
+            else:
+                return
+
+    def wake_all(self) -> None:
+        for unit in list(self._book.busy.values()):
+            self.advance(unit)
+
+    def advance(self, unit: Unit) -> None:
+        """Safe to call at any time, on any unit."""
+        book = self._book
+        if unit.item != WHOLE:
+            if unit.status in BUSY:
+                self._fan(book.state.stages[unit.stage])
+                attempts.advance(book, unit)
+            return
+        node = book.nodes[unit.stage]
+        if unit.status in _NOT_STARTED:
+            if not self._unmet[unit.stage] and (unit.stage, WHOLE) not in book.live:
+                self._consider(unit, node)
+        elif unit.status not in BUSY:
+            self._pass(unit, node)
+        elif node.spec.fan_out is None:
+            attempts.advance(book, unit)
+        else:
+            self._fan(unit).advance()
+
+    def _fan(self, whole: Unit) -> Fan:
+        if whole.stage not in self._fans:
+            spec = self._book.stage_of(whole).fan_out
+            assert spec is not None
+            self._fans[whole.stage] = Fan(self._book, whole, spec)
+        return self._fans[whole.stage]
+
+    def recount(self, whole: Unit) -> None:
+        self._fans.pop(whole.stage, None)
+
+    def _ended(self, unit: Unit) -> None:
+        book = self._book
+        if unit.item == WHOLE:
+            self._fans.pop(unit.stage, None)
+            record_failure(book, unit, unit.status)
+            self._pass(unit, book.nodes[unit.stage])
+        elif (whole := book.state.stages[unit.stage]).status in BUSY:
+            fan = self._fan(whole)
+            fan.item_ended(unit)
+            fan.advance()
+
+    def _pass(self, unit: Unit, node: Node) -> None:
+        name = unit.stage
+        if name in self._passed or self._unmet[name]:
+            return
+        self._passed.add(name)
+        blocks = name in self._blocked or blocks_dependents(self._book, unit, node.spec)
+        for dependent in node.dependents:
+            if blocks:
+                self._blocked.add(dependent)
+            self._unmet[dependent] -= 1
+            if not self._unmet[dependent]:
+                self._ready.append(dependent)
+
+    def _consider(self, unit: Unit, node: Node) -> None:
+        book, stage = self._book, node.spec
+        if unit.stage in self._blocked and not stage.always and not book.run.cancels:
+            book.end(unit, StageStatus.SKIPPED_DEPENDENCY)
+        elif book.bars(unit, stage):
+            book.end(unit, StageStatus.CANCELLED)
+        elif stage.effect is not None and stage.effect.approved_by is not None and unit.approval is None:
+            approval.seek(book, unit, stage.effect.approved_by)
+        else:
+            self._open(unit, node)
+
+    def _open(self, unit: Unit, node: Node) -> None:
+        book, run = self._book, self._book.run
+        if unit.deadline_at is None:
+            unit.input_bytes = run.input_bytes
+            for need in node.needs:
+                given = book.state.stages[need]
+                if given.artifact is not None and given.artifact_state is ArtifactState.VALIDATED:
+                    unit.input_bytes += given.artifact.size
+            unit.started_at = book.now
+            unit.deadline_at = min(
+                book.now + ledger.budget_of(node.spec, unit.input_bytes) - unit.spent,
+                run.deadline_at - node.reserved_downstream - run.grace,
+            )
+        if node.spec.fan_out is None:
+            attempts.advance(book, unit)
+        else:
+            book.move(unit, StageStatus.RUNNING)
+            self._fan(unit).advance()

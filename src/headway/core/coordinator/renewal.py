@@ -1,0 +1,37 @@
+"""Making a stage or item pending again, so that it is redone."""
+
+from __future__ import annotations
+
+from headway.core.coordinator.book import Book
+from headway.core.state import WHOLE, Unit
+
+
+def time_spent(unit: Unit) -> float:
+    if unit.started_at is None or unit.finished_at is None:
+        return unit.spent
+    return unit.spent + unit.finished_at - unit.started_at
+
+
+def renew_stage(book: Book, name: str, *, same_budget: bool) -> None:
+    old = book.stage_unit(name)
+    renew(book, old).spent = time_spent(old) if same_budget else 0.0
+    for unit in list(book.state.items.get(name, {}).values()):
+        renew(book, unit)
+
+
+def renew(book: Book, old: Unit, *, new_key: bool = False) -> Unit:
+    """Its artifact and approval go. Its attempts and verdicts stay, as history."""
+    unit = Unit(
+        old.stage,
+        old.item,
+        key_epoch=old.key_epoch + new_key,
+        reset_due=old.reset_due,
+        verdicts=old.verdicts,
+        next_slot_at=old.next_slot_at,
+    )
+    if old.item == WHOLE:
+        book.state.stages[old.stage] = unit
+    else:
+        book.state.items[old.stage][old.item] = unit
+    book.touch(unit)
+    return unit

@@ -1,0 +1,125 @@
+"""`retry`: a fresh deadline for an ended run, with the pipeline as it is now."""
+
+from __future__ import annotations
+
+from headway.core import explain
+from headway.core.coordinator import renewal
+from headway.core.coordinator.book import Book
+from headway.core.events import Retry
+from headway.core.spec import PipelineSpec, StageSpec
+from headway.core.state import Unit
+from headway.core.status import ArtifactState, EffectState, RunStatus, StageStatus
+from headway.errors import UsageError
+
+
+def reopen(book: Book, event: Retry) -> None:
+    """Raises `UsageError`, having changed nothing, where a retry could repeat or forget an effect."""
+    _check_settled(book, event)
+    whole_stages, leftovers = _choose(book, event)
+    doomed = [unit for name in whole_stages for unit in _units_of(book, name)]
+    doomed += [u for name in leftovers for u in _units_of(book, name) if not _is_validated(u)]
+    repeats = [unit for unit in doomed if _would_repeat(unit, book.stage_of(unit))]
+    if repeats and not event.repeat_effects:
+        unit, run_id = repeats[0], book.run.run_id
+        state = "has already happened" if unit.effect is EffectState.DONE else "failed, and may be half done"
+        start = f" --from {event.from_stage}" if event.from_stage else ""
+        raise UsageError(
+            f"The effect {explain.unit_name(unit)} {state}; a retry would run it again. If that is safe: "
+            f"headway retry {run_id}{start} --repeat-effects"
+        )
+    if not doomed:
+        raise UsageError(f"Run {book.run.run_id} has nothing left to do. To redo a stage, add --from STAGE.")
+
+    for unit in doomed:
+        renewal.renew(book, unit, new_key=_would_repeat(unit, book.stage_of(unit)))
+    run, spec = book.run, book.graph.spec
+    run.status, run.finished_at, run.deadline_at = RunStatus.RUNNING, None, book.now + spec.deadline
+    run.ending = run.ending_stage = None
+    run.definition, run.grace, run.retried_at = event.definition, book.graph.grace, book.now
+    run.cancels, run.retries_used, run.retry_quota = 0, 0, book.graph.retry_quota
+    run.times_retried += 1
+    book.decision.run_changed = book.decision.sync = True
+
+
+def _check_settled(book: Book, event: Retry) -> None:
+    state, spec = book.state, book.graph.spec
+    run = state.run
+    if run.finished_at is None:
+        raise UsageError(f"Run {run.run_id} has not ended. Go on with it: headway resume {run.run_id}")
+    if run.status is RunStatus.NEEDS_ATTENTION:
+        steps = "\n  ".join(explain.next_steps(state, event.previous, run.status))
+        raise UsageError(f"Run {run.run_id} must be put right first. {explain.cause(state)}\n  {steps}")
+    if spec.name != run.pipeline:
+        raise UsageError(f'Run {run.run_id} is of pipeline "{run.pipeline}", not "{spec.name}".')
+    if event.from_stage is not None and event.from_stage not in book.nodes:
+        raise UsageError(explain.no_such_stage(event.from_stage, spec))
+    started = {stage for stage, _ in state.attempts}
+    for old in event.previous.stages:
+        node = book.nodes.get(old.name)
+        if old.effect is not None and old.name in started and (node is None or node.spec.effect is None):
+            raise UsageError(
+                f'The effect "{old.name}" was started by run {run.run_id}, and is no longer an effect of the '
+                "pipeline, so a retry could repeat or forget it. Put it back, or start a new run."
+            )
+
+
+def _choose(book: Book, event: Retry) -> tuple[set[str], set[str]]:
+    """The stages to redo outright, and those to finish, keeping their validated items."""
+    graph = book.graph
+    stale = {name for name in graph.nodes if _is_stale(book, name, event.previous)}
+    if event.from_stage is not None:
+        stale.add(event.from_stage)
+    unfinished = {name for name in graph.nodes if not _is_validated(book.stage_unit(name))}
+    required = {name for name in unfinished if not graph.nodes[name].spec.optional}
+    redone = _with_descendants(book, stale | required)
+    # An optional stage gets another go unless finished work was built on its absence, or it left a mark.
+    for name in unfinished - redone:
+        built_on = (d for d in graph.descendants(name) - redone if not graph.nodes[d].spec.always)
+        marked = any(_would_repeat(u, graph.nodes[name].spec) for u in _units_of(book, name))
+        if unfinished.issuperset(built_on) and (event.repeat_effects or not marked):
+            redone.add(name)
+    redone = _with_descendants(book, redone)
+    if not event.repeat_effects:
+        redone -= {name for name in redone - {event.from_stage} if _is_finished_cleanup_effect(book, name)}
+    whole = {name for name in redone if name in stale or not redone.isdisjoint(graph.nodes[name].needs)}
+    return whole, redone - whole
+
+
+def _with_descendants(book: Book, names: set[str]) -> set[str]:
+    found = set(names)
+    for name, node in book.nodes.items():
+        if not found.isdisjoint(node.needs):
+            found.add(name)
+    return found
+
+
+def _is_stale(book: Book, name: str, previous: PipelineSpec) -> bool:
+    """Whether what it has cannot be kept: it was withdrawn, or is of items that are no longer its own."""
+    old = next((stage for stage in previous.stages if stage.name == name), None)
+    return (
+        old is None or book.stage_unit(name).discarded or _items_of(old) != _items_of(book.nodes[name].spec)
+    )
+
+
+def _items_of(stage: StageSpec) -> object:
+    return stage.fan_out and (stage.fan_out.source, stage.fan_out.path, stage.fan_out.items)
+
+
+def _is_finished_cleanup_effect(book: Book, name: str) -> bool:
+    unit = book.stage_unit(name)
+    was_effect = any(u.effect is EffectState.DONE for u in _units_of(book, name))
+    return book.nodes[name].spec.always and unit.status is StageStatus.SUCCEEDED and was_effect
+
+
+def _units_of(book: Book, name: str) -> list[Unit]:
+    return [book.stage_unit(name), *book.state.items.get(name, {}).values()]
+
+
+def _is_validated(unit: Unit) -> bool:
+    return unit.artifact_state is ArtifactState.VALIDATED
+
+
+def _would_repeat(unit: Unit, stage: StageSpec) -> bool:
+    if unit.effect is EffectState.HALF_DONE:
+        return stage.effect is None or not stage.effect.idempotent
+    return unit.effect is EffectState.DONE

@@ -1,0 +1,125 @@
+"""Whether a new run may start: its key, its slot and the pipeline's `overlap`, settled in one transaction."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from headway.authoring.inputs import bind_input
+from headway.clock import active_clock
+from headway.core.decision import Notice
+from headway.core.program import Program
+from headway.core.state import Run, RunState
+from headway.core.status import RunStatus
+from headway.engines import notices
+from headway.errors import UsageError
+from headway.records import RunRecord
+from headway.store import Store
+from headway.store.artifacts import RunArtifacts
+from headway.store.owners import Claim
+
+MAX_KEY_CHARS = 500
+
+
+class Request(msgspec.Struct):
+    program: Program
+    input: bytes
+    key: str | None = None
+    slot: float | None = None
+
+    @classmethod
+    def checked(
+        cls, program: Program, input: Mapping[str, Any], key: str | None, slot: float | None
+    ) -> Request:
+        if key is not None and not (
+            isinstance(key, str) and 0 < len(key) <= MAX_KEY_CHARS and key.isprintable()
+        ):
+            raise UsageError(f"A run's key must be text of 1 to {MAX_KEY_CHARS} printable characters.")
+        return cls(program, msgspec.json.encode(bind_input(program.spec, input)), key, slot)
+
+
+class Admission(msgspec.Struct):
+    """Exactly one field is set."""
+
+    owned: RunRecord | None = None
+    """A new run, now owned by this process."""
+    existing: Run | None = None
+    """The run that this request comes to, which may have been recorded just now as skipped."""
+    to_replace: list[Run] = []
+
+
+def admit(store: Store, request: Request, *, skip_as: RunStatus | None = None) -> Admission:
+    """With `skip_as` the run is recorded as ended in that status, unless its key or slot was seen before."""
+    spec, record = request.program.spec, None
+    contested = request.key is not None or request.slot is not None or spec.overlap != "allow"
+    try:
+        with store.db.transaction(sync=skip_as is not None, lock=f"admit:{spec.name}" if contested else None):
+            if (first := _first_run(store, request)) is not None:
+                return Admission(existing=first)
+            rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)
+            if rivals and spec.overlap == "replace":
+                return Admission(to_replace=rivals)
+            record = _create(store, request, RunStatus.SKIPPED_OVERLAP if rivals else skip_as)
+            if record.state.run.finished_at is not None:
+                return Admission(existing=record.state.run)
+            # A process whose own transaction failed may hold this number's lock a moment longer.
+            while store.owners.claim(record.state.run) is not Claim.WON:
+                time.sleep(0.001)
+    except BaseException:
+        if record is not None:
+            store.owners.release(record.state.run)
+        raise
+    return Admission(owned=record)
+
+
+def live_runs(store: Store, pipeline: str) -> list[Run]:
+    return [run for run in store.runs.unfinished(pipeline) if store.owners.is_owned(run)]
+
+
+def _first_run(store: Store, request: Request) -> Run | None:
+    pipeline = request.program.spec.name
+    if request.slot is not None and (run := store.runs.by_slot(pipeline, request.slot)):
+        return run
+    if request.key is None or (run := store.runs.by_key(pipeline, request.key)) is None:
+        return None
+    if _canonical(store.runs.input(run)) != _canonical(request.input):
+        raise UsageError(
+            f'The key "{request.key}" belongs to run {run.run_id}, which had another input. '
+            f"Give the same input, or another key. See: headway show {run.run_id}"
+        )
+    return run
+
+
+def _canonical(input: bytes) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(input), order="sorted")
+
+
+def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRecord:
+    program, now = request.program, active_clock.get().wall()
+    run = Run(
+        os.urandom(8).hex(),
+        program.spec.name,
+        program.digest,
+        now,
+        now + program.spec.deadline,
+        program.graph.grace,
+        key=request.key,
+        slot=request.slot,
+        source=program.source,
+        input_bytes=0 if request.input == b"{}" else len(request.input),
+        retry_quota=program.graph.retry_quota,
+    )
+    if skipped is not None:
+        # It gives its key up, so that a later start with that key can still do the work.
+        run.status, run.finished_at, run.key = skipped, now, None
+    store.runs.define(program)
+    store.runs.create(run, request.input)
+    record = RunRecord(RunState(run, request.input), program.spec, RunArtifacts(store.db, store.files, run))
+    if skipped is not None:
+        notice = Notice("missed" if skipped is RunStatus.MISSED else "skipped_overlap")
+        store.outbox.add(notices.alerts(record, notice, now))
+    return record

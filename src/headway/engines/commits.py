@@ -1,0 +1,104 @@
+"""Decisions on their way into the store. Runs that decide at the same moment share one commit and sync."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from headway.core.state import Run
+from headway.store import Store
+from headway.store.artifacts import save_blobs
+from headway.store.letters import DeadLetter, LetterStatus
+from headway.store.outbox import Alert
+from headway.store.runs import RunRows
+
+
+class Commit(Struct):
+    rows: RunRows = field(default_factory=RunRows)
+    blobs: list[tuple[int, str, bytes]] = []
+    letters: list[tuple[Run, DeadLetter]] = []
+    letter_marks: list[tuple[str, LetterStatus]] = []
+    alerts: list[Alert] = []
+    handled_signals: list[int] = []
+    sync: bool = False
+
+    def write(self, store: Store) -> None:
+        with store.db.transaction(sync=self.sync):
+            if self.blobs:
+                save_blobs(store.db, self.blobs)
+            store.runs.save(self.rows)
+            for letter_id, status in self.letter_marks:
+                store.letters.mark(letter_id, status)
+            for run, letter in self.letters:
+                store.letters.file(run, letter)
+            if self.alerts:
+                store.outbox.add(self.alerts)
+            if self.handled_signals:
+                store.inbox.remove(self.handled_signals)
+
+
+class Committer(Protocol):
+    def add_to(self, commit: Commit) -> Callable[[], None]:
+        """Add its decision, and return what to do once that is stored."""
+
+    def crash(self, error: BaseException) -> None: ...
+
+
+class CommitQueue:
+    """One for each event loop."""
+
+    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
+        self._store = store
+        self._loop = loop
+        self._waiting: dict[Committer, None] = {}
+        self._busy = False
+
+    def request(self, committer: Committer) -> None:
+        self._waiting[committer] = None
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._flush)
+
+    def withdraw(self, committer: Committer) -> None:
+        self._waiting.pop(committer, None)
+
+    def _flush(self) -> None:
+        waiting, self._waiting, commit = self._waiting, {}, Commit()
+        follow_ups: dict[Committer, Callable[[], None]] = {}
+        try:
+            for committer in waiting:
+                follow_ups[committer] = committer.add_to(commit)
+            if self._store.db.remote:
+                writing = self._loop.run_in_executor(None, commit.write, self._store)
+                return writing.add_done_callback(partial(self._written_remotely, follow_ups))
+            commit.write(self._store)
+        except Exception as error:
+            self._finish(dict.fromkeys(waiting, _nothing), error)
+        else:
+            self._finish(follow_ups, None)
+
+    def _written_remotely(
+        self, follow_ups: dict[Committer, Callable[[], None]], done: asyncio.Future[None]
+    ) -> None:
+        self._finish(follow_ups, done.exception())
+
+    def _finish(self, follow_ups: dict[Committer, Callable[[], None]], error: BaseException | None) -> None:
+        for committer, follow_up in follow_ups.items():
+            if error is not None:
+                committer.crash(error)
+                continue
+            try:
+                follow_up()
+            except Exception as fault:
+                committer.crash(fault)
+        self._busy = bool(self._waiting)
+        if self._busy:
+            self._loop.call_soon(self._flush)
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,254 @@
+"""The loop around one run's coordinator: feed it an event, commit its decision, carry out its orders."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any
+
+from headway.clock import active_clock
+from headway.core import events
+from headway.core.coordinator import Coordinator
+from headway.core.decision import Decision, Lookup, Start, Stop
+from headway.core.events import Ended, Event, Outcome
+from headway.core.program import Program
+from headway.core.state import WHOLE, Attempt
+from headway.core.status import RunStatus
+from headway.engines import notices
+from headway.engines.commits import Commit, CommitQueue
+from headway.engines.engine import Update, Watcher
+from headway.engines.jobs import JobMaker
+from headway.engines.lookups import Lookups, artifact_failure
+from headway.errors import ArtifactError
+from headway.execution.job import Executor, StopSignal
+from headway.records import RunRecord
+from headway.store import Store
+from headway.store.letters import LetterStatus
+from headway.store.shared import RUN_RETRIES
+
+_log = logging.getLogger("headway")
+
+
+class Driver:
+    """For a run that this process owns. Everything but lookups happens on one event loop."""
+
+    def __init__(
+        self,
+        store: Store,
+        commits: CommitQueue,
+        executor: Executor,
+        program: Program,
+        record: RunRecord,
+        watch: Watcher | None,
+        on_alerts: Callable[[], object],
+    ) -> None:
+        self.record = record
+        self._store = store
+        self._commits = commits
+        self._executor = executor
+        self._watch = watch
+        self._on_alerts = on_alerts
+        self._run = record.state.run
+        self._coordinator = Coordinator(program.graph, record.state)
+        self._lookups = Lookups(program.graph, record.state, record.artifacts)
+        self._jobs = JobMaker(store, program, record, self._lookups)
+        self._loop = asyncio.get_running_loop()
+        # Commits are shared between runs, so the caller's context variables would not reach a stage.
+        self._context = contextvars.copy_context()
+        # The wall clock is read once: from here on, steps in it change nothing.
+        clock = active_clock.get()
+        self._steady = clock.steady
+        self._epoch = clock.wall() - clock.steady()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stops: dict[tuple[str, int], StopSignal] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at: float | None = None
+        self._signals_seen: set[int] = set()
+        self._signals_handled: list[int] = []
+        self._reopened = self._run.finished_at is not None
+        self._letter_marked = False
+        self._ended = False
+        self._error: BaseException | None = None
+        self._wakeup: asyncio.Future[None] | None = None
+
+    def now(self) -> float:
+        return self._epoch + self._steady()
+
+    def take_over(self, first: Event, signals: Sequence[tuple[int, events.Signal]] = ()) -> None:
+        """Raises `UsageError` if the coordinator refuses. A waiting cancel goes first, so nothing starts."""
+        if isinstance(first, events.Proceed):
+            for signal_id, signal in signals:
+                if isinstance(signal, events.Cancel):
+                    self.receive(signal_id, signal)
+        self._coordinator.handle(first, self.now())
+        self._commits.request(self)
+        for signal_id, signal in signals:
+            self.receive(signal_id, signal)
+
+    async def until_ended(self) -> None:
+        cancelled: asyncio.CancelledError | None = None
+        while not self._ended or self._tasks:
+            self._wakeup = self._loop.create_future()
+            try:
+                await self._wakeup
+            except asyncio.CancelledError as error:
+                cancelled = error
+                self.feed(events.Cancel(insist=False))
+        self._jobs.close()
+        if (raised := self._error or cancelled) is not None:
+            raise raised
+
+    def receive(self, signal_id: int, signal: events.Signal) -> None:
+        if signal_id not in self._signals_seen:
+            self._signals_seen.add(signal_id)
+            self._signals_handled.append(signal_id)
+            self.feed(signal)
+
+    def feed(self, event: Event) -> None:
+        if self._ended:
+            return
+        try:
+            self._coordinator.handle(event, self.now())
+        except Exception as error:
+            return self.crash(error)
+        self._commits.request(self)
+
+    def catch_up(self) -> None:
+        """The event loop's timers stand still while the machine sleeps; the run's clock does not."""
+        if self._timer_at is not None and self._timer_at <= self.now():
+            self._tick()
+
+    def add_to(self, commit: Commit) -> Callable[[], None]:
+        decision, run = self._coordinator.take_decision(), self._run
+        ended = run.finished_at is not None
+        blobs = self.record.artifacts.unsaved()
+        commit.blobs += blobs
+        commit.rows.add(run, decision.run_changed, decision.units.values(), decision.attempts.values())
+        commit.sync |= decision.sync
+        if self._signals_handled:
+            commit.handled_signals += self._signals_handled
+            self._signals_handled = []
+        if self._reopened and (ended or not self._letter_marked):
+            self._letter_marked = True
+            after = LetterStatus.RESOLVED if run.status is RunStatus.SUCCEEDED else LetterStatus.PENDING
+            commit.letter_marks.append((run.run_id, after if ended else LetterStatus.RETRYING))
+        for notice in decision.notices:
+            if notice.kind == "dead_letter":
+                commit.letters.append((run, notices.dead_letter(self.record)))
+            commit.alerts += notices.alerts(self.record, notice, self.now())
+        return partial(self._carry_out, decision, blobs, ended)
+
+    def crash(self, error: BaseException) -> None:
+        """As if the process had died: the attempts are killed, and the store keeps what it had."""
+        if not self._ended:
+            self._error = error
+            self._end()
+            for task in self._tasks:
+                task.cancel()
+
+    def _carry_out(self, decision: Decision, blobs: list[tuple[int, str, bytes]], ended: bool) -> None:
+        if self._ended:
+            return
+        if blobs:
+            self.record.artifacts.mark_saved(blobs)
+        for unit in decision.units.values():
+            if unit.item == WHOLE:
+                self._jobs.stage_changed(unit)
+        self._report(decision)
+        for order in decision.orders:
+            if isinstance(order, Start):
+                stop = self._stops[order.attempt.stage, order.attempt.item] = StopSignal()
+                self._spawn(self._attempt(order.attempt, stop))
+            elif not isinstance(order, Stop):
+                self._spawn(self._look_up(order))
+            elif (running := self._stops.get((order.stage, order.item))) is not None:
+                running.request()
+        if decision.notices:
+            self._on_alerts()
+        if ended:
+            self._end()
+        else:
+            self._set_timer(self._coordinator.wake_at)
+
+    def _report(self, decision: Decision) -> None:
+        if self._watch is not None:
+            try:
+                self._watch(Update(self.record, decision.units.values(), decision.attempts.values()))
+            except Exception:
+                _log.exception("A watcher of run %s failed, and was dropped.", self._run.run_id)
+                self._watch = None
+
+    async def _attempt(self, attempt: Attempt, stop: StopSignal) -> None:
+        stage, item = attempt.stage, attempt.item
+        try:
+            outcome = await self._execute(attempt, stop)
+        except asyncio.CancelledError:
+            # Unless this driver crashed, the event loop is being shut down around it.
+            self.feed(events.Cancel(insist=False))
+            outcome = Outcome(Ended.STOPPED)
+        del self._stops[stage, item]
+        inner_retries = 0
+        if outcome.ended is not Ended.OK and not self._ended:
+            inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
+        self.feed(events.Finished(stage, item, outcome, inner_retries))
+
+    async def _execute(self, attempt: Attempt, stop: StopSignal) -> Outcome:
+        def on_stopping() -> None:
+            self.feed(events.Stopping(attempt.stage, attempt.item))
+
+        try:
+            job = self._jobs.make(attempt, attempt.limit_at - self._epoch, stop, on_stopping)
+        except ArtifactError as error:
+            return Outcome(Ended.FAILED, artifact_failure(error), began=False)
+        try:
+            return await self._executor.execute(job)
+        finally:
+            self._jobs.release(job)
+
+    async def _look_up(self, lookup: Lookup) -> None:
+        if self._lookups.is_quick(lookup) and not self._store.db.remote:
+            self.feed(self._lookups.answer(lookup))
+        else:
+            self.feed(await asyncio.to_thread(self._lookups.answer, lookup))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work, context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if task.cancelled():
+            self.crash(asyncio.CancelledError())
+        elif (error := task.exception()) is not None:
+            self.crash(error)
+        if self._ended:
+            self._wake()
+
+    def _set_timer(self, when: float | None) -> None:
+        if when != self._timer_at:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_at = when
+            self._timer = None if when is None else self._loop.call_later(when - self.now(), self._tick)
+
+    def _tick(self) -> None:
+        due = self._timer_at
+        self._set_timer(None)
+        if due is not None and not self._ended:
+            # Rounding can leave the clock a hair short of the instant that the timer was set for.
+            self._epoch += max(0.0, due - self.now()) + (1e-6 if due > self.now() else 0.0)
+            self.feed(events.Tick())
+
+    def _end(self) -> None:
+        self._ended = True
+        self._commits.withdraw(self)
+        self._set_timer(None)
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._wakeup is not None and not self._wakeup.done():
+            self._wakeup.set_result(None)

@@ -1,0 +1,60 @@
+"""The runs that one engine is driving on one event loop, and what they share there."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from headway.core.events import Signal
+from headway.engines.commits import CommitQueue
+from headway.engines.driver import Driver
+from headway.errors import StoreError
+from headway.store import Store
+
+POLL_SECONDS = 0.1
+_T = TypeVar("_T")
+
+
+async def ask_store(store: Store, call: Callable[[], _T]) -> _T:
+    return await asyncio.to_thread(call) if store.db.remote else call()
+
+
+class Host:
+    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop, listen: bool) -> None:
+        self.loop = loop
+        self.commits = CommitQueue(store, loop)
+        self.drivers: dict[int, Driver] = {}
+        self._store = store
+        self._listen = listen
+        self._timer: asyncio.TimerHandle | None = None
+        self._polling: asyncio.Task[None] | None = None
+
+    def add(self, driver: Driver) -> None:
+        self.drivers[driver.record.state.run.number] = driver
+        if self._listen and self._timer is None:
+            self._timer = self.loop.call_later(POLL_SECONDS, self._on_timer)
+
+    def remove(self, driver: Driver) -> None:
+        del self.drivers[driver.record.state.run.number]
+        if not self.drivers and self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def deliver(self, signals: list[tuple[int, int, Signal]]) -> None:
+        for signal_id, run_number, signal in signals:
+            if run_number in self.drivers:
+                self.drivers[run_number].receive(signal_id, signal)
+
+    def _on_timer(self) -> None:
+        self._timer = self.loop.call_later(POLL_SECONDS, self._on_timer)
+        for driver in list(self.drivers.values()):
+            driver.catch_up()
+        if self._polling is None or self._polling.done():
+            self._polling = self.loop.create_task(self._poll())
+
+    async def _poll(self) -> None:
+        try:
+            self.deliver(await ask_store(self._store, self._store.inbox.waiting))
+        except StoreError:
+            return  # Signals keep until the next poll. If the fault lasts, a commit will report it.

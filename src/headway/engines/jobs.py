@@ -1,0 +1,134 @@
+"""Turning the coordinator's `Start` into a `Job`: what an attempt is allowed to see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+
+from headway.context import StageContext
+from headway.core.graph import Graph
+from headway.core.keys import effect_key
+from headway.core.program import Program
+from headway.core.state import WHOLE, Artifact, Attempt, RunState, Unit
+from headway.core.status import BUSY, ArtifactState, Role
+from headway.engines.lookups import Lookups
+from headway.execution.job import Job, StopSignal
+from headway.records import RunRecord
+from headway.store import Store
+
+
+class StageInputs:
+    """The only way from an attempt to an artifact: validated ones, of ancestors, in this run."""
+
+    def __init__(self, graph: Graph, state: RunState, whole: Unit, compensating: bool) -> None:
+        self.whole = whole
+        self.compensating = compensating
+        self.users = 0
+        self._graph = graph
+        self._state = state
+        self._cleanups: list[Callable[[], object]] = []
+
+    def get(self, stage: str) -> Artifact | None:
+        if stage not in self._graph.nodes[self.whole.stage].needs and stage not in self._ancestors:
+            return None
+        unit = self._state.stages[stage]
+        # A compensation that is tried again needs what its effect saw, though that has been withdrawn.
+        usable = unit.was_validated if self.compensating else unit.artifact_state is ArtifactState.VALIDATED
+        return unit.artifact if usable else None
+
+    def all(self) -> dict[str, Artifact]:
+        return {name: artifact for name in sorted(self._ancestors) if (artifact := self.get(name))}
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.append(cleanup)
+
+    def close(self) -> None:
+        while self._cleanups:
+            self._cleanups.pop()()
+
+    @cached_property
+    def _ancestors(self) -> set[str]:
+        return self._graph.ancestors(self.whole.stage)
+
+
+class JobMaker:
+    def __init__(self, store: Store, program: Program, record: RunRecord, lookups: Lookups) -> None:
+        self._store = store
+        self._home = str(store.home)
+        self._program = program
+        self._record = record
+        self._lookups = lookups
+        self._inputs: dict[str, StageInputs] = {}
+
+    def make(
+        self, attempt: Attempt, ends_at: float, stop: StopSignal, on_stopping: Callable[[], None]
+    ) -> Job:
+        """Pair it with `release`. Raises `ArtifactError` if its item can no longer be read."""
+        state, spec = self._record.state, self._program.spec
+        stage = self._program.graph.nodes[attempt.stage].spec
+        whole, unit = state.stages[attempt.stage], state.unit(attempt.stage, attempt.item)
+        index = None if attempt.item == WHOLE else attempt.item
+        item = None if index is None else msgspec.json.decode(self._lookups.items(attempt.stage)[index])
+        context = StageContext(
+            run_id=state.run.run_id,
+            pipeline=spec.name,
+            stage=attempt.stage,
+            attempt=attempt.number,
+            key=effect_key(state.run, attempt, item),
+            ends_at=ends_at,
+            home=self._home,
+            store_url=self._store.url,
+            feedback=unit.feedback or whole.feedback,
+            item=item,
+            index=index,
+            effect=stage.effect is not None and attempt.role is Role.MAIN,
+            spend_stage=stage.spend,
+            spend_run=spec.spend_run,
+            spend_day=spec.spend_day,
+        )
+        return Job(
+            program=self._program,
+            stage=stage,
+            run=state.run,
+            attempt=attempt,
+            context=context,
+            input=self._record.input,
+            input_json=state.input,
+            inputs=self._inputs_for(whole, attempt.role is Role.COMPENSATE),
+            own_artifact=unit.artifact if unit.effect_happened else None,
+            artifacts=self._record.artifacts,
+            store=self._store,
+            stop=stop,
+            on_stopping=on_stopping,
+        )
+
+    def release(self, job: Job) -> None:
+        inputs = job.inputs
+        assert isinstance(inputs, StageInputs)
+        inputs.users -= 1
+        if not inputs.users and self._inputs.get(job.stage.name) is not inputs:
+            inputs.close()
+
+    def stage_changed(self, whole: Unit) -> None:
+        if whole.status not in BUSY:
+            self._retire(whole.stage)
+
+    def close(self) -> None:
+        for name in list(self._inputs):
+            self._retire(name)
+
+    def _inputs_for(self, whole: Unit, compensating: bool) -> StageInputs:
+        inputs = self._inputs.get(whole.stage)
+        if inputs is None or inputs.whole is not whole or inputs.compensating != compensating:
+            self._retire(whole.stage)
+            inputs = StageInputs(self._program.graph, self._record.state, whole, compensating)
+            self._inputs[whole.stage] = inputs
+        inputs.users += 1
+        return inputs
+
+    def _retire(self, stage: str) -> None:
+        inputs = self._inputs.pop(stage, None)
+        if inputs is not None and not inputs.users:
+            inputs.close()

@@ -1,0 +1,350 @@
+"""The local engine: runs are driven by the process that asks for them, on its event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from headway.authoring import check_environment
+from headway.authoring.inputs import bind_input
+from headway.clock import active_clock
+from headway.core import events
+from headway.core.coordinator.reopening import unit_to_answer
+from headway.core.program import Program
+from headway.core.state import WHOLE, Artifact, Run
+from headway.core.status import RunStatus
+from headway.engines import programs
+from headway.engines.admission import Request, admit, live_runs
+from headway.engines.driver import Driver
+from headway.engines.engine import Detached, Update, Watcher
+from headway.engines.hosting import POLL_SECONDS, Host, ask_store
+from headway.engines.verdicts import send_verdict
+from headway.errors import UsageError
+from headway.execution.job import Executor
+from headway.records import RunRecord
+from headway.service.alerts import Courier
+from headway.store import Store
+from headway.store.owners import Claim
+from headway.store.shared import RUN_RETRIES
+
+_CLAIM_RETRY_SECONDS = 0.01
+_CLAIM_PATIENCE_SECONDS = 30.0
+_VERDICT_PATIENCE_SECONDS = 5.0
+
+
+class LocalEngine:
+    """See `Engine`. Without `listen` it does not poll for signals from other processes."""
+
+    def __init__(
+        self,
+        store: Store,
+        executor: Executor | None = None,
+        *,
+        deliver_alerts: bool = True,
+        listen: bool = True,
+    ) -> None:
+        if executor is None:
+            from headway.execution.executor import AttemptExecutor
+
+            executor = AttemptExecutor()
+        self.store = store
+        self._executor = executor
+        self._courier = Courier(store) if deliver_alerts else None
+        self._listen = listen
+        self._hosts: dict[asyncio.AbstractEventLoop, Host] = {}
+
+    async def run(
+        self,
+        program: Program,
+        input: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        slot: float | None = None,
+        watch: Watcher | None = None,
+    ) -> RunRecord:
+        request = Request.checked(program, input, key, slot)
+        self._prepare(program)
+        await self.close_abandoned(program.spec.name, sparing_key=key)
+        skip_as = None
+        while True:
+            admission = await ask_store(self.store, partial(admit, self.store, request, skip_as=skip_as))
+            if admission.owned is not None:
+                return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
+            if admission.existing is not None:
+                return await self._follow(admission.existing, program, watch)
+            for rival in admission.to_replace:
+                if (
+                    await self._cancel(rival, insist=False, program=program)
+                ).status is RunStatus.NEEDS_ATTENTION:
+                    skip_as = RunStatus.SKIPPED_OVERLAP
+
+    async def resume(
+        self, run: str, *, program: Program | None = None, watch: Watcher | None = None
+    ) -> RunRecord:
+        found = self.store.runs.find(run)
+        if found.status is not RunStatus.NEEDS_ATTENTION:
+            return await self._follow(found, program, watch)
+        program = self._prepare(programs.as_started(self.store, found, program))
+        record = await self._claim_ended(found)
+        if record is not None and record.status is RunStatus.NEEDS_ATTENTION:
+            return await self._drive(program, record, events.Reopen(), watch)
+        if record is not None:
+            self.store.owners.release(found)
+        return await self._follow(found, program, watch)
+
+    async def retry(
+        self,
+        run: str,
+        *,
+        program: Program | None = None,
+        from_stage: str | None = None,
+        repeat_effects: bool = False,
+        watch: Watcher | None = None,
+    ) -> RunRecord:
+        found = self.store.runs.find(run)
+        program = self._prepare(programs.as_it_is_now(self.store, found, program))
+        self._refuse_overlap(found, program)
+        record = await self._claim_to_reopen(found)
+        try:
+            # An input that the pipeline has dropped since is no error, and one that it has gained may default.
+            kept = {name: value for name, value in record.input.items() if name in program.spec.inputs}
+            record.state.input = msgspec.json.encode({**record.input, **bind_input(program.spec, kept)})
+            self.store.runs.define(program)
+        except BaseException:
+            self.store.owners.release(found)
+            raise
+        event = events.Retry(program.digest, record.spec, from_stage, repeat_effects)
+        return await self._drive(
+            program, RunRecord(record.state, program.spec, record.artifacts), event, watch
+        )
+
+    async def reconcile(
+        self,
+        run: str,
+        stage: str,
+        *,
+        happened: bool,
+        item: int = WHOLE,
+        output: bytes | None = None,
+        program: Program | None = None,
+        watch: Watcher | None = None,
+    ) -> RunRecord:
+        if output is not None and not happened:
+            raise UsageError("An effect that did not happen has no output. Leave --output out.")
+        found = self.store.runs.find(run)
+        program = self._prepare(programs.as_started(self.store, found, program))
+        record = await self._claim_to_reopen(found)
+        try:
+            unit_to_answer(record.state, record.stage(stage).name, item, happened=happened)
+            artifact = None if output is None else Artifact(record.artifacts.put(output))
+        except BaseException:
+            self.store.owners.release(found)
+            raise
+        return await self._drive(program, record, events.Answer(stage, happened, item, artifact), watch)
+
+    async def cancel(self, run: str, *, wait: bool = True, program: Program | None = None) -> RunRecord:
+        return await self._cancel(self.store.runs.find(run), insist=True, wait=wait, program=program)
+
+    async def decide(
+        self,
+        run: str,
+        *,
+        approved: bool,
+        by: str,
+        stage: str | None = None,
+        digest: str | None = None,
+        note: str = "",
+    ) -> RunRecord:
+        store, clock = self.store, active_clock.get()
+        before, verdict = send_verdict(
+            store, run, approved=approved, by=by, stage=stage, digest=digest, note=note
+        )
+        found, give_up_at = before.state.run, clock.steady() + _VERDICT_PATIENCE_SECONDS
+        self._host().deliver(store.inbox.waiting())
+        while store.owners.is_owned(found) and clock.steady() < give_up_at:
+            if all(signal != verdict for _, _, signal in store.inbox.waiting()):
+                record = RunRecord.load(store, found)
+                if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
+                    raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
+                return record
+            await asyncio.sleep(_CLAIM_RETRY_SECONDS)
+        return RunRecord.load(store, found)
+
+    async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
+        store, now = self.store, active_clock.get().wall()
+        for run in await ask_store(store, partial(store.runs.unfinished, pipeline, due_before=now)):
+            if (sparing_key is None or run.key != sparing_key) and store.owners.claim(run) is Claim.WON:
+                record = self._load_claimed(run)
+                if record.finished_at is None and record.state.run.deadline_at < now:
+                    await self._drive(Program(record.spec), record, events.Abandon(), None)
+                else:
+                    store.owners.release(run)
+
+    async def record_missed(self, program: Program, slot: float) -> RunRecord:
+        request = Request(program, b"{}", slot=slot)
+        admission = await ask_store(self.store, partial(admit, self.store, request, skip_as=RunStatus.MISSED))
+        assert admission.existing is not None
+        return await self._reported(RunRecord.load(self.store, admission.existing))
+
+    def detach(self) -> None:
+        for host in list(self._hosts.values()):
+            for driver in list(host.drivers.values()):
+                host.loop.call_soon_threadsafe(driver.crash, Detached(driver.record.run_id))
+
+    def _prepare(self, program: Program) -> Program:
+        check_environment(program)
+        self._executor.prepare(program)
+        return program
+
+    def _host(self) -> Host:
+        loop = asyncio.get_running_loop()
+        if loop not in self._hosts:
+            for closed in [other for other in list(self._hosts) if other.is_closed()]:
+                self._hosts.pop(closed, None)
+            self._hosts[loop] = Host(self.store, loop, self._listen)
+        return self._hosts[loop]
+
+    async def _drive(
+        self,
+        program: Program,
+        record: RunRecord,
+        first: events.Event,
+        watch: Watcher | None,
+        *,
+        is_new: bool = False,
+    ) -> RunRecord:
+        """Takes a run that this process has claimed, and lets go of it whatever happens."""
+        store, host, run = self.store, self._host(), record.state.run
+        try:
+            if run.finished_at is not None:
+                store.inbox.clear(run)
+            signals = (
+                [] if is_new else [(i, s) for i, number, s in store.inbox.waiting() if number == run.number]
+            )
+            driver = Driver(store, host.commits, self._executor, program, record, watch, self._send_alerts)
+            driver.take_over(first, signals)
+            if isinstance(first, events.Retry):
+                with store.db.transaction():
+                    store.runs.replace_input(run, record.state.input)
+                    store.shared.update(RUN_RETRIES, run.run_id, int, lambda _: (None, None))
+            host.add(driver)
+            try:
+                await driver.until_ended()
+            finally:
+                host.remove(driver)
+        finally:
+            store.owners.release(run)
+        return await self._reported(record)
+
+    def _send_alerts(self) -> None:
+        if self._courier is not None:
+            self._courier.send_soon()
+
+    async def _reported(self, record: RunRecord) -> RunRecord:
+        if self._courier is not None and record.spec.alerts:
+            await self._courier.send_now()
+        return record
+
+    async def _follow(
+        self, run: Run, program: Program | None, watch: Watcher | None, *, cancelling: bool = False
+    ) -> RunRecord:
+        """Wait for a run to end, taking it over if it has no owner or loses the one that it has."""
+        store, clock, shown_at = self.store, active_clock.get(), 0.0
+        cancelled: asyncio.CancelledError | None = None
+        while (run := store.runs.find(run.run_id)).finished_at is None:
+            if not store.owners.is_owned(run):
+                first, runnable = self._way_to_go_on(run, program, cancelling or cancelled is not None)
+                if store.owners.claim(run) is Claim.WON:
+                    record = self._load_claimed(run)
+                    if record.finished_at is None and record.state.run.definition == run.definition:
+                        await self._drive(runnable, record, first, watch)
+                        break
+                    store.owners.release(run)
+            elif watch is not None and clock.steady() >= shown_at:
+                began = clock.steady()
+                _show_all(RunRecord.load(store, run), watch)
+                shown_at = began + 10 * (clock.steady() - began)  # A large run is read less often.
+            try:
+                await asyncio.sleep(POLL_SECONDS / 2)
+            except asyncio.CancelledError as error:
+                if cancelled is None:
+                    store.inbox.send(run, events.Cancel(insist=False))
+                cancelled = error
+        else:
+            record = await self._reported(RunRecord.load(store, run))
+            if watch is not None:
+                _show_all(record, watch)
+        if cancelled is not None:
+            raise cancelled
+        return record
+
+    def _way_to_go_on(
+        self, run: Run, given: Program | None, cancelling: bool
+    ) -> tuple[events.Event, Program]:
+        try:
+            program = self._prepare(programs.as_started(self.store, run, given))
+        except UsageError:
+            if not cancelling:
+                raise
+            # With its code out of reach it can still be ended; what needs putting right is then reported.
+            return events.Abandon(cancel=True), Program(self.store.runs.spec(run))
+        if not cancelling and run.ending is None and run.deadline_at > active_clock.get().wall():
+            self._refuse_overlap(run, program)
+        return events.Proceed(), program
+
+    async def _cancel(
+        self, run: Run, *, insist: bool, wait: bool = True, program: Program | None
+    ) -> RunRecord:
+        if run.finished_at is None:
+            self.store.inbox.send(run, events.Cancel(insist))
+            self._host().deliver(self.store.inbox.waiting())
+            if wait or not self.store.owners.is_owned(run):
+                return await self._follow(run, program, None, cancelling=True)
+        return RunRecord.load(self.store, run)
+
+    def _refuse_overlap(self, run: Run, program: Program) -> None:
+        if program.spec.overlap != "allow":
+            for other in live_runs(self.store, run.pipeline):
+                if other.number != run.number:
+                    raise UsageError(
+                        f'Run {other.run_id} of "{run.pipeline}" is going, and its runs may not overlap. '
+                        f"Wait for it, or end it with: headway cancel {other.run_id}"
+                    )
+
+    async def _claim_to_reopen(self, run: Run) -> RunRecord:
+        record = await self._claim_ended(run)
+        if record is None:
+            raise UsageError(
+                f"Run {run.run_id} is still going. Wait for it with: headway resume {run.run_id}"
+            )
+        return record
+
+    async def _claim_ended(self, run: Run) -> RunRecord | None:
+        """None if it has a live owner and has not ended. An owner lets go a moment after the end."""
+        clock = active_clock.get()
+        give_up_at = clock.steady() + _CLAIM_PATIENCE_SECONDS
+        while (claim := self.store.owners.claim(run)) is not Claim.WON:
+            if claim is Claim.OWNED and self.store.runs.find(run.run_id).finished_at is None:
+                return None
+            if clock.steady() > give_up_at:
+                raise UsageError(
+                    f"Processes of run {run.run_id} are still alive. Try again once they are gone."
+                )
+            await asyncio.sleep(_CLAIM_RETRY_SECONDS)
+        return self._load_claimed(run)
+
+    def _load_claimed(self, run: Run) -> RunRecord:
+        try:
+            return RunRecord.load(self.store, run)
+        except BaseException:
+            self.store.owners.release(run)
+            raise
+
+
+def _show_all(record: RunRecord, watch: Watcher) -> None:
+    attempts = [attempt for attempts in record.state.attempts.values() for attempt in attempts]
+    watch(Update(record, record.state.units(), attempts))

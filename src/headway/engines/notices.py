@@ -1,0 +1,66 @@
+"""The dead letter and the alerts that a decision calls for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headway.core import explain
+from headway.core.decision import Notice
+from headway.core.state import WHOLE, Attempt
+from headway.masking import mask, mask_json
+from headway.records import RunRecord, iso
+from headway.store.letters import DeadLetter
+from headway.store.outbox import Alert
+
+_TITLES = {
+    "rejected": "approval was refused",
+    "waiting": "waiting for approval",
+    "missed": "a scheduled slot was missed",
+    "skipped_overlap": "a run was skipped, as another was still going",
+}
+
+
+def dead_letter(record: RunRecord) -> DeadLetter:
+    state, culprit = record.state, explain.culprit(record.state)
+    failed = [attempt for attempts in state.attempts.values() for attempt in attempts if attempt.failure]
+    history = [_history_entry(attempt) for attempt in sorted(failed, key=lambda a: a.finished_at or 0.0)]
+    return DeadLetter(
+        id=record.run_id,
+        run_id=record.run_id,
+        pipeline=record.pipeline,
+        run_status=record.status.value,
+        stage=culprit.stage if culprit else None,
+        error=record.error or record.status.value,
+        input=mask_json(record.input),
+        error_history=history,
+        retry_count=record.retry_count,
+        created_at=iso(state.run.finished_at) or "",
+        next_steps=record.next_steps,
+    )
+
+
+def alerts(record: RunRecord, notice: Notice, now: float) -> list[Alert]:
+    if not record.spec.alerts:
+        return []
+    state = record.state
+    title = f"Headway: {record.pipeline}: {_TITLES.get(notice.kind, record.status.value)}"
+    what = record.error if notice.stage is None else explain.unit_line(state, state.stages[notice.stage])
+    slot = f" (slot {iso(state.run.slot)})" if state.run.slot is not None else ""
+    steps = record.next_steps or [f"headway show {record.run_id}"]
+    text = mask("\n".join([f"Run {record.run_id}{slot}: {what}", *steps]))
+    return [Alert(target, record.run_id, notice.kind, title, text, now) for target in record.spec.alerts]
+
+
+def _history_entry(attempt: Attempt) -> dict[str, Any]:
+    assert attempt.failure is not None
+    return {
+        "stage": attempt.stage,
+        "item": None if attempt.item == WHOLE else attempt.item,
+        "role": attempt.role.value,
+        "attempt_number": attempt.number,
+        "status": attempt.status.value,
+        "failure_class": attempt.failure.failure_class.value,
+        "failure_kind": attempt.failure.kind.value,
+        "error": attempt.failure.message,
+        "at": iso(attempt.finished_at),
+    }

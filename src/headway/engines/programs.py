@@ -1,0 +1,58 @@
+"""Finding the code for a run that was started earlier, perhaps by another process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from headway.core.program import Program
+from headway.core.spec import Call, PipelineSpec
+from headway.core.state import Run
+from headway.errors import UsageError
+from headway.store import Store
+
+
+def as_started(store: Store, run: Run, given: Program | None) -> Program:
+    """The run's own definition, whatever the file says by now. Only functions come from today's code."""
+    _check_name(run, given)
+    if given is not None and given.digest == run.definition:
+        return given
+    spec = store.runs.spec(run)
+    targets = set(_inline_targets(spec))
+    if not targets:
+        return Program(spec, source=run.source)
+    functions = (given or _load(run)).functions
+    if missing := sorted(targets - functions.keys()):
+        raise UsageError(
+            f'Run {run.run_id} needs the function for "{missing[0]}", which its pipeline no longer has. '
+            f"Put it back, or end the run with: headway cancel {run.run_id}"
+        )
+    return Program(spec, functions, run.source)
+
+
+def as_it_is_now(store: Store, run: Run, given: Program | None) -> Program:
+    _check_name(run, given)
+    return given or (_load(run) if run.source else as_started(store, run, None))
+
+
+def _load(run: Run) -> Program:
+    from headway import authoring
+
+    if run.source is None:
+        raise UsageError(
+            f"Run {run.run_id} was started from a pipeline that no file defines at its top level. "
+            f'Go on from Python instead, such as with pipeline.resume("{run.run_id}").'
+        )
+    return authoring.load(run.source)
+
+
+def _check_name(run: Run, given: Program | None) -> None:
+    if given is not None and given.spec.name != run.pipeline:
+        raise UsageError(f'Run {run.run_id} is of pipeline "{run.pipeline}", not "{given.spec.name}".')
+
+
+def _inline_targets(spec: PipelineSpec) -> Iterator[str]:
+    for stage in spec.stages:
+        recovery = (stage.effect.reconcile, stage.effect.compensate) if stage.effect else ()
+        for action in (stage.action, stage.gate.check, stage.reset, *recovery):
+            if isinstance(action, Call) and action.inline:
+                yield action.target

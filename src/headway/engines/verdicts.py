@@ -1,0 +1,48 @@
+"""A person's approval or refusal, checked before it is sent to the run."""
+
+from __future__ import annotations
+
+from headway.core import explain
+from headway.core.events import Decide
+from headway.core.status import StageStatus
+from headway.errors import UsageError
+from headway.masking import mask
+from headway.records import RunRecord
+from headway.store import Store
+
+
+def send_verdict(
+    store: Store, run: str, *, approved: bool, by: str, stage: str | None, digest: str | None, note: str
+) -> tuple[RunRecord, Decide]:
+    """Returns the run as it was just before."""
+    found = store.runs.find(run)
+    with store.db.transaction(sync=True, lock=f"verdict:{found.run_id}"):
+        record = RunRecord.load(store, found)
+        unit = record.stage(stage or _only_waiting_stage(record)).row
+        if unit.status is not StageStatus.WAITING or unit.review_digest is None:
+            raise UsageError(f"There is nothing to decide: {explain.unit_line(record.state, unit)}")
+        if digest is not None and digest != unit.review_digest:
+            raise UsageError(
+                f'What "{unit.stage}" would act on is not what that digest covers, so nothing was decided. '
+                f"Look at it again: headway show {record.run_id}"
+            )
+        for _, number, earlier in store.inbox.waiting():
+            if (
+                number == found.number
+                and isinstance(earlier, Decide)
+                and earlier.digest == unit.review_digest
+            ):
+                verb = "approved" if earlier.approved else "rejected"
+                raise UsageError(f'"{unit.stage}" was already {verb} by {earlier.by}.')
+        verdict = Decide(unit.stage, approved, unit.review_digest, by, mask(note))
+        store.inbox.send(found, verdict)
+    return record, verdict
+
+
+def _only_waiting_stage(record: RunRecord) -> str:
+    waiting = [unit.stage for unit in record.state.stages.values() if unit.status is StageStatus.WAITING]
+    if not waiting:
+        raise UsageError(f"Run {record.run_id} is {record.status}; no stage of it is waiting for approval.")
+    if len(waiting) > 1:
+        raise UsageError(f"Several stages are waiting: {', '.join(waiting)}. Name the one that you mean.")
+    return waiting[0]
