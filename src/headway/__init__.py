@@ -7,7 +7,6 @@ from importlib import import_module
 _NAMES_BY_MODULE = {
     "authoring.pipeline": ["Pipeline"],
     "context": ["current"],
-    "core.classify": ["classify"],
     "core.status": ["ArtifactState", "RunStatus", "StageStatus"],
     "errors": [
         "AllModelsFailed",
@@ -27,6 +26,7 @@ _NAMES_BY_MODULE = {
     "models.chain": ["Models"],
     "models.govern": ["govern"],
     "policies.breaker": ["CircuitBreaker"],
+    "policies.classify": ["classify"],
     "policies.deadline": ["deadline", "remaining"],
     "policies.gather": ["gather"],
     "policies.idempotent": ["idempotent"],

@@ -2,7 +2,6 @@ from headway import insight as insight
 from headway import testing as testing
 from headway.authoring.pipeline import Pipeline as Pipeline
 from headway.context import current as current
-from headway.core.classify import classify as classify
 from headway.core.status import ArtifactState as ArtifactState
 from headway.core.status import RunStatus as RunStatus
 from headway.core.status import StageStatus as StageStatus
@@ -22,6 +21,7 @@ from headway.errors import UsageError as UsageError
 from headway.models.chain import Models as Models
 from headway.models.govern import govern as govern
 from headway.policies.breaker import CircuitBreaker as CircuitBreaker
+from headway.policies.classify import classify as classify
 from headway.policies.deadline import deadline as deadline
 from headway.policies.deadline import remaining as remaining
 from headway.policies.gather import gather as gather

@@ -59,11 +59,11 @@ class _Fallible(_Record):
 
     @property
     def failure_class(self) -> FailureClass | None:
-        return self._failure and self._failure.failure_class
+        return None if self._failure is None else self._failure.failure_class
 
     @property
     def failure_kind(self) -> FailureKind | None:
-        return self._failure and self._failure.kind
+        return None if self._failure is None else self._failure.kind
 
     @property
     def error(self) -> str | None:

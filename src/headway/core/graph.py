@@ -100,8 +100,8 @@ class Graph:
             ):
                 message = (
                     f'reserves cannot fit: "{name}" and the stages after it need {format_duration(needed)} '
-                    f"(each its reserve or min_attempt, plus {format_duration(self.grace)} of grace), but the "
-                    f"deadline is {format_duration(deadline)}. Raise the deadline, or lower those."
+                    f"(each its reserve or min_attempt, plus {format_duration(self.grace)} of grace), but "
+                    f"the deadline is {format_duration(deadline)}. Raise the deadline, or lower those."
                 )
                 raise PipelineError(message, stage=name, key="reserve")
 

@@ -46,6 +46,8 @@ class CallRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """One request to a model or tool, or `count` of them that a stage reported together."""
 
     model: str | None = None
+    tool: str | None = None
+    """The name of a function under `@retry`."""
     status: Literal["SUCCEEDED", "FAILED"] = "SUCCEEDED"
     failure_kind: FailureKind | None = None
     cost_usd: float | None = None
@@ -205,7 +207,7 @@ class RunState(Struct):
 
 
 def total_cost(state: RunState) -> float | None:
-    """Null unless calls were made and the cost of each that got an answer is known."""
+    """Null unless calls were made and the cost of each model call that got an answer is known."""
     calls = [call for attempts in state.attempts.values() for attempt in attempts for call in attempt.calls]
-    costs = [call.cost_usd for call in calls if call.cost_usd is not None or call.status == "SUCCEEDED"]
+    costs = [c.cost_usd for c in calls if c.cost_usd is not None or (c.status == "SUCCEEDED" and not c.tool)]
     return None if not costs or None in costs else sum(cost for cost in costs if cost)

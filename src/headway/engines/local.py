@@ -110,7 +110,7 @@ class LocalEngine:
         self._refuse_overlap(found, program)
         record = await self._claim_to_reopen(found)
         try:
-            # An input that the pipeline has dropped since is no error, and one that it has gained may default.
+            # An input that the pipeline has since dropped is no error; one that it gained may default.
             kept = {name: value for name, value in record.input.items() if name in program.spec.inputs}
             record.state.input = msgspec.json.encode({**record.input, **bind_input(program.spec, kept)})
             self.store.runs.define(program)

@@ -55,7 +55,8 @@ class Runs:
     def create(self, run: Run, input: bytes) -> None:
         """Gives the run its `number`. Call it inside a transaction."""
         [(run.number,)] = self._db.execute(
-            "INSERT INTO runs (run_id, pipeline, key, slot, status, started_at, deadline_at, finished_at, body) "
+            "INSERT INTO runs "
+            "(run_id, pipeline, key, slot, status, started_at, deadline_at, finished_at, body) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
             (
                 *(run.run_id, run.pipeline, run.key, run.slot, run.status.value),

@@ -19,7 +19,7 @@ from headway.core.coordinator.flow import Flow
 from headway.core.coordinator.saga import Saga
 from headway.core.decision import Decision, Notice
 from headway.core.graph import Graph
-from headway.core.state import WHOLE, Approval, RunState, total_cost
+from headway.core.state import Approval, RunState, total_cost
 from headway.core.status import LEAVES_DEAD_LETTER, ArtifactState, RunStatus, StageStatus
 
 

@@ -213,7 +213,7 @@ def _try_again(book: Book, unit: Unit, attempt: Attempt) -> bool:
     earlier = book.last_attempt(unit, attempt.role, skip=1) if unit.recovery_tries else None
     unit.recovery_tries += failure.calls
     if book.run.unconfirmed or not backoff.may_retry(
-        policy, failure, unit.recovery_tries, earlier and earlier.failure
+        policy, failure, unit.recovery_tries, earlier.failure if earlier else None
     ):
         return False
     due = book.now + backoff.backoff_seconds(policy, failure, unit.recovery_tries, book.roll(attempt))

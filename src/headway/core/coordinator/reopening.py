@@ -26,7 +26,7 @@ def unit_to_answer(state: RunState, stage: str, item: int, *, happened: bool) ->
         raise UsageError(f"{name} of run {run_id} is {status}, not in doubt. See: headway show {run_id}")
     if unit.status is StageStatus.COMPENSATION_FAILED and happened:
         raise UsageError(
-            f"The compensation of {explain.unit_name(unit)} failed. Try it again with: headway resume {run_id}"
+            f"The compensation of {explain.unit_name(unit)} failed. Try it again: headway resume {run_id}"
             "\nIf you undid the effect yourself, answer --not-happened."
         )
     return unit

@@ -1,0 +1,188 @@
+"""The simulated engine: the real coordinator on a virtual clock, with a `World` in place of processes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import Protocol
+
+from msgspec import Struct
+
+from headway.core import events
+from headway.core.coordinator import Coordinator
+from headway.core.decision import CountItems, Decision, GatherItems, Lookup, Start, Stop
+from headway.core.events import Ended, Event, Outcome
+from headway.core.graph import Graph
+from headway.core.state import WHOLE, Artifact, Attempt, Run, RunState
+
+
+class Behaviour(Struct, gc=False):
+    """What an attempt would do if it were left alone."""
+
+    seconds: float
+    """`inf` for a hang."""
+    outcome: Outcome
+    stop_seconds: float = 0.0
+    """How long it takes to die once it is cut off; at most the grace is used."""
+    partial: Artifact | None = None
+    """What it leaves if it is cut off."""
+
+
+class World(Protocol):
+    def attempt(self, attempt: Attempt, state: RunState) -> Behaviour: ...
+
+    def count_items(self, stage: str, state: RunState) -> int: ...
+
+    def gather_items(self, stage: str, state: RunState) -> Artifact: ...
+
+    def approves(self, stage: str, state: RunState) -> bool:
+        """The verdict of the stage that approves `stage`."""
+
+
+class Simulation:
+    """One run, from time 0. The same `run_id` and world give the same run."""
+
+    def __init__(self, graph: Graph, world: World, run_id: str, input_bytes: int = 0) -> None:
+        spec = graph.spec
+        run = Run(run_id, spec.name, "", 0.0, spec.deadline, graph.grace)
+        run.input_bytes, run.retry_quota = input_bytes, graph.retry_quota
+        self.graph = graph
+        self.state = RunState(run, b"{}")
+        self.now = 0.0
+        self._world = world
+        self._coordinator: Coordinator | None = None
+        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = count()
+        self._running: dict[tuple[str, int], tuple[Attempt, Behaviour, bool]] = {}
+
+    def run(self, first: Event | None = None) -> RunState:
+        """Take the run over with `first`, and play until nothing more will happen."""
+        self.take_over(first or events.Proceed())
+        agenda = self._agenda
+        while True:
+            wake_at = None if self._coordinator is None else self._coordinator.wake_at
+            if wake_at is not None and wake_at < (agenda[0][0] if agenda else inf):
+                self.now = max(self.now, wake_at)
+                self.send(events.Tick())
+            elif agenda:
+                self.now, _, action = heappop(agenda)
+                action()
+            else:
+                return self.state
+
+    def at(self, when: float, action: Callable[[], object]) -> None:
+        heappush(self._agenda, (max(when, self.now), next(self._order), action))
+
+    def take_over(self, first: Event) -> None:
+        self._coordinator = Coordinator(self.graph, self.state)
+        self.send(first)
+
+    def send(self, event: Event) -> None:
+        coordinator = self._coordinator
+        if coordinator is None:
+            return
+        coordinator.handle(event, self.now)
+        decision = coordinator.take_decision()
+        self.commit(decision)
+        for order in decision.orders:
+            if self._coordinator is not coordinator:
+                return
+            if isinstance(order, Start):
+                self._start(order.attempt)
+            elif isinstance(order, Stop):
+                self._stop(order)
+            else:
+                self.at(self.now, partial(self._look_up, coordinator, order))
+
+    def commit(self, decision: Decision) -> None:
+        """Here the rows in memory are the store. `CrashableSimulation` keeps the two apart."""
+
+    def _start(self, attempt: Attempt) -> None:
+        behaviour = self._world.attempt(attempt, self.state)
+        self._running[attempt.stage, attempt.item] = attempt, behaviour, False
+        if self.now + behaviour.seconds <= attempt.limit_at:
+            self.at(self.now + behaviour.seconds, partial(self._finish, attempt, behaviour.outcome, False))
+        else:
+            self.at(attempt.limit_at, partial(self._cut_off, attempt, Ended.TIMED_OUT))
+
+    def _stop(self, order: Stop) -> None:
+        if (running := self._running.get((order.stage, order.item))) is not None:
+            self._cut_off(running[0], Ended.STOPPED)
+
+    def _is_running(self, attempt: Attempt, *, stopping: bool) -> bool:
+        running = self._running.get((attempt.stage, attempt.item))
+        return running is not None and running[0] is attempt and running[2] == stopping
+
+    def _cut_off(self, attempt: Attempt, ended: Ended) -> None:
+        if not self._is_running(attempt, stopping=False):
+            return
+        behaviour = self._running[attempt.stage, attempt.item][1]
+        self._running[attempt.stage, attempt.item] = attempt, behaviour, True
+        lag = min(behaviour.stop_seconds, self.graph.grace)
+        outcome = Outcome(
+            ended, artifact=behaviour.partial, termination_lag=lag, inputs=behaviour.outcome.inputs
+        )
+        self.at(self.now + lag, partial(self._finish, attempt, outcome, True))
+        if lag and ended is Ended.TIMED_OUT:
+            self.send(events.Stopping(attempt.stage, attempt.item))
+
+    def _finish(self, attempt: Attempt, outcome: Outcome, stopping: bool) -> None:
+        if self._is_running(attempt, stopping=stopping):
+            del self._running[attempt.stage, attempt.item]
+            self.send(events.Finished(attempt.stage, attempt.item, outcome))
+
+    def _look_up(self, asker: Coordinator, lookup: Lookup) -> None:
+        stage, world = lookup.stage, self._world
+        if asker is not self._coordinator:
+            return
+        if isinstance(lookup, CountItems):
+            self.send(events.ItemsCounted(stage, world.count_items(stage, self.state)))
+        elif isinstance(lookup, GatherItems):
+            self.send(events.ItemsGathered(stage, world.gather_items(stage, self.state)))
+        else:
+            self.send(events.VerdictRead(stage, world.approves(stage, self.state), "Not yet."))
+
+
+class CrashableSimulation(Simulation):
+    """Keeps what was committed apart from what is in memory, so that the runner can be killed."""
+
+    def __init__(self, graph: Graph, world: World, run_id: str, input_bytes: int = 0) -> None:
+        super().__init__(graph, world, run_id, input_bytes)
+        self.stored = copy_of(self.state)
+
+    @property
+    def has_owner(self) -> bool:
+        return self._coordinator is not None
+
+    def commit(self, decision: Decision) -> None:
+        stored = self.stored
+        if decision.run_changed:
+            stored.run = copy(self.state.run)
+        for unit in decision.units.values():
+            if unit.item == WHOLE:
+                stored.stages[unit.stage] = copy(unit)
+            else:
+                stored.items.setdefault(unit.stage, {})[unit.item] = copy(unit)
+        for attempt in decision.attempts.values():
+            rows = stored.attempts.setdefault((attempt.stage, attempt.item), [])
+            rows[attempt.sequence : attempt.sequence + 1] = [copy(attempt)]
+
+    def crash(self) -> None:
+        """Its attempts die with it, and whatever was not committed is forgotten."""
+        self._coordinator = None
+        self._running.clear()
+        self.state = copy_of(self.stored)
+
+
+def copy_of(state: RunState) -> RunState:
+    return RunState(
+        copy(state.run),
+        state.input,
+        {name: copy(unit) for name, unit in state.stages.items()},
+        {name: {index: copy(unit) for index, unit in units.items()} for name, units in state.items.items()},
+        {key: [copy(attempt) for attempt in attempts] for key, attempts in state.attempts.items()},
+    )
