@@ -1,14 +1,48 @@
-"""`headway.classify`: the core's classifier, given a clock."""
+"""`headway.classify`: the core's classifier, given what takes I/O: the time, and an unread body."""
 
 from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
 
 from headway.clock import active_clock
 from headway.core.failures import Failure
 from headway.core.spec import RetryPolicy
 
+_WAIT_FOR_BODY = 0.1
+
 
 def classify(error: BaseException, policy: RetryPolicy | None = None) -> Failure:
     """What kind of failure `error` is: see `.failure_class`, `.kind` and `.retry_after`."""
     from headway.core import classify as rules  # A program in which nothing fails never loads them.
+    from headway.core.classify.marks import chain
 
+    for link in chain(error):
+        if type(link).__module__ == "urllib.error" and "body" not in vars(link):
+            with suppress(AttributeError, OSError, ValueError):
+                vars(link)["body"] = _unread_body(vars(link).get("fp"))
     return rules.classify(error, policy, now=active_clock.get().wall())
+
+
+def _unread_body(response: Any) -> bytes:
+    """urllib leaves the body, which tells a spent quota from a rate limit, for its caller. So only peek."""
+    import select
+
+    if hasattr(response, "getvalue"):
+        return bytes(response.getvalue())
+    socket = response.fp.raw._sock
+    timeout = socket.gettimeout()
+    socket.setblocking(False)
+    try:
+        with suppress(OSError):  # TLS raises when nothing has arrived.
+            if arrived := response.fp.peek():
+                return _json_in(arrived)
+        select.select([socket], [], [], _WAIT_FOR_BODY)
+        return _json_in(response.fp.peek())
+    finally:
+        socket.settimeout(timeout)
+
+
+def _json_in(data: bytes) -> bytes:
+    """Without the framing of a chunked body."""
+    return data[data.find(b"{") : data.rfind(b"}") + 1]

@@ -6,13 +6,12 @@ import os
 from itertools import count
 from random import random
 
-from headway.context import StageContext
 from headway.core.backoff import backoff_seconds, may_retry
-from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
+from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
-from headway.policies.stage import current_stage, record_call, tell_runner
+from headway.policies.stage import current_stage, current_store, record_call, tell_runner
 
 LONGEST_UNBOUNDED_WAIT = 600.0
 """With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""
@@ -34,12 +33,13 @@ class Layer:
 
     def failed(self, error: BaseException, failure: Failure | None = None) -> float | None:
         """Seconds to wait before the next try. None: raise `error`, which outer layers will leave alone."""
+        from headway.core.classify.exceptions import doubt_left_by
+
         _forget_marks_before(error, self._began)
         previous = self.failure
         self.failure = failure = failure or classify(error, self.policy)
         self.tries += failure.calls
-        if (failure.kind in LEAVES_DOUBT and not failure.harmless) or failure.killed:
-            self._doubt = FailureKind.TIMEOUT if failure.killed else failure.kind
+        self._doubt = doubt_left_by(error, failure) or self._doubt
         if may_retry(self.policy, failure, self.tries, previous):
             wait = backoff_seconds(self.policy, failure, self.tries, random())
             if self._fits(wait) and draw_retry():
@@ -64,10 +64,10 @@ def give_up(error: BaseException, doubt: FailureKind | None = None) -> None:
     stage = current_stage()
     earlier = mark_on(error)
     doubt = doubt or (earlier.doubt if earlier else None)
-    doubt = doubt if stage is not None and stage.effect else None
-    vars(error)[MARK] = GaveUp(os.getpid(), next_serial(), doubt)
+    in_effect = stage is not None and stage.effect
+    vars(error)[MARK] = GaveUp(os.getpid(), next_serial(), doubt, in_effect)
     if stage is not None:
-        tell_runner({"gave_up": classify(error).kind, "doubt": doubt})
+        tell_runner({"gave_up": classify(error).kind, "doubt": doubt if in_effect else None})
 
 
 def _forget_marks_before(error: BaseException, serial: int) -> None:
@@ -83,14 +83,11 @@ def _forget_marks_before(error: BaseException, serial: int) -> None:
 def draw_retry() -> bool:
     """Take one retry from the run's quota, if it has one left. Outside a stage there is no quota."""
     stage = current_stage()
-    return stage is None or _draw(stage)
-
-
-def _draw(stage: StageContext) -> bool:
-    from headway.store import open_store
+    if stage is None:
+        return True
     from headway.store.shared import RUN_RETRIES
 
-    store = open_store(stage.home, stage.store_url or "")
+    store = current_store()
 
     def take(drawn: int | None) -> tuple[int | None, bool]:
         run = store.runs.find(stage.run_id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
@@ -28,22 +29,26 @@ class BreakerRecord(Struct, frozen=True):
     open_until: datetime | None
 
 
-class SharedBreaker:
-    """Report each admitted call once: `succeeded`, `failed` or `abandoned`."""
+class KeptBreaker(ABC):
+    """The core's rules, applied to a state that is kept somewhere.
 
-    def __init__(self, store: Store, name: str, rules: BreakerRules) -> None:
-        self._shared = store.shared
-        self._name = name
+    Report each admitted call once: `succeeded`, `failed` or `abandoned`.
+    """
+
+    def __init__(self, rules: BreakerRules) -> None:
         self._rules = rules
 
-    def state(self) -> BreakerState:
-        return self._shared.get(BREAKERS, self._name, BreakerState) or BreakerState()
+    @abstractmethod
+    def state(self) -> BreakerState: ...
+
+    def phase(self) -> Phase:
+        return breaker.phase(self.state(), self._now())
 
     def admit(self) -> int | Refusal:
         """The epoch to report the call's result with, or why it may not be made."""
 
         def change(state: BreakerState) -> tuple[BreakerState, int | Refusal]:
-            state, refusal = breaker.admit(self._rules, state, active_clock.get().wall())
+            state, refusal = breaker.admit(self._rules, state, self._now())
             return state, refusal or state.epoch
 
         return self._update(change)
@@ -52,7 +57,7 @@ class SharedBreaker:
         self._update(lambda state: (breaker.succeeded(self._rules, state, epoch), None))
 
     def failed(self, epoch: int, failure: Failure) -> None:
-        now = active_clock.get().wall()
+        now = self._now()
         self._update(lambda state: (breaker.failed(self._rules, state, epoch, failure, now), None))
 
     def abandoned(self, epoch: int) -> None:
@@ -60,6 +65,26 @@ class SharedBreaker:
 
     def reset(self) -> None:
         self._update(lambda state: (BreakerState(state.epoch + 1), None))
+
+    @abstractmethod
+    def _now(self) -> float: ...
+
+    @abstractmethod
+    def _update(self, change: Callable[[BreakerState], tuple[BreakerState, _R]]) -> _R:
+        """Atomically. `change` gives the state to keep and what to return."""
+
+
+class SharedBreaker(KeptBreaker):
+    def __init__(self, store: Store, name: str, rules: BreakerRules) -> None:
+        super().__init__(rules)
+        self._shared = store.shared
+        self._name = name
+
+    def state(self) -> BreakerState:
+        return self._shared.get(BREAKERS, self._name, BreakerState) or BreakerState()
+
+    def _now(self) -> float:
+        return active_clock.get().wall()
 
     def _update(self, change: Callable[[BreakerState], tuple[BreakerState, _R]]) -> _R:
         """A healthy or open breaker changes nothing, and so costs a read and no write lock."""

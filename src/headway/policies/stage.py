@@ -5,11 +5,18 @@ from __future__ import annotations
 import os
 from contextvars import ContextVar
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from headway.context import StageContext, active_stage
 from headway.core.state import CallRecord
+from headway.errors import CircuitOpenError
+from headway.policies.classify import classify
+
+if TYPE_CHECKING:
+    from headway.store import Store
 
 
 def _stage_of_script() -> StageContext | None:
@@ -21,16 +28,43 @@ _SCRIPT_STAGE = _stage_of_script()
 current_stage = partial(active_stage.get, _SCRIPT_STAGE)
 
 
-class Try:
-    """One call by an outer layer. It is not counted if a nearer layer has recorded the requests it made."""
+def current_store() -> Store:
+    from headway.store import open_store
 
-    __slots__ = ("recorded",)
+    stage = current_stage()
+    return open_store() if stage is None else open_store(stage.home, stage.store_url or "")
 
-    def __init__(self) -> None:
+
+class RecordedTry:
+    """Records one call of a tool, unless a nearer layer has recorded the requests that it made."""
+
+    def __init__(self, tool: str, *, repeat: bool) -> None:
         self.recorded = False
+        self._tool = tool
+        self._repeat = repeat
+
+    def __enter__(self) -> RecordedTry:
+        self._token = _enclosing_try.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _enclosing_try.reset(self._token)
+        if self.recorded:
+            if (outer := _enclosing_try.get()) is not None:
+                outer.recorded = True
+        elif error is None:
+            record_call(CallRecord(tool=self._tool, repeat=self._repeat))
+        elif not isinstance(error, CircuitOpenError):
+            failure = classify(error)
+            failed = CallRecord(
+                tool=self._tool, status="FAILED", failure_kind=failure.kind, repeat=self._repeat
+            )
+            record_call(failed)
+            if failure.calls > 1:
+                record_call(replace(failed, count=failure.calls - 1, repeat=True))
 
 
-enclosing_try: ContextVar[Try | None] = ContextVar("headway_try", default=None)
+_enclosing_try: ContextVar[RecordedTry | None] = ContextVar("headway_try", default=None)
 
 
 def record_call(call: CallRecord) -> None:
@@ -38,11 +72,14 @@ def record_call(call: CallRecord) -> None:
     stage = current_stage()
     if stage is None:
         return
-    if (outer := enclosing_try.get()) is not None:
+    if (outer := _enclosing_try.get()) is not None:
         outer.recorded = True
     if stage is _SCRIPT_STAGE:
         fields = msgspec.to_builtins(call)
         tell_runner({"calls": fields.pop("count", 1), **fields})
+    elif call.tool and stage.calls and replace(stage.calls[-1], count=call.count) == call:
+        # A loop over a retried tool must not grow the attempt's record.
+        stage.calls[-1] = replace(call, count=stage.calls[-1].count + call.count)
     else:
         stage.calls.append(call)
 

@@ -13,9 +13,9 @@ from headway.core.classify.marks import chain, everything_behind, mark_on, membe
 from headway.core.classify.output import classify_exit, is_bug
 from headway.core.classify.responses import classify_response
 from headway.core.classify.verdict import after_giving_up, failure_of, readable, with_user_rules
-from headway.core.classify.vocabulary import EXCEPTIONS
+from headway.core.classify.vocabulary import EXCEPTIONS, NEVER_SENT
 from headway.core.classify.waits import stated_wait
-from headway.core.failures import Failure, FailureClass, FailureKind, class_of
+from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind, class_of
 from headway.core.spec import RetryPolicy
 
 _MAX_NESTING = 5
@@ -31,11 +31,25 @@ def classify(error: BaseException, policy: RetryPolicy | None = None, *, now: fl
     harmless = failure.harmless and (_stated(error) is not None)
     failure = replace(failure, calls=calls, harmless=harmless)
     if policy is not None and (policy.on or policy.never):
-        failure = with_user_rules(failure, policy, "\n".join([*map(_described, links), failure.message]))
+        said = [*map(_described, links), *map(_text, links), failure.message]
+        failure = with_user_rules(failure, policy, "\n".join(said))
     marks = [mark for link in everything_behind(error) if (mark := mark_on(link))]
     if marks:
-        return after_giving_up(failure, next((mark.doubt for mark in marks if mark.doubt), None))
+        return after_giving_up(
+            failure, next((mark.doubt for mark in marks if mark.in_effect and mark.doubt), None)
+        )
     return failure
+
+
+def doubt_left_by(error: BaseException, failure: Failure) -> FailureKind | None:
+    """How a request behind `error` failed that may have been acted on, though no answer said so."""
+    for link in everything_behind(error):
+        if (mark := mark_on(link)) and mark.doubt:
+            return mark.doubt
+    if failure.killed:
+        return FailureKind.TIMEOUT
+    never_sent = failure.calls == 1 and any(type(link).__name__ in NEVER_SENT for link in chain(error))
+    return failure.kind if failure.kind in LEAVES_DOUBT and not (failure.harmless or never_sent) else None
 
 
 def _first_telling(links: list[BaseException], now: float | None, depth: int) -> Failure:

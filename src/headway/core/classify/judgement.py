@@ -6,11 +6,22 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from headway.core.classify.vocabulary import BROAD_CODES, EXACT_CODES, STATUS_MENTIONS, STATUSES, WORDINGS
+from headway.core.classify.vocabulary import (
+    BROAD_CODES,
+    CODE_OUTRANKS,
+    EXACT_CODES,
+    STATUS_MENTIONS,
+    STATUSES,
+    WORDINGS,
+)
 from headway.core.failures import FailureKind
 
 READ_CHARS = 8000
-_CODE_IN_TEXT = r"\b(?:[A-Za-z]++(?:_[A-Za-z]++)++|(?:[A-Z]++[a-z]++){2,}+|UNAVAILABLE|UNAUTHENTICATED)\b"
+# Not part of a path, a file's name, a call or an assignment.
+_CODE_IN_TEXT = (
+    r"(?<![/\w-])(?:[A-Za-z]++(?:_[A-Za-z]++)++|(?:[A-Z]++[a-z]++){2,}+|UNAVAILABLE|UNAUTHENTICATED)"
+    r"(?![\w/=-]|\.\w)"
+)
 
 
 def judge(text: str, broad: FailureKind | None = None, codes: Sequence[str] = ()) -> FailureKind | None:
@@ -19,9 +30,10 @@ def judge(text: str, broad: FailureKind | None = None, codes: Sequence[str] = ()
     if _can_never_fit(lowered):
         return FailureKind.CONTEXT_LENGTH
     plain_codes = [code.replace("_", "").lower() for code in codes]
-    if exact := _first_known(plain_codes, EXACT_CODES):
+    if exact := next((EXACT_CODES[code] for code in plain_codes if code in EXACT_CODES), None):
         return exact
-    broad = broad or _first_known(plain_codes, BROAD_CODES)
+    named = [BROAD_CODES[code] for code in plain_codes if code in BROAD_CODES]
+    broad = next((kind for kind in named if broad is None or kind in CODE_OUTRANKS.get(broad, ())), broad)
     for wording in WORDINGS:
         if broad in wording.narrows and any_line_of(wording.patterns).search(lowered):
             return wording.kind
@@ -56,10 +68,6 @@ def both_ends(text: str, limit: int = READ_CHARS) -> str:
 @cache
 def any_line_of(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(line.strip() for line in patterns.strip().splitlines()), re.DOTALL)
-
-
-def _first_known(codes: Sequence[str], table: dict[str, FailureKind]) -> FailureKind | None:
-    return next((table[code] for code in codes if code in table), None)
 
 
 def _can_never_fit(lowered: str) -> bool:

@@ -18,6 +18,8 @@ class GaveUp(NamedTuple):
     serial: int
     """With `process`, it tells a fresh mark from one left on an error object that is being raised anew."""
     doubt: FailureKind | None
+    """How one of the layer's tries failed that may have been acted on."""
+    in_effect: bool
 
 
 def mark_on(error: BaseException) -> GaveUp | None:

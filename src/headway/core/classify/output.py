@@ -18,17 +18,18 @@ from headway.core.spec import RetryPolicy
 TRY_AGAIN = 75
 _TIMED_OUT = 124
 _TAIL_CHARS = 65_536
-_LINES_READ = 30
+_LINES_READ = 10
+_LINES_OF_AN_EXCEPTION = 100
 _LINES_SHOWN = 3
 # Those that Linux and macOS number alike.
 _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV", 13: "PIPE"}
 _SIGNALS |= {14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
 _TRACEBACK = "Traceback (most recent call last):"
 _NOT_THE_CAUSE = (
-    r"(?i:^.{0,40}\b(?:warn|warning|info|debug|hint|notice)\b|\b(?:retrying|reconnecting)\b)|^\s+at "
+    r"(?i:^.{0,40}\b(?:warn|warning|info|debug|hint|notice)\b|\b(?:retrying|reconnecting)\b)|^\s+at [^{]*$"
 )
 _AGENT_LIMITS = {
-    "error_max_turns": FailureKind.INVALID_REQUEST,
+    "error_max_turns": FailureKind.UNKNOWN,
     "error_max_budget_usd": FailureKind.SPEND,
     "error_max_structured_output_retries": FailureKind.GATE,
 }
@@ -54,7 +55,8 @@ def classify_exit(
     stdout, stderr = (
         without_terminal_codes(tail[-_TAIL_CHARS:].replace("\r", "\n")) for tail in (stdout_tail, stderr_tail)
     )
-    kind, words = _agent_record(stdout) or _traceback(stderr) or _traceback(stdout) or _plain(stdout, stderr)
+    agent = _agent_record(stdout)
+    kind, words = agent or _traceback(stderr) or _traceback(stdout) or _plain(stdout, stderr)
     # A shell reports its child's death by signal N as 128 + N.
     signal = -exit_code if exit_code < 0 else exit_code - 128 if exit_code - 128 in _SIGNALS else None
     ending = f"exit {exit_code}"
@@ -78,6 +80,8 @@ def classify_exit(
         insistent=exit_code == TRY_AGAIN or words.startswith("headway.errors.TransientError"),
         rejected=exit_code == 1 and words.startswith("headway.errors.Rejected"),
     )
+    if agent and kind is FailureKind.UNKNOWN:  # Out of turns: another go would spend as much to end the same.
+        failure = replace(failure, failure_class=FailureClass.PERMANENT)
     return with_user_rules(failure, policy, f"{ending}\n{stdout[-READ_CHARS:]}\n{stderr[-READ_CHARS:]}")
 
 
@@ -110,8 +114,10 @@ def _last_record(stdout: str) -> dict[str, Any]:
 
 def _traceback(output: str) -> _Reading | None:
     """Python's last exception, or the nearest of its causes that tells more."""
+    if _TRACEBACK not in output and (frame := re.search(r'(?m)^  File ".{1,500}", line \d', output)):
+        output = f"{_TRACEBACK}\n{output[frame.start() :]}"  # Its beginning was cut off.
     raised = [_exception_text(part) for part in output.split(_TRACEBACK)[1:][-5:]]
-    if not raised or not raised[-1] or raised[-1].count("\n") > _LINES_READ:
+    if not raised or not raised[-1] or raised[-1].count("\n") > _LINES_OF_AN_EXCEPTION:
         return None
     for words in reversed(raised):
         path = re.split(r"[:\s]", words, maxsplit=1)[0]
@@ -120,6 +126,8 @@ def _traceback(output: str) -> _Reading | None:
             return _RAISED_ON_PURPOSE[name], raised[-1]
         if is_bug(name, words):
             break
+        if name == "RetryError" and words is not raised[0]:
+            continue  # tenacity's, which names the real error's class and hides its reason.
         if name == "CalledProcessError":
             # The child's own words stand above the traceback.
             kind, above = _last_telling_lines(output.partition(_TRACEBACK)[0], _LINES_READ)
@@ -160,8 +168,8 @@ def _plain(stdout: str, stderr: str) -> _Reading:
 
 
 def _last_telling_lines(output: str, how_many: int) -> _Reading:
-    lines = _logical_lines(output[-READ_CHARS:])[-how_many:]
-    causes = [line for line in lines if not re.search(_NOT_THE_CAUSE, line[:200])] or lines
+    lines = _logical_lines(output[-READ_CHARS:])
+    causes = ([line for line in lines if not re.search(_NOT_THE_CAUSE, line[:200])] or lines)[-how_many:]
     for index in reversed(range(len(causes))):
         if kind := judge_text(causes[index]):
             # A status often stands on one line and its reason on the next.

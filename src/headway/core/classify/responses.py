@@ -17,6 +17,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 _BODY_CHARS = 200_000
 _MAX_DEPTH = 8
 _CODE_KEYS = frozenset({"code", "type", "status", "reason", "__type", "error_type", "error_code", "error"})
+_CODE_KEYS |= {"finish_reason", "finishreason", "stop_reason", "stopreason"}
 _STATUS_KEYS = frozenset({"code", "status", "status_code", "statuscode", "originalstatuscode"})
 _MESSAGE_KEYS = frozenset({"message", "error", "detail", "msg"})
 # These repeat the request or the model's output, which may speak of any error at all.

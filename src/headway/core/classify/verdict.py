@@ -11,11 +11,14 @@ from headway.core.failures import Failure, FailureClass, FailureKind, class_of
 from headway.core.spec import RetryPolicy
 
 MESSAGE_CHARS = 1000
+_LONGEST_RATE_WINDOW = 6 * 3600  # A longer wait is a daily allowance, whatever it is called.
 _TERMINAL_CODES = r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def failure_of(kind: FailureKind | None, message: str, retry_after: float | None = None) -> Failure:
     kind = kind or FailureKind.UNKNOWN
+    if kind is FailureKind.RATE_LIMIT and (retry_after or 0) > _LONGEST_RATE_WINDOW:
+        kind = FailureKind.QUOTA
     return Failure(class_of(kind), kind, readable(message), retry_after)
 
 

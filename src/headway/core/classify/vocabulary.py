@@ -48,14 +48,14 @@ EXACT_CODES = _by_word({
         insufficientbalance insufficientuserquota usagelimitreached usagelimitexceeded usagenotincluded
         creditbalanceexhausted enforcedspendlimitreached organizationspendlimitexceeded
         projectspendlimitexceeded organizationusagelimitexceeded budgetexceeded budgetexceedederror
-        blockedapiaccess dailylimitexceeded billingdisabled exceededcurrentquotaerror arrearage""",
+        blockedapiaccess dailylimitexceeded billingdisabled insufficientfunds exceededcurrentquotaerror arrearage""",
     Kind.CONTEXT_LENGTH: """contextlengthexceeded contextwindowexceeded contextwindowexceedederror
         exceedcontextsizeerror requesttoolarge stringabovemaxlength modelcontextwindowexceeded
         tokenslimitreached modelmaxprompttokensexceeded contextoverflowerror""",
     Kind.CONTENT_POLICY: """contentfilter contentpolicyviolation contentpolicyviolationerror contentfiltered
         responsibleaipolicyviolation moderationblocked imagecontentpolicyviolation prohibitedcontent
         contentfilterfinishreasonerror guardrailintervened blockedpromptexception datainspectionfailed
-        cyberpolicy biopolicy""",
+        cyberpolicy biopolicy safety refusal recitation blocklist spii imagesafety""",
     Kind.AUTH: """invalidapikey apikeyinvalid apikeyexpired accountdeactivated invalidorganization
         unsupportedcountryregionterritory ipnotauthorized expiredtoken expiredtokenexception tokenexpired
         unrecognizedclientexception invalidsignatureexception signaturedoesnotmatch invalidclienttokenid
@@ -64,14 +64,15 @@ EXACT_CODES = _by_word({
     Kind.NOT_FOUND: """modelnotfound deploymentnotfound modeldecommissioned modeldeprecated unknownmodel
         invalidmodel nosuchkey nosuchbucket""",
     Kind.OVERLOADED: """overloadederror engineoverloaded serverisoverloaded serveroverloaded capacityexceeded
-        servicetiercapacityexceeded modelnotreadyexception nocapacity engineoverloadederror""",
-    Kind.TIMEOUT: "modeltimeoutexception requesttimeout requesttimeoutexception",
+        servicetiercapacityexceeded modelnotreadyexception nocapacity engineoverloadederror
+        modelcapacityexhausted insufficientsystemresource""",
+    Kind.TIMEOUT: "modeltimeoutexception requesttimeoutexception",
     Kind.SERVER_ERROR: "modelstreamerrorexception",
 })  # fmt: skip
 
 # These say as much as a status does, and wording may narrow them in the same way.
 BROAD_CODES = _by_word({
-    Kind.RATE_LIMIT: """ratelimiterror ratelimitexceeded ratelimited ratelimit ratelimitreached slowdown
+    Kind.RATE_LIMIT: """ratelimiterror ratelimitexceeded ratelimited ratelimitreached slowdown
         resourceexhausted toomanyrequests toomanyrequestsexception throttling throttlingexception
         throttledexception requestlimitexceeded requestthrottled provisionedthroughputexceededexception
         userratelimitexceeded""",
@@ -79,7 +80,7 @@ BROAD_CODES = _by_word({
         serviceunavailableexception""",
     Kind.SERVER_ERROR: """servererror internal internalerror internalfailure internalservererror aborted
         internalserverexception badgateway badgatewayerror modelerrorexception""",
-    Kind.TIMEOUT: "deadlineexceeded timeouterror gatewaytimeout gatewaytimeouterror",
+    Kind.TIMEOUT: "deadlineexceeded requesttimeout timeout timeouterror gatewaytimeout gatewaytimeouterror",
     Kind.QUOTA: "paymentrequired paymentrequirederror servicequotaexceededexception quotaexceeded",
     Kind.AUTH: """authenticationerror authenticationfailed permissiondenied permissiondeniederror unauthorized
         unauthenticated accessdenied accessdeniedexception forbidden""",
@@ -89,6 +90,14 @@ BROAD_CODES = _by_word({
         badrequesterror validationexception unprocessableentityerror invalidprompt notsupportederror
         conditionalcheckfailedexception""",
 })  # fmt: skip
+
+# A status gives way to a broad code of these kinds: AWS throttles with a 400, and Google with a 403.
+CODE_OUTRANKS = {
+    Kind.INVALID_REQUEST: {Kind.RATE_LIMIT, Kind.QUOTA, Kind.AUTH, Kind.NOT_FOUND, Kind.CONTEXT_LENGTH},
+    Kind.AUTH: {Kind.RATE_LIMIT, Kind.QUOTA},
+    Kind.RATE_LIMIT: {Kind.QUOTA},
+    Kind.SERVER_ERROR: {Kind.RATE_LIMIT, Kind.QUOTA, Kind.OVERLOADED, Kind.TIMEOUT},
+}
 
 # Exception classes, met as objects or in a traceback. The most derived name that is here decides.
 EXCEPTIONS = _by_word({
@@ -106,6 +115,13 @@ EXCEPTIONS = _by_word({
     Kind.INVALID_REQUEST: """UnsupportedProtocol InvalidURL MissingSchema InvalidSchema InvalidHeader
         LocalProtocolError TooManyRedirects ParamValidationError NoRegionError LengthFinishReasonError""",
 })  # fmt: skip
+
+# No connection was made, so nothing can have been acted on.
+NEVER_SENT = frozenset(
+    """ConnectionRefusedError gaierror ConnectError ConnectTimeout ConnectTimeoutError PoolTimeout
+    NewConnectionError NameResolutionError ClientConnectorError ClientConnectorDNSError
+    EndpointConnectionError CircuitOpenError""".split()  # noqa: SIM905
+)
 
 # Their text quotes the program's own names and data, so it says nothing about any service.
 BUGS = frozenset(
@@ -144,7 +160,7 @@ WORDINGS = (
         per[ _-]?day[ _-]?per|\((?:tpd|rpd)\)|per 86400s|byday\b
         \b(?:limit|quota_?value|quota_limit_value)["']?:? ["']?0(?![\d.]\d|\d)
         \b(?:daily|weekly|monthly) (?:\w{1,12} ){0,2}(?:limit|quota|allowance|cap)\b
-        \b(?:api )?calls / month
+        \b(?:api )?calls / month|quota will reset after \d{1,4}h|\((?:asd|ipd)\)
     """),
     Wording(Kind.CONTEXT_LENGTH, _ANY, r"""
         request too large|prompt (?:is )?too (?:long|large)|input (?:is )?too (?:long|large)
@@ -156,11 +172,19 @@ WORDINGS = (
         reduce the length of (?:the|your) (?:messages|prompt|input)|conversation (?:is )?too long
         request (?:entity|body|payload) (?:is )?too large|payload too large|payload size exceeds
         `?inputs`? tokens \+ `?max_new_tokens|exceeded model token limit
+        context (?:limit reached|too large)|configured context size|range of input length
+        (?:prompt|input) (?:token count|length|size).{0,30}(?:exceeds|is larger)|maximum allowed input length
+        max \d{1,12} tokens per request|maximum (?:allowed )?(?:request|number of input) (?:size|bytes|tokens)
+    """),
+    # Only as a refusal: with a 429 the same words are a rate limit.
+    Wording(Kind.CONTEXT_LENGTH, frozenset({Kind.INVALID_REQUEST}), r"""
+        too many tokens|token limit exceeded|exceeds? (?:the )?token limit|string too long
     """),
     # A limit that passes. It comes before the next row, as its message often mentions quotas and billing.
     Wording(Kind.RATE_LIMIT, _ALONE | {Kind.RATE_LIMIT, Kind.AUTH, Kind.QUOTA}, r"""
         (?:tokens?|requests?|models|queries|calls)[ _-]?per[ _-]?(?:min|sec|hour)|per[ _-]?minute|\((?:tpm|rpm)\)
         secondary rate limit|api rate limit exceeded|\(e\.g\. check quota\)|not your usage limit
+        in_flight_budget|acceleration limit|concurrent (?:requests|connections)
         exceeded (?:the )?(?:token|call) rate limit
         exceeded your current quota(?=.{0,900}(?:retry in \d|retrydelay))
     """),
@@ -168,11 +192,13 @@ WORDINGS = (
         exceeded your (?:current|monthly|daily) (?:\w{1,12} )?(?:quota|credits)|credit balance is too low
         insufficient (?:account )?(?:balance|credits?|funds|quota)|(?:more|out of|enough|no) credits
         (?:credits?|balance) (?:are |is |has been |have been )?(?:depleted|exhausted|used up)
-        (?:hit|reached|exceeded) (?:your|its|the) (?:[\w-]{1,12} ){0,3}(?:usage|spend|spending|billing|session) (?:limit|cap)
+        (?:hit|reached|exceeded) (?:your|its|the) (?:[\w'’-]{1,12} ){0,3}(?:usage|spend|spending|billing|session) (?:limit|cap)
         (?:usage|spend|spending|billing|session|hard|key|-hour|credit) (?:limit|cap) (?:has been |was )?(?:reached|exceeded)
         you.{1,3}ve hit your (?:\w{1,12} )?limit|out of (?:extra )?usage|budget has been exceeded
         out of call volume quota|used all (?:available|your) credits|payment required
-        billing (?:is not|to be) (?:enabled|active)|enable billing|quota will reset|exhausted your (?:daily )?quota
+        billing (?:is not|to be) (?:enabled|active)|enable billing|exhausted your (?:daily )?quota
+        spend(?:ing)? (?:limit|cap)\b.{0,20}(?:reached|exceeded|exhausted)|reached your specified .{0,30}limits
+        upgrade to plus|check your plan and billing|(?:balance|credit) is (?:insufficient|not enough)|^\W{0,4}\w{1,12} limit reached \W resets
     """),
     Wording(Kind.CONTENT_POLICY, _REFUSAL | _SERVER, r"""
         content[ _](?:management |filtering |moderation )?polic|usage polic|safety (?:system|filter|polic)
@@ -203,18 +229,24 @@ WORDINGS = (
         issue with the selected model|repository (?:\S{1,200} )?not found|try pulling it first
         does not appear to be a git repository|couldn.t find remote ref|remote branch \S{1,200} not found
     """),
+    # Nothing in the request is wrong, yet only a change on the server would help.
+    Wording(Kind.UNKNOWN, frozenset({Kind.SERVER_ERROR}), r"requires more system memory|unable to load model"),
     # A server fault in name only: the same request will fail again.
     Wording(Kind.INVALID_REQUEST, _ALONE | {Kind.SERVER_ERROR}, r"""
-        requires more system memory|does not support (?:tools|chat|generate|embeddings|images)
+        does not support (?:tools|chat|generate|embeddings|images)
         already exists|not a git repository|non-fast-forward|\(fetch first\)|hook declined|merge conflict
         unsupported (?:parameter|value|protocol)|url rejected|malformed url|url using bad
         (?:unknown|unrecognized|unexpected) (?:option|arguments?|flag)\b|the following arguments are required
         not inside a trusted directory|requires --jinja|roles must alternate|streaming is required
     """),
+    Wording(Kind.OVERLOADED, frozenset({Kind.INVALID_REQUEST}), r"""
+        (?:model|servers?) (?:is|are) (?:currently )?(?:at capacity|overloaded)|tier capacity exceeded
+    """),
     Wording(Kind.OVERLOADED, _SERVER | {Kind.RATE_LIMIT}, r"""
         overloaded|(?:at|over|no|insufficient|out of) capacity|capacity (?:exceeded|constraints|temporarily)
         high (?:demand|load|traffic)|(?:server|service|model) (?:is )?(?:too )?busy|loading model
         model is (?:currently |still )?loading|no slots? (?:is )?available|maximum pending requests
+        database is locked|too many (?:connections|clients)|no instances available
     """),
     Wording(Kind.RATE_LIMIT, _ALONE, r"""
         rate[ -]?limit(?:ed|ing)\b|rate[ -]?limits? (?:\w{1,8} ){0,2}(?:exceeded|reached|hit|error)|rate exceeded
@@ -226,6 +258,10 @@ WORDINGS = (
         timed[ -]out|\be(?:socket)?timedout\b|deadline exceeded|curl: \(28\)
         (?:gateway|request|read|connect|connection|idle|i/o|headers|handshake|operation|upstream) time-?out\b(?![=:] ?\d)
         timeout (?:was |of \w{1,9} )?(?:exceeded|reached|expired|occurred|after|while|waiting|error)
+    """),
+    Wording(Kind.SERVER_ERROR, _ALONE | {Kind.OVERLOADED}, r"no healthy upstream|upstream connect error"),
+    Wording(Kind.SERVER_ERROR, _ALONE, r"""
+        internal server error|bad gateway|server had an error|error occurred while processing your request
     """),
     Wording(Kind.NETWORK, _ALONE, r"""
         connection (?:was )?(?:reset|refused|aborted|closed|error|failed|lost|broken|terminated)|broken pipe
@@ -239,8 +275,7 @@ WORDINGS = (
     """),
     Wording(Kind.OVERLOADED, _ALONE, r"(?:service|temporarily|currently) unavailable"),
     Wording(Kind.SERVER_ERROR, _ALONE, r"""
-        internal server error|bad gateway|server had an error|error occurred while processing your request
-        no healthy upstream|upstream (?:connect )?error|provider returned error|runner.{0,30}(?:terminated|stopped)
+        upstream error|provider returned error|runner.{0,30}(?:terminated|stopped)
     """),
     Wording(Kind.AUTH, _ALONE, r"\bunauthori[sz]ed\b|access (?:is )?denied|not authori[sz]ed"),
 )  # fmt: skip
@@ -249,8 +284,8 @@ WORDINGS = (
 STATUS_MENTIONS = r"""
     \b(?:status|statuscode|status[_ ]code|error[_ ]code|http[_ ]?(?:status|error|code)|api[_ ]?error(?:_status)?|response code)["']?(?: of| is| was)?[ :=(]{1,3}["']?([45]\d\d)(?![\w-]|\.\d)
     \bhttp(?:/[\d.]{1,3})?[ :]{1,2}([45]\d\d)(?![\w-]|\.\d)
-    (?:returned error:|returned an? |responded with(?: an?)?|rejected \(|"code":|'code':) ?["']?([45]\d\d)(?![\w-]|\.\d)
+    (?:returned error:|(?:client|server) error(?= ')|returned an? |responded with(?: an?)?|rejected \(|"code":|'code':) ?["']?([45]\d\d)(?![\w-]|\.\d)
     \b([45]\d\d)[ :(-]{1,3}(?:client error|server error|bad request|unauthorized|payment required|forbidden|not found|method not allowed|request time-?out|conflict|gone|unprocessable|too many requests|internal server|not implemented|bad gateway|service (?:temporarily )?unavailable|gateway time-?out|overloaded|status code|error responses|[a-z]{3,12}_[a-z]{3,12}\.)
-    (?:^|error: )([45]\d\d),? (?:\{|message=)
+    (?:^|error: )([45]\d\d),? (?:\{|message=|<!doctype|<html)
     \berror ([45]\d\d)(?::|$| \()
 """

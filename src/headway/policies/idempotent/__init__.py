@@ -1,0 +1,183 @@
+"""`headway.idempotent`: a call is made once, and repeats get its result."""
+
+from __future__ import annotations
+
+import inspect
+import shlex
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, overload
+
+from headway.clock import active_clock
+from headway.core.quantities import Duration, parse_duration
+from headway.errors import DeadlineExceeded, InDoubtError, UsageError
+from headway.policies.classify import classify
+from headway.policies.deadline import remaining
+from headway.policies.idempotent.claims import CALLS, Claim, Entry, is_alive, lock_file, record_result
+from headway.policies.idempotent.keys import key_of, lasting_name
+from headway.policies.idempotent.results import keep, restore
+from headway.policies.stage import current_stage, current_store
+from headway.policies.wrapping import Args, Function, Kwargs, wrap
+
+if TYPE_CHECKING:
+    from headway.store import Store
+
+_FIRST_POLL = 0.002
+_LONGEST_POLL = 0.1
+_keys_held: ContextVar[frozenset[str]] = ContextVar("headway_idempotent", default=frozenset())
+
+
+class _Idempotent:
+    """Make a call once for `ttl`, across processes. `key` gets the arguments and says what identifies it."""
+
+    @overload
+    def __call__(self, function: Function, /) -> Function: ...
+
+    @overload
+    def __call__(
+        self, /, *, ttl: Duration = ..., key: Callable[..., object] | None = ...
+    ) -> Callable[[Function], Function]: ...
+
+    def __call__(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        ttl: Duration = "24h",
+        key: Callable[..., object] | None = None,
+    ) -> Any:
+        seconds = parse_duration(ttl)
+        if key is not None and not callable(key):
+            raise UsageError(
+                "@idempotent: key is a function of the call's arguments, such as lambda order: order.id."
+            )
+
+        def decorate(function: Function) -> Function:
+            return wrap(function, _Once(lasting_name(function), seconds, key), "@idempotent")
+
+        return decorate if function is None else decorate(function)
+
+    def clear(self, key: str) -> None:
+        """The call in doubt did not happen: let it run again."""
+        store = current_store()
+        _in_doubt(store, key)
+        store.shared.update(CALLS, key, Entry, lambda _: (None, None), sync=True)
+
+    def resolve(self, key: str, result: object = None) -> None:
+        """The call in doubt did happen: repeats get `result`."""
+        store = current_store()
+        record_result(store, key, keep(result, None), _in_doubt(store, key).ttl)
+
+
+idempotent = _Idempotent()
+
+
+def _in_doubt(store: Store, key: str) -> Entry:
+    entry = store.shared.get(CALLS, key, Entry)
+    if entry is None or entry.state == "done" or (entry.state == "running" and is_alive(store, entry)):
+        raise UsageError(
+            f'No idempotent call "{key}" is in doubt in {store.home}. Check the key and HEADWAY_HOME.'
+        )
+    lock_file(store, entry.holder).unlink(missing_ok=True)
+    return entry
+
+
+class _Once:
+    def __init__(self, name: str, ttl: float, identify: Callable[..., object] | None) -> None:
+        self.name = name
+        self.ttl = ttl
+        self.identify = identify
+
+    def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        store, key = current_store(), self._key(function, args, kwargs)
+        with Claim(store, key, self.ttl) as claim:
+            poll = _FIRST_POLL
+            while (entry := claim.take()) is not None:
+                if entry.state == "done":
+                    return restore(entry.result, function)
+                active_clock.get().sleep(poll := self._next_poll(store, key, entry, poll))
+            with _reporting_failure(claim, key):
+                result = function(*args, **kwargs)
+            if type(result) is CoroutineType:
+                claim.withdraw()
+                result.close()
+                raise UsageError(
+                    f"@idempotent: {self.name} returns a coroutine but is not declared async, so a repeat "
+                    "could not be awaited. Nothing ran. Decorate an `async def` that awaits it."
+                )
+            claim.finish(keep(result, function))
+        return result
+
+    async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
+        import asyncio
+
+        store, key = current_store(), self._key(function, args, kwargs)
+        with Claim(store, key, self.ttl) as claim:
+            poll = _FIRST_POLL
+            while (entry := claim.take()) is not None:
+                if entry.state == "done":
+                    return restore(entry.result, function)
+                await asyncio.sleep(poll := self._next_poll(store, key, entry, poll))
+            with _reporting_failure(claim, key):
+                result = await function(*args, **kwargs)
+            claim.finish(keep(result, function))
+        return result
+
+    def _key(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> str:
+        if self.identify is not None:
+            return key_of(self.name, {"key": self.identify(*args, **kwargs)}, None)
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        parts = dict(bound.arguments)
+        # What a partial or a bound method has fixed is an argument too.
+        if fixed := getattr(function, "args", None) or getattr(function, "__self__", None):
+            parts["its bound object"] = fixed
+        stage = current_stage()
+        return key_of(self.name, parts, stage.key if stage else None)
+
+    def _next_poll(self, store: Store, key: str, entry: Entry, poll: float) -> float:
+        """Raises unless the call that stands is worth waiting for."""
+        if entry.state == "in_doubt":
+            raise self._doubt(store, key, entry)
+        if key in _keys_held.get():
+            raise UsageError(
+                f"{self.name} called itself with the same key, and would wait for itself for ever."
+            )
+        if not (left := remaining()):
+            raise DeadlineExceeded(f"The deadline passed while another caller was still running {self.name}.")
+        return min(poll * 2, _LONGEST_POLL, max(left, _FIRST_POLL))
+
+    def _doubt(self, store: Store, key: str, entry: Entry) -> InDoubtError:
+        python = f"HEADWAY_HOME={shlex.quote(str(store.home))} {shlex.quote(sys.executable)}"
+        where = " with HEADWAY_STORE set" if store.url else ""
+        error = InDoubtError(
+            f"An earlier call of {self.name} may have taken effect ({entry.cause}), so it was not run again. "
+            f"Find out whether it did, then run one of these{where}.\n"
+            f"  It did not: {python} -c \"import headway; headway.idempotent.clear('{key}')\"\n"
+            f"  It did:     {python} -c \"import headway; headway.idempotent.resolve('{key}', result=None)\""
+        )
+        vars(error)["key"] = key
+        return error
+
+
+@contextmanager
+def _reporting_failure(claim: Claim, key: str) -> Iterator[None]:
+    token = _keys_held.set(_keys_held.get() | {key})
+    try:
+        yield
+    except Exception as error:
+        from headway.core.classify.exceptions import doubt_left_by
+
+        if kind := doubt_left_by(error, classify(error)):
+            claim.leave_in_doubt(f"it failed with {kind}")
+        else:
+            claim.withdraw()
+        raise
+    except BaseException:
+        claim.leave_in_doubt("it was cut off")
+        raise
+    finally:
+        _keys_held.reset(token)

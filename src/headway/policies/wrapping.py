@@ -1,0 +1,66 @@
+"""Puts a policy around a function, sync or async, keeping its name and signature."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
+from typing import Any, Protocol, TypeVar, cast
+
+from headway.errors import UsageError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Policy(Protocol):
+    def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        """If `function` turns out to return a coroutine, return `run_async` of its `resumed` form."""
+
+    async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any: ...
+
+
+def wrap(function: Function, policy: Policy, decorator: str) -> Function:
+    # A wrapper may be sent to a worker by value, so it refers to nothing but `function` and `policy`.
+    if isinstance(function, staticmethod | classmethod):
+        return cast(Function, type(function)(wrap(function.__func__, policy, decorator)))
+    if not callable(function):
+        raise UsageError(f"{decorator} decorates a function, and {function!r} is not one. Name its options.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(
+            f"{decorator} cannot guard the generator {name_of(function)}: its code runs after the call has "
+            "returned. Decorate the function that consumes it."
+        )
+
+    if is_async(function):
+
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            return await policy.run_async(function, args, kwargs)
+
+        return cast(Function, wraps(function)(async_wrapper))
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return policy.run(function, args, kwargs)
+
+    return cast(Function, wraps(function)(wrapper))
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    function = getattr(function, "func", function)
+    return getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def resumed(function: Callable[..., Any], first: Coroutine[Any, Any, Any]) -> Callable[..., Any]:
+    """`function`, with its first call already made. Lambdas and the SDKs' async methods look sync."""
+    unused = [first]
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return unused.pop() if unused else function(*args, **kwargs)
+
+    return call
