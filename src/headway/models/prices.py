@@ -50,7 +50,7 @@ def tariff_of(entry: ModelEntry, url: str | None) -> Tariff | None:
 
 @lru_cache(maxsize=1024)
 def listed_tariff(model: str, price_list: str, url: str | None) -> Tariff | None:
-    """The price of the provider that `url` belongs to; behind an unknown one, such as a gateway, the maker's."""
+    """The price at the provider that `url` belongs to; behind a gateway, the maker's."""
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot = get_snapshot()
@@ -62,6 +62,11 @@ def listed_tariff(model: str, price_list: str, url: str | None) -> Tariff | None
     except LookupError:
         return None
     return Tariff(price_list=price_list, model=model)
+
+
+def load_list() -> None:
+    """The first look-up is slow. This makes it, for a caller that can afford the time now."""
+    _listed_cost("gpt-4o", "openai", Tokens(1, 1))
 
 
 def _listed_cost(model: str, price_list: str | None, tokens: Tokens) -> float:

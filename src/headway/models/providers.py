@@ -11,6 +11,7 @@ from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
 
 Sdk = Literal["openai", "anthropic"]
+ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 
 
 class Provider(Struct, frozen=True):
@@ -24,7 +25,11 @@ class Provider(Struct, frozen=True):
 
 PROVIDERS = {
     "anthropic": Provider(
-        "anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",), "anthropic"
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", ANTHROPIC_TOKEN),
+        "anthropic",
     ),
     "openai": Provider(
         "openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai"
@@ -50,8 +55,8 @@ def split_model(model: str) -> tuple[Provider, str]:
     prefix, _, name = model.partition("/")
     if prefix not in PROVIDERS or not name:
         raise UsageError(
-            f'"{model}" is not provider/name, such as openai/gpt-4o. The providers are {", ".join(PROVIDERS)}.'
-            + (did_you_mean(prefix, PROVIDERS) if name else "")
+            f'"{model}" is not provider/name, such as openai/gpt-4o. '
+            f"The providers are {', '.join(PROVIDERS)}." + (did_you_mean(prefix, PROVIDERS) if name else "")
         )
     return PROVIDERS[prefix], name
 

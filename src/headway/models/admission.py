@@ -1,0 +1,126 @@
+"""What stands between an entry and a request: its lane, its breaker, the spend caps and its rate."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TypeVar
+
+from msgspec import Struct
+
+from headway.clock import active_clock
+from headway.core.breaker import BreakerRules, Refusal
+from headway.core.failures import Failure, FailureKind
+from headway.models import rates, spend
+from headway.models.callers import Caller, Setting
+from headway.models.clients import MAX_CONNECTIONS
+from headway.models.lanes import lane_of
+from headway.models.question import Tally
+from headway.policies.shared_breakers import SharedBreaker
+from headway.store import Store
+
+_T = TypeVar("_T")
+BREAKER_RULES = BreakerRules(failures=3, recovery=60.0, probes=1, obey_waits=True)
+_BRIEF_WAIT = 10.0
+
+
+class Ticket(Struct, frozen=True):
+    epoch: int
+    hold: spend.Hold | None
+    issued_at: float
+
+
+class Closed(Struct, frozen=True):
+    """The entry is open or at its rate, so the next one is asked."""
+
+    why: str
+    kind: FailureKind
+    wait: float
+
+
+class Busy(Struct, frozen=True):
+    """Only our own other requests are in the way, so the entry is waited for."""
+
+    wait: float | None = None
+
+
+class Door:
+    def __init__(self, caller: Caller, setting: Setting) -> None:
+        self.caller = caller
+        self.lane = lane_of(setting.store, caller.identity)
+        self._setting = setting
+        self._breaker = SharedBreaker(setting.store, caller.identity, BREAKER_RULES)
+
+    def knock(self) -> Ticket | Closed | Busy:
+        """Raises if a spend cap refuses the call. Give each ticket back with `close`."""
+        store, context, rate = self._setting.store, self._setting.context, self.caller.entry.rate
+        now = active_clock.get().steady()
+        if now < self.lane.paused_until:
+            return Closed(
+                "it is at the server's rate limit", FailureKind.RATE_LIMIT, self.lane.paused_until - now
+            )
+        if not self.lane.enter():
+            narrowed = self.lane.width < MAX_CONNECTIONS
+            return (
+                Closed("it is at the server's rate limit", FailureKind.RATE_LIMIT, 0.0)
+                if narrowed
+                else Busy()
+            )
+        with ExitStack() as undo:
+            undo.callback(self.lane.exit)
+            epoch = self._breaker.admit()
+            if isinstance(epoch, Refusal):
+                return Closed(f"its breaker is open ({epoch.kind})", epoch.kind, epoch.retry_after)
+            undo.callback(self._breaker.abandoned, epoch)
+            hold = None
+            if context is not None and spend.is_capped(context):
+                if (hold := self.caller.hold(store, context)) is None:
+                    return Busy()
+                undo.callback(spend.settle, store, hold, 0.0)
+            if rate is not None and (turn := rates.take_turn(store, self.caller.identity, rate)).wait:
+                return (
+                    Closed("it is at its rate", FailureKind.RATE_LIMIT, turn.wait)
+                    if turn.at_rate
+                    else Busy(turn.wait)
+                )
+            undo.pop_all()
+        return Ticket(epoch, hold, now)
+
+    def close(self, ticket: Ticket, tally: Tally, *, served: bool, fault: Failure | None) -> None:
+        """With neither `served` nor `fault`, the request showed nothing about the entry."""
+        if fault is not None and self.is_crowded_out(fault):
+            self.lane.slow_down(ticket.issued_at, fault.retry_after)
+            # Other runs learn of a long wait through the breaker. A brief one would be over by then.
+            fault = fault if (fault.retry_after or 0) > _BRIEF_WAIT else None
+        try:
+            if ticket.hold is not None:
+                spend.settle(self._setting.store, ticket.hold, tally.charge(ticket.hold.amount))
+            if served:
+                self._breaker.succeeded(ticket.epoch)
+            elif fault is not None:
+                self._breaker.failed(ticket.epoch, fault)
+            else:
+                self._breaker.abandoned(ticket.epoch)
+        finally:
+            self.lane.exit(served=served)
+
+    def is_crowded_out(self, failure: Failure) -> bool:
+        return failure.kind is FailureKind.RATE_LIMIT and failure.harmless and self.lane.users > 1
+
+    async def try_to_enter(self) -> Ticket | Closed | Busy:
+        if not self._setting.store.db.remote:
+            return self.knock()
+        knocking = asyncio.ensure_future(asyncio.to_thread(self.knock))
+        try:
+            return await asyncio.shield(knocking)
+        except asyncio.CancelledError:
+            await asyncio.wait([knocking])
+            if knocking.exception() is None and isinstance(ticket := knocking.result(), Ticket):
+                await asyncio.to_thread(self.close, ticket, Tally(at_most=0.0), served=False, fault=None)
+            raise
+
+
+async def in_store(store: Store, work: Callable[[], _T]) -> _T:
+    """Work on a store across the network runs off the loop, and is finished even if we are cancelled."""
+    return await asyncio.shield(asyncio.to_thread(work)) if store.db.remote else work()

@@ -1,0 +1,140 @@
+"""One run of an agent CLI, as a supervised command with the prompt on its stdin."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from contextlib import ExitStack
+from hashlib import sha256
+from math import inf
+
+from msgspec.structs import replace
+
+from headway.clock import active_clock
+from headway.context import StageContext
+from headway.core.classify import classify_exit
+from headway.core.failures import Failure, FailureKind
+from headway.core.spec import ModelEntry
+from headway.execution.supervisor import CommandResult
+from headway.masking import mask
+from headway.models import bodies, schemas, spend
+from headway.models.agents import claude, codex
+from headway.models.agents.dialect import Invocation, Report, records_in
+from headway.models.callers import Setting, out_of_time
+from headway.models.endpoints import public_url
+from headway.models.prices import Tariff
+from headway.models.question import ModelError, Question, Tally, text_of
+from headway.store import Store
+
+_PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
+
+
+class AgentCaller:
+    def __init__(self, entry: ModelEntry, question: Question, setting: Setting) -> None:
+        bodies.refuse_if_too_long(entry, question)
+        self.entry = entry
+        self.identity = _identity(entry, setting)
+        self._question = question
+        self._setting = setting
+
+    def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
+        if self.entry.agent == "claude":
+            return spend.hold_what_is_left(store, context, claude.own_budget(self.entry.args))
+        if self.entry.price is None:
+            raise spend.unpriced("codex")
+        return spend.hold_what_is_left(store, context)
+
+    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+        allowed = ends_at - active_clock.get().steady()
+        with ExitStack() as cleanup:
+            invocation = self._invocation(budget, cleanup)
+            try:
+                result = await self._setting.supervisor.run(
+                    invocation.argv,
+                    env=invocation.env,
+                    stdin=self._prompt(invocation).encode(errors="replace"),
+                    ends_at=None if ends_at == inf else ends_at,
+                )
+            except OSError as error:
+                tally.at_most = 0.0
+                raise self._not_started(error) from None
+        report = self._read(result, tally)
+        if result.cut_off:
+            raise out_of_time(allowed)
+        if result.exit_code or report.failed or report.closing is None:
+            raise ModelError.of(self._failure(result, report))
+        if report.closing.get("stop_reason") == "refusal":
+            raise ModelError.of_kind(FailureKind.CONTENT_POLICY, "The model refused.")
+        if report.cut_short:
+            raise ModelError.of_kind(FailureKind.CONTEXT_LENGTH, "The reply was cut short.")
+        return report.text
+
+    def explain(self, error: Exception, failure: Failure, tally: Tally) -> Failure:
+        return failure
+
+    def _invocation(self, budget: float | None, cleanup: ExitStack) -> Invocation:
+        schema, environment = self._question.schema, self._setting.environment
+        if self.entry.agent == "claude":
+            own_env = {name: value for name, value in environment.items() if os.environ.get(name) != value}
+            return claude.invocation(self.entry.args, schema, budget, own_env)
+        if schema is None or not schemas.is_strict(schema):
+            return codex.invocation(self.entry.args, None, environment)
+        file = cleanup.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json"))  # noqa: SIM115
+        json.dump(schema, file)
+        file.flush()
+        return codex.invocation(self.entry.args, file.name, environment)
+
+    def _prompt(self, invocation: Invocation) -> str:
+        """The system prompt holds data too, so it goes on stdin with the rest and never into an argument."""
+        question = self._question
+        if question.schema is not None and not invocation.takes_schema:
+            question = schemas.asked_in_words(question)
+        is_dialogue = len(question.turns) > 1
+        parts = [text_of(message["content"]) for message in question.system]
+        parts += [
+            (f"{turn['role']}: " if is_dialogue else "") + text_of(turn["content"]) for turn in question.turns
+        ]
+        return "\n\n".join(parts)
+
+    def _read(self, result: CommandResult, tally: Tally) -> Report:
+        records = records_in(result.stdout)
+        report = (claude.report if self.entry.agent == "claude" else codex.report)(records)
+        tally.tokens, tally.cost = report.tokens, report.cost
+        if self.entry.price is not None and report.tokens is not None:
+            tally.cost = Tariff(self.entry.price).cost(report.tokens)
+        if not result.stdout.strip():  # Each prints a record before its first request.
+            tally.at_most = 0.0
+        elif self.entry.agent == "codex":
+            tally.at_most = codex.most_spent(records, self.entry.price)
+        elif tally.cost is None and spend.is_capped(self._setting.context):
+            tally.at_most = claude.most_spent(records)
+        return report
+
+    def _failure(self, result: CommandResult, report: Report) -> Failure:
+        now = active_clock.get().wall()
+        if report.failed:
+            # Its stderr is full of notices, and its earlier records may be about any error at all.
+            return classify_exit(result.exit_code, json.dumps(report.closing), "", now=now)
+        printed = b"" if records_in(result.stdout) else result.stdout
+        failure = classify_exit(
+            result.exit_code, printed.decode(errors="replace"), result.stderr_tail, now=now
+        )
+        if result.exit_code:
+            return failure
+        return replace(failure, message=f"It ended without its closing record ({failure.message}).")
+
+    def _not_started(self, error: OSError) -> ModelError:
+        agent = self.entry.agent or ""
+        message = (
+            f"It could not be started ({error}). If it is not installed: npm install -g {_PACKAGES[agent]}"
+        )
+        return ModelError.of_kind(FailureKind.NOT_FOUND, message, harmless=True)
+
+
+def _identity(entry: ModelEntry, setting: Setting) -> str:
+    """Arguments can choose the model and the server, and can hold a secret."""
+    url = setting.environment.get("ANTHROPIC_BASE_URL") if entry.agent == "claude" else None
+    chosen = (*entry.args, setting.environment.get("CODEX_HOME", "") if entry.agent == "codex" else "")
+    digest = f" ({sha256(repr(chosen).encode()).hexdigest()[:8]})" if any(chosen) else ""
+    return mask(f"{entry.agent}{f' at {public_url(url)}' if url else ''}{digest}")

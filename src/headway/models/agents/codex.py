@@ -1,0 +1,99 @@
+"""`codex exec`."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from headway.core.spec import Price
+from headway.models.agents.dialect import LARGE_TURN, Invocation, Record, Report, values_of
+from headway.models.prices import Tariff
+from headway.models.replies import tokens_in
+
+_SYSTEM_SETTINGS = Path("/etc/codex")
+_PROVIDER_FLAGS = (
+    "-p",
+    "--profile",
+    "--oss",
+    "--local-provider",
+    "--remote",
+    "--cloud",
+    "--ignore-user-config",
+)
+_BUILT_IN = ("openai", "ollama", "lmstudio", "amazon-bedrock")
+_OURS = "headway"
+
+
+def invocation(args: Sequence[str], schema_file: str | None, environment: Mapping[str, str]) -> Invocation:
+    overrides = ["features.unbounded_connection_retries=false", *_without_retries(args, environment)]
+    argv = ["codex", "exec", *(word for override in overrides for word in ("-c", override))]
+    argv += [flag for flag in ("--json", "--skip-git-repo-check") if flag not in args]
+    if schema_file is not None:
+        argv += ["--output-schema", schema_file]
+    return Invocation([*argv, *args, "-"], takes_schema=schema_file is not None)
+
+
+def _without_retries(args: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """Retries are settings of a provider, and codex lets only a custom provider's be changed."""
+    settings = _settings(args, environment)
+    provider = settings.get("model_provider", "openai")
+    overrides = []
+    # Where a profile or the system could be choosing another provider, ours must not take its place.
+    if provider == "openai" and not values_of(args, *_PROVIDER_FLAGS) and "profile" not in settings:
+        if _SYSTEM_SETTINGS.exists() or "chatgpt_base_url" in settings:
+            return []
+        provider = _OURS
+        twin = {"name": "OpenAI", "wire_api": "responses", "requires_openai_auth": True}
+        if "openai_base_url" in settings:
+            twin["base_url"] = settings["openai_base_url"]
+        overrides = [f"model_providers.{_OURS}.{key}={json.dumps(value)}" for key, value in twin.items()]
+        overrides.append(f'model_provider="{_OURS}"')
+    if provider in _BUILT_IN or not re.fullmatch(r"[\w-]+", str(provider)):
+        return []
+    return overrides + [f"model_providers.{provider}.{step}_max_retries=0" for step in ("request", "stream")]
+
+
+def _settings(args: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+    home = environment.get("CODEX_HOME") or Path(environment.get("HOME") or Path.home(), ".codex")
+    settings: dict[str, Any] = {}
+    if "--ignore-user-config" not in args:
+        # If the file is wrong, codex will say so itself.
+        with suppress(OSError, ValueError):
+            settings = tomllib.loads(Path(home, "config.toml").read_text(encoding="utf-8-sig"))
+    for override in values_of(args, "-c", "--config"):
+        key, _, value = override.partition("=")
+        settings[key.strip()] = value.strip().strip("\"'")
+    return settings
+
+
+def report(records: list[Record]) -> Report:
+    """An `error` event may be only a notice that it is reconnecting; how the turn ended decides."""
+    endings = [record for record in records if record.get("type") in ("turn.completed", "turn.failed")]
+    if not endings:
+        errors = [record for record in records if record.get("type") == "error"]
+        if errors and errors[-1] is records[-1]:
+            return Report({"type": "turn.failed", "error": errors[-1]}, failed=True)
+        return Report()
+    items = (record.get("item") for record in records if record.get("type") == "item.completed")
+    said = [
+        item.get("text") for item in items if isinstance(item, dict) and item.get("type") == "agent_message"
+    ]
+    usage = endings[-1].get("usage")
+    return Report(
+        endings[-1],
+        failed=endings[-1]["type"] == "turn.failed",
+        text=str(said[-1] or "") if said else "",
+        tokens=tokens_in(usage) if isinstance(usage, dict) else None,
+    )
+
+
+def most_spent(records: list[Record], price: Price | None) -> float | None:
+    """For a run that gave no usage: a large turn for each thing that it did, and one in flight."""
+    items = (record.get("item") for record in records if record.get("type") == "item.completed")
+    steps = sum(isinstance(item, dict) and item.get("type") != "error" for item in items)
+    return None if price is None else (steps + 1) * Tariff(price).cost(LARGE_TURN)

@@ -1,0 +1,98 @@
+"""One request to a model, through its official SDK."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from typing import Any
+
+from msgspec.structs import replace
+
+from headway.context import StageContext
+from headway.core.failures import Failure, FailureKind
+from headway.core.quantities import format_size
+from headway.core.spec import ModelEntry
+from headway.masking import MASK, mask
+from headway.models import billing, bodies, clients, spend
+from headway.models.callers import Setting, until
+from headway.models.endpoints import endpoint_of, public_url
+from headway.models.prices import tariff_of
+from headway.models.providers import split_model
+from headway.models.question import ModelError, Question, Tally
+from headway.models.replies import MAX_REPLY_BYTES, Reply
+from headway.store import Store
+
+_PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
+
+
+class ApiCaller:
+    def __init__(self, entry: ModelEntry, question: Question, setting: Setting) -> None:
+        provider, model = split_model(entry.model or "")
+        clients.require(provider.sdk)
+        self.entry = entry
+        self._setting = setting
+        self._endpoint = endpoint_of(entry, setting.environment)
+        self._body = bodies.body_of(entry, model, self._endpoint, question)
+        self._tariff = tariff_of(entry, self._endpoint.url)
+        # One key's quota says nothing of another's.
+        account = f" with {entry.api_key_env}" if entry.api_key_env else ""
+        self.identity = mask(f"{entry.model} at {public_url(self._endpoint.url)}{account}")
+
+    def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
+        if self._tariff is None:
+            raise spend.unpriced(self.entry.model or "")
+        return spend.hold(store, context, self._tariff.cost(bodies.most_tokens(self._body)))
+
+    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+        import httpx2
+
+        client = await clients.client_for(self._endpoint)
+        async with until(ends_at):
+            path = _PATHS[self._endpoint.sdk]
+            response = await client.post(path, cast_to=httpx2.Response, body=self._body, stream=True)
+            reply = Reply(response.headers)
+            try:
+                await (self._read_events if reply.is_stream else self._read_whole)(response, reply)
+            finally:
+                tally.tokens = reply.tokens
+                if tally.tokens is not None and self._tariff is not None:
+                    tally.cost = self._tariff.cost(tally.tokens)
+                await response.aclose()
+        return reply.text()
+
+    async def _read_events(self, response: Any, reply: Reply) -> None:
+        import httpx2
+
+        size = 0
+        events: Any = aiter(httpx2.EventSource(response, MAX_REPLY_BYTES))
+        async with aclosing(events):
+            async for event in events:
+                size = _checked(size + len(event.data))
+                reply.take(event.data)
+                if event.event != "ping":
+                    self._setting.supervisor.progress()
+
+    async def _read_whole(self, response: Any, reply: Reply) -> None:
+        body = bytearray()
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                _checked(len(body))
+        reply.take(bytes(body))
+
+    def explain(self, error: Exception, failure: Failure, tally: Tally) -> Failure:
+        if billing.is_unbilled(error, failure):
+            tally.at_most = 0.0
+        message, key = failure.message, self._endpoint.key
+        if key is None and failure.kind is FailureKind.AUTH:
+            message += " No key is sent to a base_url unless api_key_env names its variable."
+        elif key is not None and len(key) > len(MASK) * 2:
+            message = message.replace(key, MASK)
+        return replace(failure, message=message, harmless=billing.did_nothing(error, failure))
+
+
+def _checked(size: int) -> int:
+    if size > MAX_REPLY_BYTES:
+        raise ModelError.of_kind(
+            FailureKind.SERVER_ERROR, f"The reply ran past {format_size(MAX_REPLY_BYTES)}."
+        )
+    return size

@@ -1,0 +1,163 @@
+"""`headway.govern`: an official SDK's client, with Headway's retries, time limits and spend caps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from inspect import iscoroutinefunction
+from itertools import count
+from math import inf
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from headway.authoring.chains import read_chain
+from headway.clock import active_clock
+from headway.core.quantities import Duration
+from headway.core.spec import Price, RetryPolicy
+from headway.errors import DeadlineExceeded, UsageError
+from headway.models import clients, taps, waiting
+from headway.models.callers import claim_recording
+from headway.models.metering import Meter
+from headway.models.providers import Sdk
+from headway.policies.deadline import deadline, remaining
+from headway.policies.retry import retry
+
+_Client = TypeVar("_Client")
+_DEFAULT = RetryPolicy()
+_WAIT_FOR_OTHERS = 0.02
+
+
+class _Rules(Struct, frozen=True):
+    sdk: Sdk
+    retrying: Callable[[Any], Any]
+    once: Callable[[Any], Any]
+    price: Price | None
+
+
+def govern(
+    client: _Client,
+    *,
+    attempts: int = _DEFAULT.attempts,
+    base: Duration = _DEFAULT.base,
+    cap: Duration = _DEFAULT.cap,
+    within: Duration | None = None,
+    price: Mapping[str, float] | None = None,
+) -> _Client:
+    """A copy of an OpenAI or Anthropic client, sync or async, to use in its place.
+
+    `price` is `{"input": ..., "output": ...}` in USD per million tokens, for a model that is not listed.
+    """
+    packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+    if not packages & {"openai", "anthropic"} or not hasattr(client, "with_options"):
+        raise UsageError(
+            "govern takes a client such as openai.OpenAI() or anthropic.AsyncAnthropic(), "
+            f"not {type(client).__name__}. Around other calls, use @headway.retry."
+        )
+    rules = _Rules(
+        "openai" if "openai" in packages else "anthropic",
+        retry(attempts=attempts, base=base, cap=cap, within=within),
+        retry(attempts=1, within=within),
+        None if price is None else read_chain({"model": "openai/any", "price": dict(price)})[0].price,
+    )
+    governed: _Client = _governed_copy(client, rules)
+    return governed
+
+
+def _governed_copy(original: Any, rules: _Rules, **options: Any) -> Any:
+    """Every call of either SDK goes through its client's `request`, so that is the one thing replaced."""
+    client = type(original).copy(original, **{**options, "max_retries": 0})
+    is_async = iscoroutinefunction(type(client).request)
+    taps.install(client._client, is_async)
+    send = _send_async if is_async else _send
+    retried, once = rules.retrying(send), rules.once(send)
+
+    def request(cast_to: Any, options: Any, **how: Any) -> Any:
+        call = _Call(client, rules, partial(type(client).request, client, cast_to, **how), options, count())
+        return (retried if _can_send_again(options) else once)(call)
+
+    client.request = request
+    client.copy = client.with_options = partial(_governed_copy, client, rules)
+    return client
+
+
+class _Call(Struct, frozen=True):
+    client: Any
+    rules: _Rules
+    request: Callable[[Any], Any]
+    options: Any
+    tries: Iterator[int]
+
+    def meter(self) -> Meter:
+        claim_recording()
+        url = str(self.client.base_url)
+        return Meter(self.rules.sdk, url, self.rules.price, self.options, repeat=next(self.tries) > 0)
+
+    def send(self, meter: Meter) -> Any:
+        import httpx2
+
+        changes: dict[str, Any] = {"max_retries": 0}
+        if meter.extra_json:
+            changes["extra_json"] = {**(self.options.extra_json or {}), **meter.extra_json}
+        if (left := remaining()) < inf:
+            is_given = isinstance(self.options.timeout, int | float | httpx2.Timeout | None)
+            own = httpx2.Timeout(self.options.timeout if is_given else self.client.timeout).as_dict()
+            changes["timeout"] = httpx2.Timeout(
+                **{step: min(limit or inf, left) for step, limit in own.items()}
+            )
+        return self.request(self.options.model_copy(update=changes))
+
+
+def _send(call: _Call) -> Any:
+    meter = call.meter()
+    while not meter.open():
+        _refuse_if_late()
+        active_clock.get().sleep(_WAIT_FOR_OTHERS)
+    with _metered(meter):
+        return call.send(meter)
+
+
+async def _send_async(call: _Call) -> Any:
+    meter = call.meter()
+    await clients.load([clients.PRICE_LIST] if meter.needs_price_list else [])
+    since = active_clock.get().steady()
+    while not await meter.open_async():
+        _refuse_if_late()
+        await waiting.pause(since, remaining(), soonest=_WAIT_FOR_OTHERS)
+    with _metered(meter):
+        if (left := remaining()) == inf:
+            return await call.send(meter)
+        async with deadline(left):
+            return await call.send(meter)
+
+
+_send.__qualname__ = _send.__name__ = _send_async.__qualname__ = _send_async.__name__ = "The governed client"
+
+
+@contextmanager
+def _metered(meter: Meter) -> Iterator[None]:
+    try:
+        with taps.Tap(meter):
+            yield
+    except BaseException as error:
+        meter.fail(error)
+        if isinstance(error, Exception) and not isinstance(error, DeadlineExceeded) and not remaining():
+            raise taps.too_late() from error
+        raise
+
+
+def _refuse_if_late() -> None:
+    if not remaining():
+        raise DeadlineExceeded("The deadline passed while the call waited for room under a spend cap.")
+
+
+def _can_send_again(options: Any) -> bool:
+    """An upload from a pipe or a generator is used up by its first try."""
+    files = options.files or ()
+    parts = [part for _, part in (files.items() if isinstance(files, Mapping) else files)]
+    sources = [part[1] if isinstance(part, tuple) else part for part in parts]
+    return isinstance(options.content, bytes | None) and all(
+        isinstance(source, bytes | str) or (hasattr(source, "seekable") and source.seekable())
+        for source in sources
+    )

@@ -1,0 +1,134 @@
+"""One request of a governed client: its limit, its hold under the spend caps, its cost and its record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from headway.clock import active_clock
+from headway.core.failures import Failure
+from headway.core.spec import ModelEntry, Price
+from headway.models import billing, bodies, spend
+from headway.models.admission import in_store
+from headway.models.callers import store_of
+from headway.models.prices import Tariff, listed_tariff
+from headway.models.providers import Sdk
+from headway.models.question import ModelError, Tally
+from headway.models.replies import CUT_SHORT, Reply
+from headway.policies.classify import classify
+from headway.policies.stage import current_stage, record_call
+
+_REPLY_TOKENS = ModelEntry().max_tokens
+_WRITING_PATHS = ("/completions", "/responses", "/messages")
+_PRICED_PATHS = (*_WRITING_PATHS, "/embeddings")
+_FREE_PATHS = ("/count_tokens", "/input_tokens", "/moderations")
+
+
+class Meter:
+    def __init__(self, sdk: Sdk, base_url: str, price: Price | None, options: Any, *, repeat: bool) -> None:
+        self.context = current_stage()
+        self.extra_json: dict[str, Any] = {}
+        """What the request must also carry for its worst case to be true."""
+        self._path = str(options.url).partition("?")[0]
+        sent = options.json_data if isinstance(options.json_data, Mapping) else {}
+        self._body = {**sent, **(options.extra_json or {})}
+        self._model = None if self._path.endswith(_FREE_PATHS) else self._body.get("model")
+        self._sdk, self._base_url, self._price = sdk, base_url, price
+        self._repeat = repeat
+        self._hold: spend.Hold | None = None
+        self._started_at = 0.0
+        self._closed = False
+
+    @property
+    def needs_price_list(self) -> bool:
+        return self.context is not None and self._model is not None and self._price is None
+
+    @property
+    def counts_tokens(self) -> bool:
+        return self._model is not None and self._path.endswith(_PRICED_PATHS)
+
+    async def open_async(self) -> bool:
+        if self.context is None or not spend.is_capped(self.context):
+            return self.open()
+        return await in_store(store_of(self.context), self.open)
+
+    def open(self) -> bool:
+        """False while only calls in flight keep it under a cap. Raises if a cap refuses it."""
+        if self.context is not None and self._model is not None and spend.is_capped(self.context):
+            tariff = self._tariff()
+            if tariff is None or not self.counts_tokens:
+                raise spend.unpriced(f"{self._model} at {self._path}")
+            if self._path.endswith(_WRITING_PATHS) and bodies.reply_limit(self._body) is None:
+                field = bodies.reply_limit_field(self._model, self._base_url)
+                self.extra_json = {
+                    "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
+                }
+            worst_case = tariff.cost(bodies.most_tokens({**self._body, **self.extra_json}))
+            self._hold = spend.hold(store_of(self.context), self.context, worst_case)
+            if self._hold is None:
+                return False
+        self._started_at = active_clock.get().wall()
+        return True
+
+    def read(self, headers: Mapping[str, str], parts: Iterable[str | bytes]) -> None:
+        """Close on a reply. Raises if it holds an error, or if our own limit cut it short."""
+        reply, tally = Reply(headers), Tally()
+        try:
+            for part in parts:
+                reply.take(part)
+            tally.tokens = reply.tokens
+            if self.context is not None and tally.tokens is not None and (tariff := self._tariff()):
+                tally.cost = tariff.cost(tally.tokens)
+            if self.extra_json and reply.stop in CUT_SHORT:
+                raise spend.SpendRefused(
+                    f"The reply was cut short at {_REPLY_TOKENS} tokens, the limit under a spend cap "
+                    f"for a call that sets none. Pass {next(iter(self.extra_json))}."
+                )
+        except (ModelError, spend.SpendRefused) as error:
+            self._close(tally, False, classify(error))
+            raise
+        self._close(tally, True, None)
+
+    def read_whole(self, response: Any) -> None:
+        is_json = "json" in response.headers.get("content-type", "")
+        self.read(response.headers, [response.content] if self.counts_tokens and is_json else [])
+
+    def read_stream(self, response: Any, received: bytes) -> None:
+        """The SDK has already shown its caller whatever was in the stream, errors included."""
+        import httpx2
+
+        replayed = httpx2.Response(
+            200, headers=_content_type(response), content=received, request=response.request
+        )
+        is_events = Reply(response.headers).is_stream
+        with suppress(ModelError, spend.SpendRefused):
+            events = httpx2.EventSource(replayed, None)
+            self.read(response.headers, (event.data for event in events) if is_events else [received])
+
+    def fail(self, error: BaseException) -> None:
+        failure = classify(error) if isinstance(error, Exception) else None
+        is_free = failure is not None and billing.is_unbilled(error, failure)
+        self._close(Tally(at_most=0.0 if is_free else None), False, failure)
+
+    def _close(self, tally: Tally, served: bool, failure: Failure | None) -> None:
+        if self._closed or self.context is None:
+            return
+        self._closed = True
+        if self._hold is not None:
+            spend.settle(store_of(self.context), self._hold, tally.charge(self._hold.amount))
+        call = tally.as_record(
+            f"{self._sdk}/{self._model}", self._started_at, served, failure, repeat=self._repeat
+        )
+        record_call(call if self._model else replace(call, model=None, tool=f"{self._sdk} {self._path}"))
+
+    def _tariff(self) -> Tariff | None:
+        return (
+            Tariff(self._price) if self._price else listed_tariff(str(self._model), self._sdk, self._base_url)
+        )
+
+
+def _content_type(response: Any) -> dict[str, str]:
+    return {"content-type": response.headers.get("content-type", "")}

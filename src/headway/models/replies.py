@@ -1,0 +1,148 @@
+"""Reads a reply, whole or streamed, in OpenAI's and Anthropic's APIs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from headway.clock import active_clock
+from headway.core.classify import classify_response, readable
+from headway.core.failures import FailureKind
+from headway.models.prices import Tokens
+from headway.models.question import ModelError, text_of
+
+MAX_REPLY_BYTES = 64 * 1024 * 1024
+CUT_SHORT = frozenset({"length", "max_tokens", "max_output_tokens", "model_length"})
+_NO_ANSWER = {
+    **dict.fromkeys(CUT_SHORT, (FailureKind.CONTEXT_LENGTH, "The reply was cut short. Raise max_tokens.")),
+    "model_context_window_exceeded": (
+        FailureKind.CONTEXT_LENGTH,
+        "The reply was cut short: the context is full.",
+    ),
+    **dict.fromkeys(
+        ("content_filter", "refusal", "safety", "recitation"),
+        (FailureKind.CONTENT_POLICY, "The model refused."),
+    ),
+    **dict.fromkeys(
+        ("tool_calls", "function_call", "tool_use", "pause_turn"),
+        (FailureKind.INVALID_REQUEST, "The model stopped to use a tool. Take tools out of params."),
+    ),
+    "insufficient_system_resource": (FailureKind.OVERLOADED, "The server gave up partway through the reply."),
+    **dict.fromkeys(
+        ("error", "abort", "schema_enforcement_failed"),
+        (FailureKind.SERVER_ERROR, "The server failed partway through the reply."),
+    ),
+}
+
+
+class Reply:
+    """Feed it a whole body, or each event of a stream. `take` raises the errors that hide inside a 200."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        self.stop: str | None = None
+        self.complete = False
+        self._headers = headers
+        self._pieces: list[str] = []
+        self._refusal: list[str] = []
+        self._usage: dict[str, Any] = {}
+
+    @property
+    def is_stream(self) -> bool:
+        return self._headers.get("content-type", "").lower().startswith("text/event-stream")
+
+    def take(self, data: str | bytes) -> None:
+        if data == "[DONE]":
+            self.complete = True
+        elif data.strip():
+            try:
+                self._read(msgspec.json.decode(data))
+            except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+                raise self._unreadable(data) from None
+
+    def _read(self, event: dict[str, Any]) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._pieces.append(text_of(event["delta"].get("text")))
+            return
+        inner = event["message"] if kind == "message_start" else event.get("response") or event
+        self._usage.update({key: count for key, count in (inner.get("usage") or {}).items() if count})
+        choice = (event.get("choices") or [{}])[0]
+        if kind == "error" or event.get("object") == "error":
+            raise self._error(event)
+        if error := inner.get("error") or choice.get("error"):
+            raise self._error({"error": error})
+        if choice:
+            said = choice.get("delta") or choice.get("message") or {}
+            self._pieces.append(text_of(said.get("content")))
+            if said.get("refusal"):
+                self._refusal.append(str(said["refusal"]))
+            self._stopped(choice.get("finish_reason"))
+        elif kind == "content_block_start":
+            self._pieces.append(text_of([event["content_block"]]))
+        elif kind == "message_delta":
+            self._stopped(event["delta"].get("stop_reason"))
+        elif inner.get("status") in ("completed", "incomplete"):
+            self._stopped((inner.get("incomplete_details") or {}).get("reason") or "stop")
+        elif "content" in event:
+            self._pieces.append(text_of(event["content"]))
+            self._stopped(event.get("stop_reason"))
+        self.complete = self.complete or kind == "message_stop" or not self.is_stream
+
+    def _stopped(self, reason: str | None) -> None:
+        if reason:
+            self.stop, self.complete = reason.lower().partition(":")[0], True
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """None unless the final count has come."""
+        return tokens_in(self._usage) if self.complete else None
+
+    def text(self) -> str:
+        """Raises unless it is a whole answer."""
+        if self._refusal:
+            raise ModelError.of_kind(
+                FailureKind.CONTENT_POLICY, readable(f"The model refused: {''.join(self._refusal)}")
+            )
+        if self.stop in _NO_ANSWER:
+            raise ModelError.of_kind(*_NO_ANSWER[self.stop])
+        if self.is_stream and not self.complete:
+            raise ModelError.of_kind(FailureKind.NETWORK, "The reply broke off before its end.")
+        return "".join(self._pieces)
+
+    def _error(self, body: object) -> ModelError:
+        return ModelError.of(classify_response(200, self._headers, body, now=active_clock.get().wall()))
+
+    def _unreadable(self, data: str | bytes) -> ModelError:
+        said = self._error(data)
+        if (
+            said.failure is not None
+            and said.failure.kind is not FailureKind.UNKNOWN
+            and data[:1] in ("<", b"<")
+        ):
+            return said
+        return ModelError.of_kind(
+            FailureKind.SERVER_ERROR, "The reply is not in this API's form. Check base_url."
+        )
+
+
+def tokens_in(usage: Mapping[str, Any]) -> Tokens | None:
+    """From the `usage` of either API or either agent CLI."""
+
+    def count(holder: object, *names: str) -> int:
+        found = (holder.get(name) for name in names) if isinstance(holder, Mapping) else ()
+        return next((int(number) for number in found if isinstance(number, int | float) and number > 0), 0)
+
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage
+    # Anthropic counts cached tokens beside the input, and the others within it.
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    sent = count(usage, "prompt_tokens", "input_tokens") + read + written
+    # Gemini leaves its thinking out of the completion, and bills it.
+    received = max(count(usage, "completion_tokens", "output_tokens"), count(usage, "total_tokens") - sent)
+    if not sent and not received:
+        return None
+    read = read or count(details, "cached_tokens", "cached_input_tokens")
+    return Tokens(
+        sent, received, read, written or count(details, "cache_write_tokens", "cache_write_input_tokens")
+    )

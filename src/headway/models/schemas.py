@@ -1,0 +1,86 @@
+"""Asking for JSON, and finding it in a reply."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from headway.models.question import Question
+
+Schema = dict[str, Any]
+_STRICT_KEYWORDS = frozenset(
+    {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$defs"}
+    | {"$ref", "title", "description", "minimum", "maximum", "minItems", "maxItems"}
+)
+
+
+def asked_in_words(question: Question) -> Question:
+    """For a server that cannot take this schema as a field of the request, or may ignore it."""
+    schema = json.dumps(question.schema, ensure_ascii=False)
+    return question.with_note(f"Reply with nothing but JSON that fits this JSON Schema:\n{schema}")
+
+
+def is_strict(schema: Schema) -> bool:
+    """Whether OpenAI's strict mode takes it as it is. Any other schema would get a 400 there."""
+    return schema.get("type") == "object" and all(map(_is_strict_part, _parts(schema)))
+
+
+def _is_strict_part(part: Schema) -> bool:
+    if not part.keys() <= _STRICT_KEYWORDS or ("$ref" in part and len(part) > 1):
+        return False
+    if _has_type(part, "object"):
+        required = set(part.get("required", ()))
+        return part.get("additionalProperties") is False and required == set(part.get("properties", ()))
+    return "items" in part if _has_type(part, "array") else bool(part.keys() & {"type", "anyOf", "$ref"})
+
+
+def names_every_field(schema: Schema) -> bool:
+    """Anthropic closes each object to the properties that it names, which would empty a free mapping."""
+    objects = (part for part in _parts(schema) if _has_type(part, "object"))
+    return all(
+        part.get("properties")
+        and not isinstance(part.get("additionalProperties"), dict)
+        and set(part.get("required", ())) <= set(part["properties"])
+        for part in objects
+    )
+
+
+def _has_type(part: Schema, name: str) -> bool:
+    types = part.get("type")
+    return name in types if isinstance(types, list) else types == name
+
+
+def _parts(schema: object) -> Iterator[Schema]:
+    if not isinstance(schema, dict):
+        yield {}
+        return
+    yield schema
+    inner = [part for key in ("properties", "$defs") for part in schema.get(key, {}).values()]
+    inner += [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    for part in [*inner, schema["items"]] if "items" in schema else inner:
+        yield from _parts(part)
+
+
+def unfenced(text: str) -> str:
+    """The JSON in a reply's one code fence that holds any. With none or several, the reply as it is."""
+    if "```" not in text or _is_json(text):
+        return text
+    whole = re.fullmatch(r"```[a-zA-Z]*+(.*)```", text.strip(), re.DOTALL)
+    if whole and _is_json(whole[1]):
+        return whole[1].strip()
+    # JSON has no line break inside a string, so a fence at the start of a line is never part of it.
+    blocks = re.split(r"(?m)^[ \t]*+```[\w-]*+|```(?i:json)[ \t\r]*+$", text)[1::2]
+    found = [block.strip() for block in blocks if _is_json(block)]
+    return found[0] if len(found) == 1 else text
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True

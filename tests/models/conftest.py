@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from tests.models.provider import Provider
+
+_PROVIDER_VARIABLES = (
+    "OPENAI_",
+    "ANTHROPIC_",
+    "GEMINI_",
+    "GOOGLE_API",
+    "OPENROUTER_",
+    "OLLAMA_",
+    "CLAUDE",
+    "CODEX_",
+)
+
+
+@pytest.fixture(autouse=True)
+def no_real_provider(monkeypatch):
+    """A developer's own keys and endpoints never reach a test."""
+    for name in list(os.environ):
+        if name.startswith(_PROVIDER_VARIABLES):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+
+import pytest
+
+from headway import AllModelsFailed, Models
+from headway.core.spec import ModelEntry
+from headway.errors import PermanentError
+from headway.models.endpoints import endpoint_of
+from tests.models.provider import Provider, refuse
+
+SECRETS = {
+    "OPENAI_API_KEY": "secret-openai",
+    "OPENAI_ADMIN_KEY": "secret-admin",
+    "OPENAI_ORG_ID": "secret-organization",
+    "OPENAI_PROJECT_ID": "secret-project",
+    "OPENAI_CUSTOM_HEADERS": "X-Gateway: secret-header\nAuthorization: Bearer secret-gateway",
+    "ANTHROPIC_API_KEY": "secret-anthropic",
+    "ANTHROPIC_AUTH_TOKEN": "secret-token",
+    "ANTHROPIC_CUSTOM_HEADERS": "X-Gateway: secret-header",
+    "GEMINI_API_KEY": "secret-gemini",
+    "OPENROUTER_API_KEY": "secret-router",
+}
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic", "ollama", "gemini", "openrouter"])
+def test_nothing_of_a_providers_goes_to_another_base_url(provider, monkeypatch, name):
+    for variable, value in SECRETS.items():
+        monkeypatch.setenv(variable, value)
+
+    Models([provider.entry(f"{name}/m")]).ask("Hello")
+
+    assert "secret" not in str(provider.requests[0].headers)
+
+
+def test_a_key_goes_where_api_key_env_or_the_sdks_own_variable_points(provider, monkeypatch):
+    monkeypatch.setenv("MINE", " my-key\n")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "my-token")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("OLLAMA_HOST", provider.url.removeprefix("http://"))
+
+    for entry in (provider.entry("openai/m", api_key_env="MINE"), "anthropic/m", "ollama/m"):
+        Models([entry]).ask("Hello")
+
+    assert [(request.path, request.headers["authorization"]) for request in provider.requests] == [
+        ("/v1/chat/completions", "Bearer my-key"),
+        ("/v1/messages", "Bearer my-token"),
+        ("/v1/chat/completions", "Bearer none"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["openai", "anthropic", "gemini", "openrouter"])
+def test_each_provider_takes_only_its_own_key_and_names_it_when_missing(name):
+    entry, variable = ModelEntry(model=f"{name}/m"), f"{name.upper()}_API_KEY"
+    others = {other: value for other, value in SECRETS.items() if not other.startswith(name.upper())}
+
+    assert endpoint_of(entry, SECRETS).key == SECRETS[variable]
+    with pytest.raises(PermanentError, match=f"{variable} is not set"):
+        endpoint_of(entry, others)
+
+
+def test_an_entry_without_its_key_is_passed_over(provider):
+    chain = [provider.entry("openai/a", api_key_env="UNSET_KEY"), provider.entry("openai/b")]
+
+    assert Models(chain).ask("Hello").model == "openai/b"
+    with pytest.raises(AllModelsFailed, match="UNSET_KEY is not set"):
+        Models(chain[:1]).ask("Hello")
+    assert not provider.asked("a")
+
+
+def test_a_key_that_the_server_repeats_is_masked(provider, monkeypatch):
+    monkeypatch.setenv("GATEWAY", "abcdef123456")
+
+    with pytest.raises(AllModelsFailed, match=r"Wrong key: \*\*\*"):
+        Models(
+            [provider.entry("openai/m", refuse(401, "Wrong key: abcdef123456"), api_key_env="GATEWAY")]
+        ).ask("Hi")
+
+
+def test_a_redirect_is_not_followed(provider):
+    with Provider() as elsewhere, pytest.raises(AllModelsFailed, match="307"):
+        moved = refuse(307, headers={"location": f"{elsewhere.url}/v1/messages"})
+        Models([provider.entry("anthropic/m", moved)], attempts=1).ask("Hello")
+
+    assert not elsewhere.requests
+
+
+def test_a_missing_sdk_is_named(provider):
+    entry = provider.entry("anthropic/m")
+    code = f"import sys, headway; sys.modules['anthropic'] = None; headway.Models([{entry}]).ask('Hi')"
+
+    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert "pip install anthropic" in failed.stderr.splitlines()[-1]
