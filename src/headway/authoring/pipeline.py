@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
-from headway.authoring import origins, stage_rules
+from headway.authoring import load, origins, stage_rules
 from headway.authoring.definition import Definition
 from headway.authoring.faults import OptionError, under
 from headway.authoring.keywords import AnyStageOptions, PipelineOptions, StageOptions
@@ -54,8 +54,6 @@ class Pipeline(Runs):
         store: str | None = None,
     ) -> Pipeline:
         """The pipeline in a YAML file, or in `script.py[:name]`, as it is now."""
-        from headway.authoring import load
-
         loaded = cls.__new__(cls)
         loaded._definition, loaded._program = None, load(source)
         loaded.name, loaded.home, loaded.store = loaded._program.spec.name, home, store
@@ -123,6 +121,11 @@ class Pipeline(Runs):
                 where = f"{origin.file}:{origin.line}: " if origin.file else ""
                 raise PipelineError(f"{where}{error}", stage=error.stage, key=error.key) from None
         return self._program
+
+    def _read_again(self) -> Program:
+        if self._definition is None and self.program.source:
+            self._program = load(self.program.source)
+        return self.program
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.name}>"

@@ -30,7 +30,6 @@ def _blocking(method: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]
     def wait(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         from headway.engines.blocking import run_blocking
 
-        refuse_if_loading(args[0])
         return run_blocking(method(*args, **kwargs))
 
     wait.__name__ = method.__name__.removeprefix("a")
@@ -51,14 +50,15 @@ class Runs:
     def program(self) -> Program:
         raise NotImplementedError
 
+    def _read_again(self) -> Program:
+        raise NotImplementedError
+
     async def arun(
         self, input: Mapping[str, Any] | None = None, /, *, run_key: str | None = None, **inputs: Any
     ) -> RunRecord:
         """Start a run. A second start with the same `run_key` returns, joins or resumes the first."""
         if input is not None and not isinstance(input, Mapping):
             raise UsageError("Give inputs by name, as in run(topic=...), or as one dict.")
-        if run_key is not None and not (isinstance(run_key, str) and run_key):
-            raise UsageError(f"run_key is text that is not empty, but got {run_key!r}.")
         given = {**input, **inputs} if input else inputs
         return _succeeded(await self._engine().run(self.program, given, key=run_key))
 
@@ -71,7 +71,7 @@ class Runs:
     ) -> RunRecord:
         """Give an ended run a fresh deadline. It keeps its validated artifacts, up to `from_stage`."""
         record = await self._engine().retry(
-            self._id_of(run), program=self.program, from_stage=from_stage, repeat_effects=repeat_effects
+            self._id_of(run), program=self._read_again(), from_stage=from_stage, repeat_effects=repeat_effects
         )
         return _succeeded(record)
 
@@ -95,7 +95,7 @@ class Runs:
 
     async def acancel(self, run: str, *, wait: bool = True) -> RunRecord:
         """Stop a run, whichever process drives it."""
-        return await self._engine().cancel(self._id_of(run), wait=wait)
+        return await self._engine().cancel(self._id_of(run), wait=wait, program=self.program)
 
     async def aapprove(
         self, run: str, stage: str | None = None, *, digest: str | None = None, by: str = "", note: str = ""
@@ -146,10 +146,10 @@ class Runs:
     def _store(self) -> Store:
         from headway.store import open_store
 
+        refuse_if_loading(self)
         return open_store(self.home, self.store)
 
     def _engine(self) -> Engine:
-        refuse_if_loading(self)
         return _engine_for(self._store(), os.environ.get("HEADWAY_TEMPORAL"))
 
 
