@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _ITEM_TROUBLES_TOLD = 10
 _COUNTS_EVERY_SECONDS = 5.0
 _REASON_CHARS = 300
+_REVIEWS_OFFERED = 3
 _UNEVENTFUL = (StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
 
 
@@ -64,24 +65,27 @@ class Narrator:
         self.record: RunRecord | None = None
         self.tallies: dict[str, ItemTally] = {}
         self._told: dict[str, tuple[StageStatus, int]] = {}
+        self._setbacks_told: set[tuple[str, int, int]] = set()
         self._item_troubles: Counter[str] = Counter()
         self._counted_at = time.monotonic()
 
     def lines(self, update: Update) -> list[Line]:
-        state = update.record.state
+        """An engine that only follows the run sends every row each time, so nothing is told twice."""
+        state, first = update.record.state, self.record is None
+        self.record = update.record
         units: Iterable[Unit] = update.units
         lines = []
-        if self.record is None:
+        if first:
             self.tallies = tally_items(state)
+            if state.run.finished_at is not None:
+                return []
             units = [*(unit for unit in state.stages.values() if unit.status in BUSY), *units]
             left = _time_until(state.run.deadline_at)
-            if state.run.finished_at is None:
-                lines.append(
-                    Line(Weight.ROUTINE, f"{state.run.pipeline}: run {state.run.run_id}, {left} left.")
-                )
-        self.record = update.record
-        for attempt in update.attempts:
-            if went_wrong(attempt):
+            lines.append(Line(Weight.ROUTINE, f"{state.run.pipeline}: run {state.run.run_id}, {left} left."))
+        for attempt in filter(went_wrong, update.attempts):
+            key = (attempt.stage, attempt.item, attempt.sequence)
+            if key not in self._setbacks_told:
+                self._setbacks_told.add(key)
                 lines += self._setback(state, attempt)
         for unit in units:
             lines += self._stage(update.record, unit) if unit.item == WHOLE else self._item(state, unit)
@@ -108,7 +112,8 @@ class Narrator:
             return
         text = explain.unit_line(record.state, unit)
         if unit.status is StageStatus.WAITING:
-            yield Line(Weight.PERSON, "\n".join([text, *(f"  {step}" for step in record.next_steps)]))
+            steps = [*_ways_to_review(record, unit.stage), *record.next_steps]
+            yield Line(Weight.PERSON, "\n".join([text, *(f"  {step}" for step in steps)]))
         elif unit.status is StageStatus.RUNNING and unit.deadline_at is not None:
             yield Line(Weight.ROUTINE, f"{text} It has {_time_until(unit.deadline_at)}.")
         elif unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None:
@@ -128,6 +133,11 @@ class Narrator:
             yield Line(
                 Weight.ROUTINE, f"{item.stage}: {tally.describe(state.stages[item.stage].count or 0)}."
             )
+
+
+def _ways_to_review(record: RunRecord, stage: str) -> list[str]:
+    needs = next(spec.needs for spec in record.spec.stages if spec.name == stage)
+    return [f"headway artifact {record.run_id} {need}" for need in needs[-_REVIEWS_OFFERED:]]
 
 
 def _time_until(instant: float) -> str:
