@@ -121,6 +121,11 @@ def test_pairs_override_the_file(write, name, data):
     assert parse_input(SPEC, ["words=2"], write(name, data)) == {"topic": "밀물", "words": 2}
 
 
+def test_a_file_follows_the_declared_types(write):
+    file = write("in.yaml", 'topic:\nwords: "1500"\nzip: 01234')
+    assert parse_input(SPEC, [], file) == {"words": 1500, "zip": "01234"}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

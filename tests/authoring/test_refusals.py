@@ -137,6 +137,7 @@ def test_a_bad_stage_name(refusal, name):
         ("deadline: 1h\nstages: {}", "p.yaml:2: a pipeline has 1 to 1,000 stages"),
         ("deadline: 1h\nstages:\n- run: x", "p.yaml:2: stages: expected a mapping"),
         ("deadline: 1h\nstages:\n  a: {budget: 1m}", 'p.yaml:3: stage "a": it has nothing to do'),
+        ("name:\xa0a\nb: 2", "p.yaml:2: this is not valid YAML: mapping values are not allowed here. Line 1"),
         ("a: 1\n---\nb: 2", "p.yaml:2: a second document"),
         ("deadline: 1h\nname: 한글".encode("cp949"), "p.yaml:2: this is not UTF-8"),
     ],

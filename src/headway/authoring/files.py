@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from headway.authoring.json_data import as_json, describe
+from headway.authoring.json_data import describe
 from headway.core.quantities import format_size
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
@@ -46,12 +46,16 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode(read_bytes(path, limit), path)
 
 
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def read_data(path: Path) -> Any:
-    """The value in a JSON file, or in a YAML file if its name says so."""
-    if path.suffix.lower() in (".yaml", ".yml"):
+    """What a JSON file holds, or a YAML file if its name says so, before `as_json` has checked it."""
+    if is_yaml(path):
         from headway.authoring.yaml_tree import parse_yaml
 
-        return as_json(parse_yaml(read_text(path), path))
+        return parse_yaml(read_text(path), path)
     text = read_text(path, MAX_JSON_BYTES)
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from headway.authoring.faults import moved_under
-from headway.authoring.json_data import as_json, describe
+from headway.authoring.json_data import Unquoted, as_json, describe
 from headway.core.spec import InputSpec, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
@@ -52,10 +52,7 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
     bound, missing = {}, []
     for name, declared in spec.inputs.items():
         if name in given or declared.default is not None:
-            try:
-                bound[name] = as_json(given.get(name, declared.default))
-            except UsageError as error:
-                raise UsageError(f"input {moved_under(error, name)}") from None
+            bound[name] = _checked(name, given.get(name, declared.default))
         elif declared.required:
             missing.append(name)
     if missing:
@@ -96,7 +93,7 @@ def _from_text(name: str, declared: InputSpec, text: str) -> Any:
 
 
 def _read_file(spec: PipelineSpec, file: Path) -> dict[str, Any]:
-    from headway.authoring.files import read_data
+    from headway.authoring.files import is_yaml, read_data
 
     given = read_data(file)
     if not isinstance(given, dict):
@@ -104,7 +101,25 @@ def _read_file(spec: PipelineSpec, file: Path) -> dict[str, Any]:
         raise UsageError(
             f'{file} holds {describe(given)}. Write inputs by name, such as {{"{example}": ...}}.'
         )
-    return given
+    return {
+        name: _from_file(name, spec.inputs.get(name, InputSpec()), value)
+        for name, value in given.items()
+        if value is not None or not is_yaml(file)
+    }
+
+
+def _from_file(name: str, declared: InputSpec, value: object) -> Any:
+    """A number may be written as text, and in YAML text may look like a number."""
+    if isinstance(value, Unquoted) and isinstance(declared.default, str):
+        return value.text
+    return _from_text(name, declared, value) if isinstance(value, str) else _checked(name, value)
+
+
+def _checked(name: str, value: object) -> Any:
+    try:
+        return as_json(value)
+    except UsageError as error:
+        raise UsageError(f"input {moved_under(error, name)}") from None
 
 
 def _unknown(spec: PipelineSpec, name: str) -> str:

@@ -46,7 +46,7 @@ def check_stage_name(name: str) -> None:
 
 
 def _check_pipeline_name(name: str) -> None:
-    if len(name) > _MAX_PIPELINE_NAME_CHARS or not name.isprintable():
+    if len(name) > _MAX_PIPELINE_NAME_CHARS or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", name):
         raise UsageError(f"write one line of up to {_MAX_PIPELINE_NAME_CHARS} printable characters.")
 
 

@@ -79,6 +79,9 @@ def _syntax_error(error: MarkedYAMLError, text: str, path: Path) -> str:
     advice = 'Check the indentation, and put text that holds ": ", " #", "{" or "[" in quotes.'
     if "\t" in written[0]:
         advice = "Use spaces, not tabs."
+    elif ":\N{NO-BREAK SPACE}" in text or "\n\N{NO-BREAK SPACE}" in text:
+        line = text.count("\n", 0, text.index("\N{NO-BREAK SPACE}")) + 1
+        advice = f"Line {line} has a no-break space, as text from a web page may. Use plain spaces."
     elif start is not None and start.line != mark.line:
         advice = f"It is part of what starts on line {start.line + 1}. {advice}"
     return f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem or error.context}. {advice}"
