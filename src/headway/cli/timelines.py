@@ -38,7 +38,7 @@ def draw_plan(plan: Plan) -> None:
         values = [stage.at_least_seconds, stage.at_most_seconds, stage.ends_by_seconds][: len(figures)]
         numbers = "".join(format_duration(value).rjust(_DURATION_WIDTH + 2) for value in values)
         lines.append(Text.assemble(cell(stage.name, names), "  ", bar(width, spans), numbers))
-    key = Text.assemble(("█", "cyan"), (" if every stage takes all it may  ", "dim"), ("·", "yellow"))
+    key = Text.assemble(("█", "cyan"), (" worst case  ", "dim"), ("·", "yellow"))
     draw(console, [*lines, Text(), key + Text(" left for later", "dim")])
 
 
