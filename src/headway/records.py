@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from headway.store import Store
 
 MAX_OUTPUT_BYTES_IN_JSON = 16 * 1024 * 1024
+_INSTANT_FIELDS = ("at", "started_at", "finished_at")
 
 
 def instant(seconds: float | None) -> datetime | None:
@@ -43,7 +44,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(member) for member in value]
     if isinstance(value, CallRecord | Approval):
-        return msgspec.structs.asdict(value)
+        fields = msgspec.structs.asdict(value).items()
+        return {name: iso(field) if name in _INSTANT_FIELDS else field for name, field in fields}
     return value
 
 

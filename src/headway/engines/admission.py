@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,15 +12,18 @@ import msgspec
 from headway.authoring.inputs import bind_input
 from headway.clock import active_clock
 from headway.core.decision import Notice
+from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.program import Program
-from headway.core.state import Run, RunState
+from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.engines import notices
 from headway.errors import UsageError
+from headway.masking import mask
 from headway.records import RunRecord
 from headway.store import Store
 from headway.store.artifacts import RunArtifacts
 from headway.store.owners import Claim
+from headway.store.runs import RunRows
 
 MAX_KEY_CHARS = 500
 
@@ -65,6 +68,7 @@ def admit(store: Store, request: Request, *, skip_as: RunStatus | None = None) -
                 return Admission(to_replace=rivals)
             record = _create(store, request, RunStatus.SKIPPED_OVERLAP if rivals else skip_as)
             if record.state.run.finished_at is not None:
+                _alert_skipped(store, record)
                 return Admission(existing=record.state.run)
             # A process whose own transaction failed may hold this number's lock a moment longer.
             while store.owners.claim(record.state.run) is not Claim.WON:
@@ -74,6 +78,25 @@ def admit(store: Store, request: Request, *, skip_as: RunStatus | None = None) -
             store.owners.release(record.state.run)
         raise
     return Admission(owned=record)
+
+
+def record_missed(
+    store: Store, program: Program, slots: Sequence[float], refusal: str | None = None, remark: str = ""
+) -> bool:
+    """Record as `MISSED` the slots that have no run, with one alert for all. False if there were none.
+
+    `refusal` is why they could not start, if not for lateness. `remark` is a line for the alert.
+    """
+    spec, record = program.spec, None
+    with store.db.transaction(sync=True, lock=f"admit:{spec.name}"):
+        for slot in slots:
+            if store.runs.by_slot(spec.name, slot) is None:
+                record = _create(store, Request(program, b"{}", slot=slot), RunStatus.MISSED)
+                if refusal is not None:
+                    _blame_first_stage(store, record, refusal)
+        if record is not None:
+            _alert_skipped(store, record, remark)
+    return record is not None
 
 
 def live_runs(store: Store, pipeline: str) -> list[Run]:
@@ -118,8 +141,22 @@ def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRec
         run.status, run.finished_at, run.key = skipped, now, None
     store.runs.define(program)
     store.runs.create(run, request.input)
-    record = RunRecord(RunState(run, request.input), program.spec, RunArtifacts(store.db, store.files, run))
-    if skipped is not None:
-        notice = Notice("missed" if skipped is RunStatus.MISSED else "skipped_overlap")
-        store.outbox.add(notices.alerts(record, notice, now))
-    return record
+    return RunRecord(RunState(run, request.input), program.spec, RunArtifacts(store.db, store.files, run))
+
+
+def _blame_first_stage(store: Store, record: RunRecord, refusal: str) -> None:
+    """A run's error is always that of a stage."""
+    run, rows = record.state.run, RunRows()
+    run.ending_stage = name = record.spec.stages[0].name
+    failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, mask(refusal))
+    record.state.stages[name] = Unit(name, failure=failure)
+    rows.add(run, True, record.state.stages.values(), ())
+    store.runs.save(rows)
+
+
+def _alert_skipped(store: Store, record: RunRecord, remark: str = "") -> None:
+    notice = Notice("missed" if record.status is RunStatus.MISSED else "skipped_overlap")
+    alerts = notices.alerts(record, notice, record.state.run.started_at)
+    for alert in alerts:
+        alert.text = f"{alert.text}\n{remark}".rstrip()
+    store.outbox.add(alerts)

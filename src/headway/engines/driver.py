@@ -69,7 +69,7 @@ class Driver:
         self._signals_seen: set[int] = set()
         self._signals_handled: list[int] = []
         self._reopened = self._run.finished_at is not None
-        self._letter_marked = False
+        self._retrying = self._letter_marked = False
         self._ended = False
         self._error: BaseException | None = None
         self._wakeup: asyncio.Future[None] | None = None
@@ -83,6 +83,7 @@ class Driver:
             for signal_id, signal in signals:
                 if isinstance(signal, events.Cancel):
                     self.receive(signal_id, signal)
+        self._retrying = isinstance(first, events.Retry)
         self._coordinator.handle(first, self.now())
         self._commits.request(self)
         for signal_id, signal in signals:
@@ -133,7 +134,9 @@ class Driver:
             self._signals_handled = []
         if self._reopened and (ended or not self._letter_marked):
             self._letter_marked = True
-            after = LetterStatus.RESOLVED if run.status is RunStatus.SUCCEEDED else LetterStatus.PENDING
+            # Putting a run right resolves its letter; a retry does so only by succeeding.
+            unmended = self._retrying and run.status is not RunStatus.SUCCEEDED
+            after = LetterStatus.PENDING if unmended else LetterStatus.RESOLVED
             commit.letter_marks.append((run.run_id, after if ended else LetterStatus.RETRYING))
         for notice in decision.notices:
             if notice.kind == "dead_letter":

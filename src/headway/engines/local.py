@@ -56,6 +56,7 @@ class LocalEngine:
         self._courier = Courier(store) if deliver_alerts else None
         self._listen = listen
         self._hosts: dict[asyncio.AbstractEventLoop, Host] = {}
+        self._times_detached = 0
 
     async def run(
         self,
@@ -191,6 +192,7 @@ class LocalEngine:
         return await self._reported(RunRecord.load(self.store, admission.existing))
 
     def detach(self) -> None:
+        self._times_detached += 1
         for host in list(self._hosts.values()):
             for driver in list(host.drivers.values()):
                 host.loop.call_soon_threadsafe(driver.crash, Detached(driver.record.run_id))
@@ -255,12 +257,17 @@ class LocalEngine:
         """Wait for a run to end, taking it over if it has no owner or loses the one that it has."""
         store, clock, shown_at = self.store, active_clock.get(), 0.0
         cancelled: asyncio.CancelledError | None = None
+        times_detached = self._times_detached
         while (run := store.runs.find(run.run_id)).finished_at is None:
+            if self._times_detached != times_detached:
+                raise Detached(run.run_id)
             if not store.owners.is_owned(run):
                 first, runnable = self._way_to_go_on(run, program, cancelling or cancelled is not None)
                 if store.owners.claim(run) is Claim.WON:
                     record = self._load_claimed(run)
                     if record.finished_at is None and record.state.run.definition == run.definition:
+                        if isinstance(first, events.Proceed) and not (cancelling or cancelled):
+                            self._refuse_overlap_once_claimed(record.state.run, runnable)
                         await self._drive(runnable, record, first, watch)
                         break
                     store.owners.release(run)
@@ -292,8 +299,6 @@ class LocalEngine:
                 raise
             # With its code out of reach it can still be ended; what needs putting right is then reported.
             return events.Abandon(cancel=True), Program(self.store.runs.spec(run))
-        if not cancelling and run.ending is None and run.deadline_at > active_clock.get().wall():
-            self._refuse_overlap(run, program)
         return events.Proceed(), program
 
     async def _cancel(
@@ -314,6 +319,20 @@ class LocalEngine:
                         f'Run {other.run_id} of "{run.pipeline}" is going, and its runs may not overlap. '
                         f"Wait for it, or end it with: headway cancel {other.run_id}"
                     )
+
+    def _refuse_overlap_once_claimed(self, run: Run, program: Program) -> None:
+        """Under the lock that admits new runs: either such a run sees the claim, or this sees that run."""
+        if (
+            program.spec.overlap != "allow"
+            and run.ending is None
+            and run.deadline_at > active_clock.get().wall()
+        ):
+            with self.store.db.transaction(lock=f"admit:{run.pipeline}"):
+                try:
+                    self._refuse_overlap(run, program)
+                except BaseException:
+                    self.store.owners.release(run)
+                    raise
 
     async def _claim_to_reopen(self, run: Run) -> RunRecord:
         record = await self._claim_ended(run)

@@ -40,7 +40,7 @@ class Coordinator:
     @property
     def wake_at(self) -> float | None:
         """When to send `Tick`."""
-        return self._book.wake_at
+        return self._book.wake_at if self.state.run.finished_at is None else None
 
     def handle(self, event: events.Event, now: float) -> None:
         """Adds to the decision that `take_decision` will hand over, so that events can share a commit."""
@@ -77,7 +77,11 @@ class Coordinator:
             self._flow.drain()
 
         status = RunStatus.WAITING if book.waiting else RunStatus.RUNNING
-        if self._flow.done and not book.live and (last_status := self._saga.advance()) is not None:
+        if (
+            self._flow.done
+            and not (book.live or book.busy)
+            and (last_status := self._saga.advance()) is not None
+        ):
             status, run.finished_at, run.cost_usd = last_status, book.now, total_cost(book.state)
             book.decision.sync = True
             if status in LEAVES_DEAD_LETTER:

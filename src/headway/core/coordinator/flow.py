@@ -61,7 +61,6 @@ class Flow:
         book = self._book
         if unit.item != WHOLE:
             if unit.status in BUSY:
-                self._fan(book.state.stages[unit.stage])
                 attempts.advance(book, unit)
             return
         node = book.nodes[unit.stage]
@@ -91,10 +90,11 @@ class Flow:
             self._fans.pop(unit.stage, None)
             record_failure(book, unit, unit.status)
             self._pass(unit, book.nodes[unit.stage])
-        elif (whole := book.state.stages[unit.stage]).status in BUSY:
-            fan = self._fan(whole)
-            fan.item_ended(unit)
-            fan.advance()
+            return
+        if unit.stage in self._fans:
+            self._fans[unit.stage].item_ended(unit)
+        if (whole := book.state.stages[unit.stage]).status in BUSY:
+            self._fan(whole).advance()
 
     def _pass(self, unit: Unit, node: Node) -> None:
         name = unit.stage

@@ -46,6 +46,10 @@ def answer(book: Book, event: Answer) -> None:
         unit.effect, unit.settles_at, unit.verify_due = EffectState.NONE, None, False
         unit.next_attempt, unit.retry_at, unit.backoff = "due", 0.0, 0.0
         _take_up(book, unit)
+    for other in book.state.units():
+        # Closing an ownerless run leaves these undecided, though they need no person.
+        if other.status is StageStatus.IN_DOUBT and book.undoes_doubt(other):
+            _take_up(book, other)
     _revive(book, redone=set() if event.happened else {unit.stage})
 
 
@@ -76,7 +80,7 @@ def _take_up(book: Book, unit: Unit) -> None:
     unit.finished_at = None
     book.move(unit, StageStatus.RECONCILING)
     whole = book.state.stages[unit.stage]
-    if whole is not unit and whole.status is not StageStatus.RUNNING:
+    if whole is not unit and whole.status is StageStatus.IN_DOUBT:
         whole.finished_at = None
         book.move(whole, StageStatus.RUNNING)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from headway.core import explain
 from headway.core.coordinator import renewal
 from headway.core.coordinator.book import Book
+from headway.core.coordinator.endings import blocks_dependents
 from headway.core.events import Retry
 from headway.core.spec import PipelineSpec, StageSpec
 from headway.core.state import Unit
@@ -70,8 +71,10 @@ def _choose(book: Book, event: Retry) -> tuple[set[str], set[str]]:
     if event.from_stage is not None:
         stale.add(event.from_stage)
     unfinished = {name for name in graph.nodes if not _is_validated(book.stage_unit(name))}
-    required = {name for name in unfinished if not graph.nodes[name].spec.optional}
-    redone = _with_descendants(book, stale | required)
+    blocking = {
+        name for name in unfinished if blocks_dependents(book, book.stage_unit(name), graph.nodes[name].spec)
+    }
+    redone = _with_descendants(book, stale | blocking)
     # An optional stage gets another go unless finished work was built on its absence, or it left a mark.
     for name in unfinished - redone:
         built_on = (d for d in graph.descendants(name) - redone if not graph.nodes[d].spec.always)
@@ -106,9 +109,9 @@ def _items_of(stage: StageSpec) -> object:
 
 
 def _is_finished_cleanup_effect(book: Book, name: str) -> bool:
-    unit = book.stage_unit(name)
-    was_effect = any(u.effect is EffectState.DONE for u in _units_of(book, name))
-    return book.nodes[name].spec.always and unit.status is StageStatus.SUCCEEDED and was_effect
+    node, unit = book.nodes[name], book.stage_unit(name)
+    finished = _is_validated(unit) or (unit.status is StageStatus.SUCCEEDED and not node.dependents)
+    return node.spec.always and finished and any(u.effect_happened for u in _units_of(book, name))
 
 
 def _units_of(book: Book, name: str) -> list[Unit]:

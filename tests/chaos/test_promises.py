@@ -1,0 +1,112 @@
+"""A quick share of the seeded simulation, and proof that it notices each promise being broken."""
+
+import pytest
+
+from headway.core import backoff, ledger
+from headway.core.coordinator import approval, attempts, outcomes
+from headway.core.coordinator.book import Book
+from headway.core.events import Ended, Outcome
+from headway.core.graph import Graph
+from headway.core.status import EffectState
+from tests.chaos.promises import Broken
+from tests.chaos.trial import Trial
+
+
+@pytest.mark.parametrize("first", range(0, 4000, 1000))
+def test_random_pipelines_keep_every_promise(first):
+    endings = {Trial(seed).play().run.status for seed in range(first, first + 1000)}
+    assert len(endings) == 6
+
+
+def test_a_crash_before_or_after_any_commit_breaks_none():
+    crashes = 0
+    for seed in range(150):
+        calm = Trial(seed, crash_at=(0, False))
+        calm.play()
+        for commit in range(1, calm.commits + 1):
+            for lost in (True, False):
+                trial = Trial(seed, crash_at=(commit, lost))
+                trial.play()
+                crashes += trial.was_down
+    assert crashes > 2000
+
+
+def test_a_seed_repeats_exactly():
+    assert Trial(7).play() == Trial(7).play()
+
+
+def _fresh_clock_per_attempt(patch):
+    real = ledger.attempt_limit
+    patch.setattr(ledger, "attempt_limit", lambda stage, now, end: real(stage, now, end) and now + 40)
+
+
+def _no_reserves(patch):
+    patch.setattr(Graph, "_reserve", lambda self: None)
+
+
+def _stopping_counts_as_stopped(patch):
+    def give_up(book, unit):
+        if (unit.stage, unit.item) in book.live:
+            outcomes.finish(book, unit, Outcome(Ended.TIMED_OUT))
+
+    patch.setattr(Book, "mark_stopping", give_up)
+
+
+def _partial_output_is_passed_on(patch):
+    real = outcomes._main_ended
+
+    def lenient(book, unit, attempt, outcome, stage):
+        real(book, unit, attempt, Outcome(Ended.OK, artifact=outcome.artifact), stage)
+
+    patch.setattr(outcomes, "_main_ended", lenient)
+
+
+def _any_verdict_approves(patch):
+    real = approval.Approval
+    patch.setattr("headway.core.coordinator.Approval", lambda _, *rest: real(True, *rest))
+
+
+def _doubt_is_retried(patch):
+    patch.setattr(attempts, "_UNSETTLED", (EffectState.HALF_DONE,))
+
+
+def _settle_is_not_awaited(patch):
+    real = outcomes._weigh_effect
+    patch.setattr(outcomes, "_weigh_effect", lambda book, unit, outcome, _: real(book, unit, outcome, 0.0))
+
+
+def _every_layer_retries(patch):
+    patch.setattr(backoff, "may_retry", lambda policy, failure, tries, _: tries < policy.attempts)
+
+
+def _attempts_go_unrecorded(patch):
+    real = Book.touch_attempt
+    patch.setattr(Book, "touch_attempt", lambda book, a: None if a.failure else real(book, a))
+
+
+@pytest.mark.parametrize(
+    ("promise", "sabotage"),
+    [
+        (1, _fresh_clock_per_attempt),
+        (2, _no_reserves),
+        (3, _stopping_counts_as_stopped),
+        (4, _partial_output_is_passed_on),
+        (5, _any_verdict_approves),
+        (5, _doubt_is_retried),
+        (5, _settle_is_not_awaited),
+        (6, _every_layer_retries),
+        (7, _attempts_go_unrecorded),
+    ],
+)
+def test_a_broken_promise_is_caught(promise, sabotage, monkeypatch):
+    sabotage(monkeypatch)
+
+    def caught(seed):
+        try:
+            Trial(seed).play()
+        except Broken as broken:
+            return broken.promise == promise
+        except (AssertionError, KeyError):  # Sabotage can trip the coordinator's own checks first.
+            return False
+
+    assert any(caught(seed) for seed in range(2000))

@@ -1,0 +1,139 @@
+"""One seed: a random pipeline in a random world, with crashes, cancels and an operator who answers."""
+
+from functools import partial
+from random import Random
+
+from headway.core import events, explain
+from headway.core.coordinator import Coordinator
+from headway.core.status import RunStatus, StageStatus
+from headway.engines.simulated import CrashableSimulation, copy_of
+from headway.errors import UsageError
+from tests.chaos.pipelines import random_graph
+from tests.chaos.promises import Referee, require
+from tests.chaos.world import World
+
+
+class Trial(CrashableSimulation):
+    """`crash_at` is (commit number, whether that commit is lost); without it, crashes come at random."""
+
+    def __init__(self, seed, crash_at=None):
+        self.random = Random(seed)
+        graph = random_graph(self.random)
+        self.world = World(self.random, graph, lambda: self.now)
+        super().__init__(graph, self.world, f"seed-{seed}")
+        self.referee = Referee(self)
+        self.synced = copy_of(self.stored)
+        self.commits = 0
+        self.was_down = self.reopened = self.had_ended = False
+        self.repeated = set()
+        self._crash_at = crash_at
+        self._crash_chance = self.random.choice([0, 0, 0.05, 0.2]) * (crash_at is None)
+        self._operator_turns = 6
+
+    def play(self):
+        for _ in range(self.random.choice([0, 0, 0, 0, 1, 2])):
+            self.at(self.random.random() * 20, partial(self.send, events.Cancel()))
+        state = self.run()
+        require(7, state.run.finished_at is not None, "the run never ends")
+        return state
+
+    def commit(self, decision):
+        self.commits += 1
+        crashes, lost = self.random.random() < self._crash_chance, self.random.random() < 0.5
+        if self._crash_at and self._crash_at[0] == self.commits:
+            crashes, lost = True, self._crash_at[1]
+        if not (crashes and lost):
+            self._store(decision)
+        if crashes:
+            self._die()
+
+    def _store(self, decision):
+        self.had_ended = self.stored.run.ending is not None and self.state.run.ending is not None
+        super().commit(decision)
+        self.referee.committed(self.state)
+        if decision.sync:
+            self.synced = copy_of(self.stored)
+        for notice in decision.notices:
+            if notice.kind == "waiting" and self.random.random() < 0.9:
+                self.at(self.now + self.random.choice([1, 20]), partial(self._review, notice.stage))
+        if decision.run_changed and self.state.run.finished_at is not None:
+            self.referee.run_ends(decision, self._running)
+            self.at(self.now + self.random.choice([7, 7, 2000]), self._operate)
+
+    def _die(self):
+        for key in self._running:
+            self.world.sender_stopped(key)
+        if self.random.random() < 0.25:  # A power cut.
+            self.stored = copy_of(self.synced)
+        self.crash()
+        self.was_down = True
+        self.at(self.now + self.random.choice([0, 0, 2, 30, 2000]), self._restart)
+
+    def _restart(self):
+        run = self.state.run
+        if self.has_owner:
+            return
+        if run.finished_at is not None:
+            return self.at(self.now + 7, self._operate)
+        overdue = self.now > run.deadline_at and self.random.random() < 0.5
+        self.take_over(events.Abandon() if overdue else events.Proceed())
+
+    def _start(self, attempt):
+        self.referee.attempt_starts(attempt, self._running)
+        super()._start(attempt)
+
+    def _finish(self, attempt, outcome, stopping):
+        if self._is_running(attempt, stopping=stopping):
+            self.world.sender_stopped((attempt.stage, attempt.item))
+        super()._finish(attempt, outcome, stopping)
+
+    def _review(self, stage):
+        unit = self.state.stages.get(stage)
+        if unit is not None and unit.status is StageStatus.WAITING:
+            verdict = self.world.approves(stage, self.state)
+            self.send(events.Decide(stage, verdict, unit.review_digest, "operator"))
+
+    def _operate(self):
+        """A person who tells the truth, and repeats effects only on purpose."""
+        run = self.state.run
+        if run.finished_at is None or self.now < run.finished_at + 6.5 or not self._operator_turns:
+            return
+        self._operator_turns -= 1
+        if run.status is RunStatus.NEEDS_ATTENTION:
+            self.reopened = True
+            self.take_over(self._answer())
+        elif self.random.random() < 0.4:
+            self._retry()
+
+    def _answer(self):
+        units = [u for u in self.state.units() if u.status in explain.NEEDS_PERSON and u.count is None]
+        if not units or self.random.random() < 0.3:
+            return events.Reopen()
+        unit = self.random.choice(units)
+        key = (unit.stage, unit.item)
+        if unit.status is StageStatus.COMPENSATION_FAILED:
+            self.world.undo(key)
+        happened = bool(self.world.requests.get(key))
+        return events.Answer(unit.stage, happened, unit.item, self.world.artifact() if happened else None)
+
+    def _retry(self):
+        from_stage = self.random.choice([None, None, *self.graph.nodes])
+        event = events.Retry("", self.graph.spec, from_stage, repeat_effects=self.random.random() < 0.3)
+        before = {(unit.stage, unit.item): unit for unit in self.state.units()}
+        preview = self._preview(event)
+        if preview is None:
+            return
+        for unit in preview.units() if event.repeat_effects else ():
+            key = (unit.stage, unit.item)
+            if key in before and unit.key_epoch > before[key].key_epoch:
+                self.repeated.add(key)
+                self.world.requests.pop(key, None)
+        self.take_over(event)
+
+    def _preview(self, event):
+        state = copy_of(self.state)
+        try:
+            Coordinator(self.graph, state).handle(event, self.now)
+        except UsageError:
+            return None
+        return state
