@@ -85,3 +85,6 @@ class Executor(Protocol):
         Whatever the stage does is an `Outcome`. An exception (`StoreError` for a full disk) counts as
         a crash of the runner. If the task is cancelled, the processes are killed before it ends.
         """
+
+    def release(self, artifacts: RunArtifacts) -> None:
+        """Called when this process has finished with a run, after its `Inputs` were closed."""

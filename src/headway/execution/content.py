@@ -1,0 +1,104 @@
+"""The gate's checks of content. They run in a worker wherever they could take long."""
+
+from __future__ import annotations
+
+import codecs
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any, BinaryIO
+
+import msgspec
+
+from headway.core.spec import Gate
+
+_CHUNK_BYTES = 2**20
+_FAULTS_SHOWN = 5
+_FAULT_CHARS = 300
+
+
+def check_content(output: BinaryIO, gate: bytes) -> str | None:
+    """The complaint, if there is one. `gate` is a `Gate` as JSON."""
+    with output:
+        return complaint_about(output, _read_gate(gate), gate)
+
+
+@lru_cache(maxsize=64)
+def _read_gate(gate: bytes) -> Gate:
+    return msgspec.json.decode(gate, type=Gate)
+
+
+def complaint_about(output: BinaryIO, gate: Gate, as_json: bytes = b"") -> str | None:
+    complaints = _about_text(output, gate) if gate.min_chars or gate.contains else []
+    if gate.json or gate.schema is not None:
+        output.seek(0)
+        complaints += _about_json(output.read(), as_json if gate.schema is not None else None)
+    return "\n".join(complaints) or None
+
+
+def _about_text(output: BinaryIO, gate: Gate) -> list[str]:
+    """White space at either end is not counted, so a stage that printed only a newline printed nothing."""
+    missing, overlap = list(gate.contains), max(map(len, gate.contains), default=0)
+    characters, trailing, before = 0, 0, ""
+    chunks = iter(partial(output.read, _CHUNK_BYTES), b"")
+    for text in codecs.iterdecode(chunks, "utf-8", errors="replace"):
+        missing = [wanted for wanted in missing if wanted not in before + text]
+        before = (before + text)[-overlap:] if overlap else ""
+        text = text if characters else text.lstrip()
+        if solid := len(text.rstrip()):
+            characters, trailing = characters + trailing + solid, 0
+        trailing += len(text) - solid
+        if not missing and characters >= gate.min_chars:
+            return []
+    complaints = [f'The output must contain "{wanted}", and does not.' for wanted in missing]
+    if characters < gate.min_chars:
+        complaints.insert(
+            0, f"The output has {characters:,} characters, and must have at least {gate.min_chars:,}."
+        )
+    return complaints
+
+
+def _about_json(data: bytes, gate: bytes | None) -> list[str]:
+    try:
+        parsed = msgspec.json.decode(data)
+        return _about_schema(parsed, gate) if gate else []
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        start = data[:200].decode(errors="replace").strip()[:60]
+        return [f"The output is not JSON: {error}. " + (f"It starts: {start!r}" if start else "It is empty.")]
+    except RecursionError:
+        return ["The output is nested too deeply to be checked."]
+
+
+def _about_schema(parsed: Any, gate: bytes) -> list[str]:
+    from jsonschema.exceptions import best_match
+    from referencing.exceptions import Unresolvable
+
+    try:
+        faults = [
+            best_match([fault]) for fault in islice(_validator(gate).iter_errors(parsed), _FAULTS_SHOWN)
+        ]
+    except Unresolvable as error:
+        return [
+            f'The schema\'s $ref "{error.ref}" is not inside it, and none is fetched. Copy it into $defs.'
+        ]
+    return [
+        f"The output does not match the schema at {fault.json_path}: {_short(fault.message)}"
+        for fault in faults
+    ]
+
+
+@lru_cache(maxsize=64)
+def _validator(gate: bytes) -> Any:
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = _read_gate(gate).schema or {}
+    # Given no registry, jsonschema would fetch a $ref from the network.
+    return validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+
+
+def _short(message: str) -> str:
+    """A message starts with the value, which may be long, and ends with what is wrong with it."""
+    if len(message) <= _FAULT_CHARS:
+        return message
+    return "… " + message[-_FAULT_CHARS:].partition(" ")[2]

@@ -1,0 +1,150 @@
+"""The variables and working folder that a stage's processes get."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from headway.clock import active_clock
+from headway.context import StageContext
+from headway.core.spec import StageSpec
+from headway.environment import expand
+from headway.errors import UsageError
+
+MAX_INPUT_VARIABLE_BYTES = 4096
+MAX_ITEM_BYTES = 100_000
+_OF_ONE_ATTEMPT = re.compile(
+    rb"HEADWAY_(?:IN|OUT|INPUT|INPUT_.*|DEADLINE|TIMEOUT|RUN_ID|STAGE|ATTEMPT|KEY|FEEDBACK|USAGE|ITEM|INDEX"
+    rb"|ARTIFACT|CONTEXT|KEEPER|HOME|STORE)"
+)
+
+
+class Setting:
+    """What is the same for all of a stage's attempts, while the runner's own environment is."""
+
+    def __init__(self, ambient: _Ambient, folder: str, stage: StageSpec) -> None:
+        self.own = {name: expand(value) for name, value in stage.env.items()}
+        self.cwd = os.path.join(folder, os.path.expanduser(expand(stage.cwd))) if stage.cwd else folder
+        self.variables = ambient.inherited | encoded({"PWD": os.path.normpath(self.cwd), **self.own})
+        self.import_path = [folder, *(os.path.abspath(entry) for entry in ambient.path)]
+
+    @cached_property
+    def worker_setup(self) -> bytes:
+        """All that a worker is set up from, so workers with equal ones can stand in for each other."""
+        return marshal.dumps((self.variables, self.cwd, self.import_path), 2)
+
+
+class _Ambient:
+    def __init__(self) -> None:
+        self.raw = dict(raw_environment())
+        self.path = sys.path.copy()
+        self.inherited = {
+            name: value for name, value in self.raw.items() if not _OF_ONE_ATTEMPT.fullmatch(name)
+        }
+        self.settings: dict[object, Setting] = {}
+
+
+def raw_environment() -> Mapping[bytes, bytes]:
+    # Going through `os.environb` would cost more than the whole of a quick stage.
+    return getattr(os.environ, "_data", os.environb)
+
+
+_ambient: _Ambient | None = None
+
+
+def setting_of(folder: str, stage: StageSpec) -> Setting:
+    """Raises `UsageError` for a `${NAME}` that is not set."""
+    global _ambient
+    ambient = _ambient
+    if (
+        not ambient
+        or ambient.raw != raw_environment()
+        or ambient.path != sys.path
+        or len(ambient.settings) > 2000
+    ):
+        ambient = _ambient = _Ambient()
+    key = folder, stage.cwd, *stage.env.items()
+    if key not in ambient.settings:
+        ambient.settings[key] = Setting(ambient, folder, stage)
+    return ambient.settings[key]
+
+
+def own_variables(stage: StageSpec) -> dict[str, str]:
+    """For masking: as much of the stage's `env` as can be filled in."""
+    variables = {}
+    for name, value in stage.env.items():
+        with suppress(UsageError):
+            variables[name] = expand(value)
+    return variables
+
+
+def encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+
+
+def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
+    clock = active_clock.get()
+    left = max(0.0, ends_at - clock.steady())
+    variables = {
+        "HEADWAY_RUN_ID": context.run_id,
+        "HEADWAY_STAGE": context.stage,
+        "HEADWAY_ATTEMPT": str(context.attempt),
+        "HEADWAY_KEY": context.key,
+        "HEADWAY_DEADLINE": f"{clock.wall() + left:.3f}",
+        "HEADWAY_TIMEOUT": f"{left:.3f}",
+        "HEADWAY_HOME": context.home,
+    }
+    if context.store_url:
+        variables["HEADWAY_STORE"] = context.store_url
+    if context.traceparent:
+        variables["TRACEPARENT"] = context.traceparent
+    if context.index is not None:
+        variables["HEADWAY_INDEX"] = str(context.index)
+    return variables
+
+
+def input_variables(input: Mapping[str, Any]) -> dict[str, str]:
+    variables = {}
+    for name, value in input.items():
+        if isinstance(value, str | int | float) and fits(text := as_text(value), MAX_INPUT_VARIABLE_BYTES):
+            variables["HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper()] = text
+    return variables
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def fits(text: str, limit: int) -> bool:
+    return len(text) <= limit and "\0" not in text and len(text.encode()) <= limit
+
+
+def context_variable(context: StageContext, ends_at: float) -> str:
+    """The item and the feedback have variables of their own, and the store's address may hold a password."""
+    shared = msgspec.structs.replace(context, ends_at=ends_at, feedback=None, calls=[], store_url=None)
+    # HEADWAY_ITEM alone cannot tell the text "1" from the number.
+    shared.item = None if context.index is None else "text" if isinstance(context.item, str) else "json"
+    return msgspec.json.encode(shared).decode()
+
+
+def context_from_environment() -> StageContext | None:
+    """The attempt that this process was started for, if it is a command's, or descends from one."""
+    described = os.environ.get("HEADWAY_CONTEXT")
+    if not described:
+        return None
+    context = msgspec.json.decode(described, type=StageContext)
+    context.store_url = os.environ.get("HEADWAY_STORE") or None
+    item = os.environ.get("HEADWAY_ITEM")
+    context.item = msgspec.json.decode(item) if item and context.item == "json" else item
+    if path := os.environ.get("HEADWAY_FEEDBACK"):
+        with suppress(OSError), open(path, "rb") as feedback:
+            context.feedback = feedback.read().decode()
+    return context

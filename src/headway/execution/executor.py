@@ -1,0 +1,94 @@
+"""The way in: carries out an engine's attempts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from headway.core.events import Outcome
+from headway.core.failures import Failure
+from headway.core.program import Program
+from headway.errors import ArtifactError, UsageError
+from headway.execution.environment import own_variables
+from headway.execution.input_folder import discard_left_over
+from headway.execution.job import Job
+from headway.execution.keepers.pool import shared_pool
+from headway.execution.python.routes import Routes
+from headway.execution.roles import ROLES
+from headway.execution.scope import Ending, Scope, refusal
+from headway.store.database import disk_errors
+
+if TYPE_CHECKING:
+    from headway.store.artifacts import RunArtifacts
+
+MAX_MESSAGE_CHARS = 8000
+# Shared by all executors, so that workers keep what they have loaded when an engine is made anew.
+_routes: dict[bool, WeakKeyDictionary[Program, Routes]] = {
+    False: WeakKeyDictionary(),
+    True: WeakKeyDictionary(),
+}
+
+
+class AttemptExecutor:
+    """With `in_process`, Python stages run in the calling process, on its loop and `active_clock`."""
+
+    def __init__(self, *, in_process: bool = False) -> None:
+        self._in_process = in_process
+        self._routes = _routes[in_process]
+
+    def prepare(self, program: Program) -> None:
+        routes = self._routes.get(program) or Routes(program, in_process=self._in_process)
+        if routes.needs_workers:
+            shared_pool().warm_up(workers=True)
+        if routes.needs_commands:
+            shared_pool().warm_up(workers=False)
+        routes.refresh(program)
+        self._routes[program] = routes
+
+    async def execute(self, job: Job) -> Outcome:
+        scope = Scope(job, in_process=self._in_process)
+        try:
+            ending = await self._play(scope)
+        finally:
+            scope.close()
+        outcome = scope.outcome
+        if ending is None:
+            outcome.acted, outcome.termination_lag = False, None
+        else:
+            outcome.ended = ending.ended
+            outcome.failure = ending.failure and _for_the_record(ending.failure, scope)
+        if job.context.calls:
+            outcome.calls = tuple(job.context.calls)
+        if scope.handed and outcome.began:
+            outcome.inputs = tuple([artifact.fingerprint for artifact in scope.handed.values()])
+        return outcome
+
+    def release(self, artifacts: RunArtifacts) -> None:
+        discard_left_over(artifacts)
+
+    async def _play(self, scope: Scope) -> Ending | None:
+        job = scope.job
+        try:
+            if job.program not in self._routes:
+                self.prepare(job.program)
+            await ROLES[job.attempt.role](scope, self._routes[job.program])
+        except Ending as ending:
+            return ending.with_traceback(None)
+        except (ArtifactError, UsageError) as error:
+            return refusal(str(error), harmless=not scope.outcome.began)
+        except OSError as error:
+            with disk_errors(Path(error.filename or job.store.home)):
+                raise
+        return None
+
+
+def _for_the_record(failure: Failure, scope: Scope) -> Failure:
+    from headway.masking import mask
+
+    message = mask(failure.message, own_variables(scope.job.stage)).encode(errors="replace").decode()
+    if len(message) > MAX_MESSAGE_CHARS:
+        message = f"{message[: MAX_MESSAGE_CHARS // 2]}\n…\n{message[-MAX_MESSAGE_CHARS // 2 :]}"
+    return replace(failure, message=message, harmless=failure.harmless and not scope.outcome.acted)

@@ -1,0 +1,166 @@
+"""`HEADWAY_IN`: copies of a stage's inputs, checked before each attempt and mended if they were touched.
+
+A stage that has ended leaves its folder to the next stage of its run. A chain then copies each artifact
+once, and not once for every stage after it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from headway.core.state import Artifact, Blob
+from headway.execution.job import Inputs, Job
+from headway.execution.output import off_loop
+from headway.execution.scope import Scope
+from headway.execution.scratch import remove, scratch_of
+from headway.store.artifacts import CHUNK_BYTES, RunArtifacts
+
+_Stamp = tuple[int, int, int, int]
+_LONG_AGO = (10**18, 10**18)
+"""Copies are dated so, since a write in the same tick of the kernel's clock would not change their time."""
+
+
+class InputFolder:
+    def __init__(self, root: str) -> None:
+        self.path = f"{root}/in"
+        self.input_path = f"{root}/input.json"
+        self.discard = weakref.finalize(self, _remove_own, root, os.getpid())
+        self.filling = asyncio.Lock()
+        self._root = root
+        self._artifacts: dict[str, Artifact] = {}
+        self._stamps: dict[str, dict[str, _Stamp]] = {}
+        """For each stage, and for "" (the folder itself and the input): its paths as we left them."""
+
+    async def fill(self, job: Job, wanted: Mapping[str, Artifact], *, exactly: bool) -> None:
+        """Unless `exactly`, what it holds already may stay."""
+        async with self.filling:
+            if not self._is_intact(""):
+                self._start_afresh(job.input_json)
+            unwanted = self._artifacts.keys() - wanted.keys() if exactly else ()
+            missing = {
+                stage: artifact
+                for stage, artifact in wanted.items()
+                if self._artifacts.get(stage) != artifact or not self._is_intact(stage)
+            }
+            if _takes_long(missing.values()):
+                await off_loop(self._change, job.artifacts, set(unwanted), missing)
+            elif missing or unwanted:
+                self._change(job.artifacts, set(unwanted), missing)
+
+    def _is_intact(self, stage: str) -> bool:
+        try:
+            return all(_stamp(path) == stamp for path, stamp in self._stamps[stage].items())
+        except (KeyError, OSError):
+            return False
+
+    def _start_afresh(self, input_json: bytes) -> None:
+        """Items that are running go on reading from it, so what is sound stays where it is."""
+        if os.path.islink(self.path) or not os.path.isdir(self.path):
+            remove(self.path)
+            os.makedirs(self._root, 0o700, exist_ok=True)
+            os.mkdir(self.path)
+        os.chmod(self.path, 0o700)
+        known = {path for stamps in self._stamps.values() for path in stamps}
+        for name in os.listdir(self.path):
+            if (path := f"{self.path}/{name}") not in known:
+                remove(path)
+        with open(f"{self._root}/new", "wb") as file:
+            file.write(input_json)
+        os.replace(file.name, self.input_path)
+        self._stamps[""] = {
+            self.input_path: _seal(self.input_path, 0o400),
+            self.path: _seal(self.path, 0o500),
+        }
+
+    def _change(self, artifacts: RunArtifacts, unwanted: set[str], missing: Mapping[str, Artifact]) -> None:
+        os.chmod(self.path, 0o700)
+        for stage in unwanted | (missing.keys() & self._artifacts.keys()):
+            del self._artifacts[stage], self._stamps[stage]
+            remove(f"{self.path}/{stage}")
+            remove(f"{self.path}/{stage}.files")
+        for stage, artifact in missing.items():
+            self._stamps[stage] = write_artifact(artifacts, artifact, f"{self.path}/{stage}")
+            self._artifacts[stage] = artifact
+        self._stamps[""][self.path] = _seal(self.path, 0o500)
+
+
+def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> dict[str, _Stamp]:
+    """Read-only, as `path` and, if it has files, the folder `path.files`."""
+    blobs: dict[str, Blob] = {path: artifact.body}
+    folders: set[str] = set()
+    for name, blob in (artifact.files or {}).items():
+        blobs[f"{path}.files/{name}"] = blob
+        parts = name.split("/")
+        folders.update("/".join([f"{path}.files", *parts[:depth]]) for depth in range(len(parts)))
+    for folder in sorted(folders):
+        os.mkdir(folder, 0o700)
+    for file, blob in blobs.items():
+        artifacts.copy_to(blob, file)
+    return {file: _seal(file, 0o400) for file in blobs} | {folder: _seal(folder, 0o500) for folder in folders}
+
+
+async def scratch_copy(scope: Scope, artifact: Artifact) -> str:
+    """The path of a copy that lasts as long as the attempt."""
+    folder = scope.scratch_path()
+    os.mkdir(folder, 0o700)
+    path = f"{folder}/{scope.job.stage.name}"
+    if _takes_long([artifact]):
+        await off_loop(write_artifact, scope.job.artifacts, artifact, path)
+    else:
+        write_artifact(scope.job.artifacts, artifact, path)
+    return path
+
+
+def _takes_long(artifacts: Iterable[Artifact]) -> bool:
+    return (
+        sum(artifact.size + 16_384 * (1 + len(artifact.files or ())) for artifact in artifacts) > CHUNK_BYTES
+    )
+
+
+def _seal(path: str, mode: int) -> _Stamp:
+    os.chmod(path, mode)
+    os.utime(path, ns=_LONG_AGO)
+    return _stamp(path)
+
+
+def _stamp(path: str) -> _Stamp:
+    status = os.lstat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _remove_own(root: str, owner: int) -> None:
+    if os.getpid() == owner:
+        remove(root)
+
+
+_in_use: dict[int, tuple[Inputs, InputFolder]] = {}
+_left_over: weakref.WeakKeyDictionary[RunArtifacts, InputFolder] = weakref.WeakKeyDictionary()
+
+
+def folder_of(scope: Scope, *, alone: bool = False) -> InputFolder:
+    """The same one for all of a stage's attempts and items, unless this attempt needs one `alone`."""
+    job = scope.job
+    if alone:
+        return InputFolder(scope.scratch_path())
+    key = id(job.inputs)
+    if key not in _in_use:
+        folder = _left_over.pop(job.artifacts, None) or InputFolder(scratch_of(job.store).new_path())
+        _in_use[key] = job.inputs, folder
+        artifacts = job.artifacts
+        job.inputs.on_close(lambda: _leave(key, artifacts))
+    return _in_use[key][1]
+
+
+def _leave(key: int, artifacts: RunArtifacts) -> None:
+    _, folder = _in_use.pop(key)
+    discard_left_over(artifacts)
+    _left_over[artifacts] = folder
+
+
+def discard_left_over(artifacts: RunArtifacts) -> None:
+    with suppress(KeyError):
+        _left_over.pop(artifacts).discard()

@@ -1,0 +1,145 @@
+"""The runner's ends of its lines to nurseries and keepers. Closing one kills what is behind it."""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+import headway
+from headway.execution.keepers import wire
+
+_START = (
+    "import sys; sys.path += sys.argv[2:]; words = sys.argv[1].split(); del sys.argv[1:]; "
+    "from headway.execution.keepers.nursery import main; main(*words)  # headway keeper"
+)
+
+
+class NurseryHandle:
+    def __init__(self, *, workers: bool, libraries: Sequence[str] = ()) -> None:
+        self.workers = workers
+        self._words = " ".join(["workers" if workers else "commands", *libraries])
+        self._orders: socket.socket | None = None
+        self._pid = 0
+
+    def start(self) -> socket.socket:
+        """Returns at once; orders wait in the socket until the process is ready."""
+        if self._orders is None:
+            paths = [os.path.dirname(headway.__path__[0]), *map(os.path.abspath, sys.path)]
+            options = ["-P"] if self.workers else ["-P", "-S"]
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._pid = os.posix_spawn(
+                    sys.executable,
+                    [sys.executable, *options, "-c", _START, self._words, *paths],
+                    os.environb,
+                    file_actions=[
+                        (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
+                        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    ],
+                    setsid=True,
+                    setsigmask=(),
+                    setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+                )
+            ours.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+            self._orders = ours
+        return self._orders
+
+    def order_keeper(self, marker: str, descriptors: Sequence[int]) -> None:
+        if not wire.send(self.start(), ("keeper", marker), descriptors):
+            self.close()
+            self.is_buried()
+            wire.send(self.start(), ("keeper", marker), descriptors)
+
+    def close(self) -> None:
+        """It ends when its last keeper has."""
+        if self._orders is not None:
+            self._orders.close()
+            self._orders = None
+
+    def is_buried(self) -> bool:
+        with suppress(ChildProcessError):
+            return not self._pid or os.waitpid(self._pid, os.WNOHANG)[0] != 0
+        return True
+
+
+class KeeperHandle:
+    """Used by one attempt at a time, on any thread."""
+
+    def __init__(self, kind: Hashable, nursery: NurseryHandle) -> None:
+        self.kind = kind
+        """Keepers of one kind can stand in for each other."""
+        self.marker = os.urandom(8).hex()
+        self.pid: int | None = None
+        self.reusable = False
+        """Set by its user once the work has ended cleanly."""
+        self.since = 0.0
+        """When it last went idle, was lent, or began its work."""
+        self.working = False
+        self.cpu_seconds = 0.0
+        """What its last piece of work used."""
+        self.loaded: dict[int, object] = {}
+        """The definition that its worker has in each slot."""
+        self.channel = self.log = -1
+        self.poller = select.poll()
+        self.control, theirs = socket.socketpair()
+        given = [theirs.detach()]
+        try:
+            self.control.setblocking(True)
+            os.set_blocking(given[0], True)
+            if nursery.workers:
+                self._add_worker_lines(given)
+            nursery.order_keeper(self.marker, given)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            for descriptor in given:
+                os.close(descriptor)
+        for descriptor in (self.channel, self.log, self.control.fileno()):
+            if descriptor >= 0:
+                self.poller.register(descriptor, select.POLLIN)
+
+    def _add_worker_lines(self, given: list[int]) -> None:
+        self.channel, channel = (end.detach() for end in socket.socketpair())
+        given.append(channel)
+        self.log, log = os.pipe()
+        given.append(log)
+        os.set_blocking(channel, True)
+        os.set_blocking(self.channel, False)
+        os.set_blocking(self.log, False)
+
+    def is_quiet(self) -> bool:
+        """An idle keeper that is not has died, or its worker is doing something unasked."""
+        return not self.poller.poll(0)
+
+    def has_news(self) -> bool:
+        """Whether it is waiting for the runner to listen. Unlike `poller`, this suits any thread."""
+        lines = select.poll()
+        lines.register(self.channel if self.channel >= 0 else self.control, select.POLLIN)
+        return bool(lines.poll(0))
+
+    def close(self) -> None:
+        self.control.close()
+        for descriptor in (self.channel, self.log):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.channel = self.log = -1
+
+
+def keepers_allowed(wanted: int) -> int:
+    """Raises this process's limit on open files as far as `wanted` keepers need, if it may."""
+    per_keeper, for_others = 5, 128
+    needed = wanted * per_keeper + for_others
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < needed:
+        with suppress(ValueError, OSError):
+            raised = needed if hard < 0 else min(needed, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+            soft = raised
+    return wanted if soft < 0 else max(1, min(wanted, (soft - for_others) // per_keeper))

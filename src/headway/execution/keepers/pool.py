@@ -1,0 +1,266 @@
+"""The keepers of this process, shared by all its engines, homes, threads and event loops.
+
+Quick work queues for a few keepers, since more would only compete for the same cores. Work that has
+run for longer than that competition explains is waiting on something else, and makes room for two more.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+
+from headway.clock import steady
+from headway.errors import UsageError
+from headway.execution.keepers.handle import KeeperHandle, NurseryHandle, keepers_allowed
+
+COMMANDS = "commands"
+"""The kind of keeper that runs commands. Any other kind describes a Python worker."""
+MAX_WORKERS = "HEADWAY_MAX_WORKERS"
+DEFAULT_MAX_WORKERS = 512
+IDLE_SECONDS = 10.0
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_BASE = max(4, _CORES)
+_SPARE_OF_OTHER_KINDS = 32
+_STARTING_SECONDS = 0.5
+_LOW_MEMORY_BYTES = 256 * 2**20
+
+
+class Ticket:
+    """A place in the queue. `ready` is set once there is a `keeper`, or an `error` in starting one."""
+
+    def __init__(self, kind: Hashable) -> None:
+        self.kind = kind
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.thread = threading.get_ident()
+        self.keeper: KeeperHandle | None = None
+        self.error: OSError | None = None
+        self.withdrawn = False
+
+    def wake(self) -> None:
+        if not self.ready.done():
+            self.ready.set_result(None)
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._guard = threading.RLock()
+        self._for_commands = NurseryHandle(workers=False)
+        self._for_workers = NurseryHandle(workers=True)
+        self._stocked: tuple[Hashable, NurseryHandle] | None = None
+        """A nursery that has imported the libraries of the one kind of worker most lately in demand."""
+        self._libraries: tuple[Hashable, tuple[str, ...]] = (None, ())
+        self._closed: list[NurseryHandle] = []
+        self._idle: dict[Hashable, list[KeeperHandle]] = {}
+        self._by_age: dict[KeeperHandle, None] = {}
+        """The idle ones, longest idle first."""
+        self._busy: set[KeeperHandle] = set()
+        self._queue: deque[Ticket] = deque()
+        self._limit = DEFAULT_MAX_WORKERS
+        self._allowed = _BASE
+        self._usual_cpu = 0.001
+        self._caretaker: threading.Thread | None = None
+        self._needed = threading.Event()
+
+    def warm_up(self, *, workers: bool) -> None:
+        text = os.environ.get(MAX_WORKERS) or str(DEFAULT_MAX_WORKERS)
+        if not text.isdecimal() or int(text) < 1:
+            raise UsageError(f'{MAX_WORKERS} is "{text}". Set it to a whole number from 1 up, or unset it.')
+        with self._guard, suppress(OSError):  # An attempt will meet the same error, and report it.
+            self._limit = int(text)
+            (self._for_workers if workers else self._for_commands).start()
+
+    def close_inherited(self) -> None:
+        """In a forked child: its copies of our lines would hide the runner's death from the keepers."""
+        self._close_stocked()
+        self._for_commands.close()
+        self._for_workers.close()
+        for keeper in (*self._by_age, *self._busy):
+            keeper.close()
+
+    def take(self, kind: Hashable) -> KeeperHandle | None:
+        """A keeper, if one can be had without queueing."""
+        with self._guard:
+            return None if self._queue else self._lend(kind)
+
+    def enqueue(self, kind: Hashable) -> Ticket:
+        ticket = Ticket(kind)
+        with self._guard:
+            self._queue.append(ticket)
+            if len(self._queue) == 1:
+                self._allowed = self._room()
+                self._serve_queue()
+            if self._queue:
+                self._call_caretaker()
+        return ticket
+
+    def withdraw(self, ticket: Ticket) -> None:
+        with self._guard:
+            ticket.withdrawn = True
+            if ticket.keeper is not None:
+                ticket.keeper.reusable = ticket.keeper.pid is not None
+                self.give_back(ticket.keeper)
+
+    def give_back(self, keeper: KeeperHandle) -> None:
+        with self._guard:
+            self._busy.discard(keeper)
+            self._usual_cpu += (keeper.cpu_seconds - self._usual_cpu) / 8
+            if keeper.reusable:
+                keeper.since = steady()
+                self._idle.setdefault(keeper.kind, []).append(keeper)
+                self._by_age[keeper] = None
+            else:
+                keeper.close()
+            if self._queue:
+                self._serve_queue()
+            else:
+                self._allowed = _BASE
+
+    def note_libraries(self, kind: Hashable, libraries: Iterable[str]) -> None:
+        """Workers of this kind import these slow libraries, which are safe to import before a fork."""
+        self._libraries = kind, tuple(libraries)
+
+    def _lend(self, kind: Hashable) -> KeeperHandle | None:
+        if len(self._busy) >= self._limit:
+            return None
+        keeper = self._pop_idle(kind)
+        if keeper is None:
+            if len(self._busy) >= self._allowed:
+                return None
+            keeper = self._start(kind)
+        keeper.reusable, keeper.working, keeper.since = False, False, steady()
+        self._busy.add(keeper)
+        return keeper
+
+    def _pop_idle(self, kind: Hashable) -> KeeperHandle | None:
+        while kind in self._idle:
+            keeper = self._idle[kind][-1]
+            self._forget_idle(keeper)
+            if keeper.is_quiet():
+                return keeper
+            keeper.close()
+        return None
+
+    def _forget_idle(self, keeper: KeeperHandle) -> None:
+        del self._by_age[keeper]
+        of_its_kind = self._idle[keeper.kind]
+        of_its_kind.remove(keeper)
+        if not of_its_kind:
+            del self._idle[keeper.kind]
+
+    def _retire_oldest(self) -> None:
+        keeper = next(iter(self._by_age))
+        self._forget_idle(keeper)
+        keeper.close()
+
+    def _start(self, kind: Hashable) -> KeeperHandle:
+        if self._by_age and len(self._by_age) >= min(_SPARE_OF_OTHER_KINDS, self._limit - len(self._busy)):
+            self._retire_oldest()
+        if len(self._by_age) + len(self._busy) >= _BASE:
+            self._call_caretaker()
+        return KeeperHandle(kind, self._nursery_for(kind))
+
+    def _nursery_for(self, kind: Hashable) -> NurseryHandle:
+        if kind == COMMANDS:
+            return self._for_commands
+        if self._stocked is not None and self._stocked[0] == kind:
+            return self._stocked[1]
+        noted_kind, libraries = self._libraries
+        if noted_kind != kind or not libraries or len(self._queue) < _BASE:
+            return self._for_workers
+        self._close_stocked()
+        self._stocked = kind, NurseryHandle(workers=True, libraries=libraries)
+        return self._stocked[1]
+
+    def _close_stocked(self) -> None:
+        if self._stocked is not None:
+            self._stocked[1].close()
+            self._closed.append(self._stocked[1])
+            self._stocked = None
+        self._closed = [nursery for nursery in self._closed if not nursery.is_buried()]
+
+    def _serve_queue(self) -> None:
+        while self._queue:
+            ticket = self._queue[0]
+            loop = ticket.ready.get_loop()
+            if not ticket.withdrawn and not loop.is_closed():
+                try:
+                    ticket.keeper = self._lend(ticket.kind)
+                except OSError as error:
+                    ticket.error = error
+                if ticket.keeper is None and ticket.error is None:
+                    return
+                with suppress(RuntimeError):  # Its loop has closed just now.
+                    if ticket.thread == threading.get_ident():
+                        ticket.wake()
+                    else:
+                        loop.call_soon_threadsafe(ticket.wake)
+            self._queue.popleft()
+
+    def _call_caretaker(self) -> None:
+        if self._caretaker is None:
+            self._caretaker = threading.Thread(target=self._take_care, name="headway-pool", daemon=True)
+            self._caretaker.start()
+        elif len(self._queue) == 1:
+            self._needed.set()
+
+    def _take_care(self) -> None:
+        """Grows the pool while work is queued, and shrinks it afterwards. It ends when neither is due."""
+        while True:
+            if self._queue:
+                time.sleep(0.005)
+            else:
+                self._needed.wait(1.0)
+                self._needed.clear()
+            with self._guard:
+                self._allowed = self._room() if self._queue else _BASE
+                self._serve_queue()
+                while len(self._by_age) > _BASE and steady() - next(iter(self._by_age)).since > IDLE_SECONDS:
+                    self._retire_oldest()
+                if not self._queue and len(self._by_age) + len(self._busy) <= _BASE:
+                    self._close_stocked()
+                    self._caretaker = None
+                    return
+
+    def _room(self) -> int:
+        now = steady()
+        patience = min(0.25, 0.01 + 2 * self._usual_cpu * len(self._busy) / _CORES)
+        wanted = _BASE + sum(
+            2 if keeper.working else 1
+            for keeper in self._busy
+            if now - keeper.since > (patience if keeper.working else _STARTING_SECONDS)
+            and not keeper.has_news()
+        )
+        wanted = min(wanted, self._limit)
+        if wanted <= len(self._busy):
+            return wanted
+        if wanted > 8 * _BASE and _memory_is_low():
+            return _BASE
+        return max(1, keepers_allowed(wanted + len(self._by_age)) - len(self._by_age))
+
+
+def _memory_is_low() -> bool:
+    import psutil
+
+    memory = psutil.virtual_memory()
+    return bool(memory.available < max(_LOW_MEMORY_BYTES, memory.total // 10))
+
+
+_pool = Pool()
+
+
+def shared_pool() -> Pool:
+    return _pool
+
+
+def _leave_pool_to_parent() -> None:
+    global _pool
+    _pool.close_inherited()
+    _pool = Pool()
+
+
+os.register_at_fork(after_in_child=_leave_pool_to_parent)

@@ -1,0 +1,65 @@
+"""Finding a keeper's tree where orphans are not handed back to it, as on macOS."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+
+from headway.execution.keepers.tree import Tree
+from headway.execution.keepers.wire import MARKER
+
+
+class PortableTree(Tree):
+    """A member is in the keeper's session, carries its marker, was seen before, or descends from one."""
+
+    track_seconds = 0.2
+
+    def __init__(self, keeper: int, marker: str) -> None:
+        super().__init__()
+        self._keeper = keeper
+        self._marker = marker
+        # A `Process` compares by its start time too, so a number that is used again matches nothing.
+        self._seen: set[psutil.Process] = set()
+        self._strangers: set[psutil.Process] = set()
+
+    def track(self) -> None:
+        with suppress(psutil.Error):
+            self._seen = {process for process in self._seen if process.is_running()}
+            self._seen.update(psutil.Process(self._keeper).children(recursive=True))
+
+    def members(self) -> list[int]:
+        children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+        frontier = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if pid != self._keeper and _is_alive(process):
+                    children[process.ppid()].append(process)
+                    if self._belongs(process):
+                        frontier.append(process)
+        self._seen = set()
+        while frontier:
+            process = frontier.pop()
+            self._seen.add(process)
+            frontier += children.pop(process.pid, ())
+        return [process.pid for process in self._seen]
+
+    def is_gone(self) -> bool:
+        # Twice, since a process that forks and exits during one pass could be missed by it.
+        return not self.members() and not self.members()
+
+    def _belongs(self, process: psutil.Process) -> bool:
+        if process in self._seen or os.getsid(process.pid) == self._keeper:
+            return True
+        if process in self._strangers:
+            return False
+        self._strangers.add(process)
+        return process.environ().get(MARKER) == self._marker
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    # A process whose first thread has ended looks like a zombie while its other threads still run.
+    return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1

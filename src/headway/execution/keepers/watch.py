@@ -1,0 +1,281 @@
+"""The runner's side of one piece of work under a keeper: borrow it, listen, pass orders on, give it back."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+import signal
+import time
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+
+from headway.clock import steady
+from headway.core.events import Ended
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.execution.keepers import wire
+from headway.execution.keepers.handle import KeeperHandle
+from headway.execution.keepers.pool import shared_pool
+from headway.execution.keepers.wire import Cause, Report, Terms
+from headway.execution.scope import Ending, Scope
+
+Sink = Callable[[bytes], object]
+_READ_BYTES = 65_536
+_READS_TO_EMPTY_A_PIPE = 32
+_ANSWER_SECONDS = 1.0
+"""A keeper that has not begun to stop its tree this long after it should have is taken to be stuck."""
+_PASSING_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY)
+
+
+class NotStarted(Ending):
+    """The process could not be started, so it did nothing."""
+
+    def __init__(self, error: OSError) -> None:
+        passing = error.errno in _PASSING_ERRORS
+        super().__init__(
+            Ended.FAILED,
+            Failure(
+                FailureClass.TRANSIENT if passing else FailureClass.PERMANENT,
+                FailureKind.OVERLOADED
+                if passing
+                else FailureKind.NOT_FOUND
+                if error.errno == errno.ENOENT
+                else FailureKind.INVALID_REQUEST,
+                f"{error.filename or 'Its process'} could not be started: {error.strerror}.",
+                harmless=True,
+            ),
+        )
+        self.error = error
+
+
+async def borrow(scope: Scope, kind: Hashable, ends_at: float | None = None) -> Watch:
+    """Waiting for a keeper is on the attempt's clock. Use the result in a `with` block."""
+    scope.check()
+    pool = shared_pool()
+    try:
+        keeper = pool.take(kind)
+    except OSError as error:
+        raise NotStarted(error) from None
+    if keeper is None:
+        ticket = pool.enqueue(kind)
+        try:
+            with scope.listening(ticket.wake):
+                await ticket.ready
+            scope.check()
+            if ticket.keeper is None:
+                raise NotStarted(ticket.error or OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
+        except BaseException:
+            pool.withdraw(ticket)
+            raise
+        keeper = ticket.keeper
+    return Watch(scope, keeper, ends_at)
+
+
+class Watch:
+    def __init__(self, scope: Scope, keeper: KeeperHandle, ends_at: float | None) -> None:
+        self.keeper = keeper
+        self.terms: Terms = scope.terms(ends_at)
+        self.report: Report | None = None
+        self.answered = False
+        """Set by a sink: the work has given its result, though its process lives on."""
+        self.ordered_at: float | None = None
+        """When the keeper was told to end the tree."""
+        self.on_hello: Callable[[], object] | None = None
+        self._scope = scope
+        self._has_own_limit = ends_at is not None and ends_at < scope.job.context.ends_at
+        self._sinks: dict[int, Sink] = {}
+        self._unsent = memoryview(b"")
+        self._fault: BaseException | None = None
+        self._stopping = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._woken: asyncio.Future[None] | None = None
+        self._backstop: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> Watch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shared_pool().give_back(self.keeper)
+
+    def read(self, descriptor: int, sink: Sink) -> None:
+        """If `sink` raises, the tree is killed, and then `wait` raises the same."""
+        self._sinks[descriptor] = sink
+
+    def tell_worker(self, data: bytes) -> None:
+        self._unsent = memoryview(data)
+        self._write()
+
+    def note_start(self) -> None:
+        self.keeper.working, self.keeper.since = True, steady()
+        self._scope.note_start()
+
+    def order(self, what: str) -> None:
+        """`stop` with grace, `retire` a worker and its leftovers, or `kill` at once."""
+        if self.report is None:
+            self.ordered_at = self.ordered_at or steady()
+            wire.send(self.keeper.control, (what,))
+            if self._loop is not None:
+                self._expect_answer(self._loop, _ANSWER_SECONDS)
+
+    def glance(self) -> None:
+        """Block for a millisecond at most. For a quick call that costs less than a turn of the loop."""
+        for descriptor, _ in self.keeper.poller.poll(1):
+            if descriptor in self._sinks:
+                self._pump(descriptor)
+
+    async def wait(self) -> None:
+        """Until the tree is dead, or the work has answered and was not told to end."""
+        if not self._is_over():
+            await self._listen()
+        self.keeper.working, self.keeper.since = False, steady()
+        self._drain()
+        if self.report is not None:
+            if self.report.cause == Cause.KEEPER_DIED and not self.report.dead_at:
+                self.report = await asyncio.to_thread(_kill_unkept, self.keeper)
+            self._scope.note_report(self.report)
+        if self._fault is not None:
+            raise self._fault
+
+    def _is_over(self) -> bool:
+        return self.report is not None or (self.answered and self.ordered_at is None)
+
+    async def _listen(self) -> None:
+        loop = self._loop = asyncio.get_running_loop()
+        control = self.keeper.control.fileno()
+        loop.add_reader(control, self._hear_keeper)
+        for descriptor in self._sinks:
+            loop.add_reader(descriptor, self._pump, descriptor)
+        if self._unsent:
+            loop.add_writer(self.keeper.channel, self._write)
+        if self.ordered_at is not None:
+            self._expect_answer(loop, _ANSWER_SECONDS)
+        try:
+            with self._scope.listening(self._on_cut, self._renew):
+                await self._until_over(loop)
+        finally:
+            self._loop = None
+            if self._backstop is not None:
+                self._backstop.cancel()
+                self._backstop = None
+            if not loop.is_closed():
+                for descriptor in (control, *self._sinks):
+                    loop.remove_reader(descriptor)
+                if self._unsent:
+                    loop.remove_writer(self.keeper.channel)
+
+    async def _until_over(self, loop: asyncio.AbstractEventLoop) -> None:
+        cancelled = None
+        while not self._is_over():
+            self._woken = loop.create_future()
+            try:
+                await self._woken
+            except asyncio.CancelledError as error:
+                cancelled = error
+                # A prompt's task is cancelled when it is cut off, and its agent still gets its grace.
+                self.order("stop" if self._scope.cut and not self._scope.abandoned else "kill")
+        if cancelled is not None:
+            self._fault = cancelled
+
+    def _on_cut(self) -> None:
+        self.order("kill" if self._scope.cut is Ended.LOST else "stop")
+
+    def _renew(self, lease_ends: float) -> None:
+        wire.send(self.keeper.control, ("lease", lease_ends))
+
+    def _expect_answer(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
+        if self._backstop is None:
+            self._backstop = loop.call_later(seconds, self._replace_stuck_keeper, self._stopping)
+
+    def _replace_stuck_keeper(self, has_had_time: bool) -> None:
+        """Its nursery then kills the tree."""
+        self._backstop = None
+        if self.report is not None or self._loop is None:
+            return
+        if self.keeper.pid is None:
+            # Nothing has begun, and nothing will: a keeper first checks that this line is open.
+            self.keeper.control.shutdown(2)
+            self.report = Report(Cause.UNSPAWNED, errno.ETIMEDOUT, dead_at=steady())
+            self._wake()
+        elif self._stopping and not has_had_time:
+            self._expect_answer(self._loop, self.terms.grace / 2 + wire.CONFIRM_SECONDS + _ANSWER_SECONDS)
+        else:
+            with suppress(ProcessLookupError):
+                os.kill(self.keeper.pid, signal.SIGKILL)
+
+    def _hear_keeper(self) -> None:
+        if self.report is not None:
+            return
+        (what, *details), _ = wire.receive(self.keeper.control)
+        if what == "hello":
+            self.keeper.pid = details[0]
+            if self.on_hello is not None:
+                self.on_hello()
+        elif what == "stopping":
+            self._stopping = True
+            if details[0] == Cause.LIMIT and not self._has_own_limit:
+                self._scope.cut_off(Ended.TIMED_OUT)
+        elif what == "ended":
+            self.report = Report(*details)
+        elif self.keeper.pid is None:
+            self.report = Report(Cause.UNSPAWNED, errno.EAGAIN, dead_at=steady())
+        else:
+            self.report = Report(Cause.KEEPER_DIED)
+        self._wake()
+
+    def _pump(self, descriptor: int) -> bool:
+        """Returns whether there may be more to read."""
+        try:
+            data = os.read(descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            data = b""
+        if not data:
+            del self._sinks[descriptor]
+            if self._loop is not None:
+                self._loop.remove_reader(descriptor)
+            return False
+        try:
+            self._sinks[descriptor](data)
+        except Exception as error:
+            self._sinks[descriptor] = lambda _: None
+            self._fault = self._fault or error
+            self.order("kill")
+        self._wake()
+        return True
+
+    def _drain(self) -> None:
+        if self.report is None and self.keeper.is_quiet():
+            return
+        if self.report is None and self.keeper.pid is None:
+            self._hear_keeper()
+        for descriptor in list(self._sinks):
+            for _ in range(_READS_TO_EMPTY_A_PIPE):
+                if not self._pump(descriptor):
+                    break
+
+    def _write(self) -> None:
+        try:
+            sent = os.write(self.keeper.channel, self._unsent)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            sent = len(self._unsent)  # The keeper's report will say why.
+        self._unsent = self._unsent[sent:]
+        if not self._unsent and self._loop is not None:
+            self._loop.remove_writer(self.keeper.channel)
+
+    def _wake(self) -> None:
+        if self._woken is not None and not self._woken.done() and self._is_over():
+            self._woken.set_result(None)
+
+
+def _kill_unkept(keeper: KeeperHandle) -> Report:
+    """Its nursery died too, so the runner looks for the tree itself."""
+    from headway.execution.keepers.keeper import kill_tree
+    from headway.execution.keepers.portable import PortableTree
+
+    assert keeper.pid is not None
+    tree = PortableTree(keeper.pid, keeper.marker)
+    confirmed = kill_tree(tree, time.sleep)
+    return Report(Cause.KEEPER_DIED, -signal.SIGKILL, len(tree.signalled), confirmed, steady())

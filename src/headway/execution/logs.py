@@ -1,0 +1,88 @@
+"""An attempt's log: masked, readable while it is written, and never larger than `MAX_LOG_BYTES`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import suppress
+
+from headway.core.quantities import format_size
+from headway.execution.environment import own_variables
+from headway.execution.job import Job
+
+MAX_LOG_BYTES = 10_000_000
+_HEAD_BYTES = MAX_LOG_BYTES // 2
+_LEAST_TAIL_BYTES = 3_000_000
+
+
+class Log:
+    """Safe to use from any thread. A log that cannot be written is cut short; its stage goes on."""
+
+    def __init__(self, job: Job) -> None:
+        from headway.masking import MASK, secret_values
+
+        self._job = job
+        self._secrets = [os.fsencode(secret) for secret in secret_values(own_variables(job.stage))]
+        self._mask = MASK.encode()
+        self._guard = threading.Lock()
+        self._held = b""
+        """The end of the output so far, where it could be the start of a secret."""
+        self._size = 0
+        self._left_out = 0
+        self._tail_start = _HEAD_BYTES
+        self._file: int | None = None
+        job.store.files.make_folder(job.run)
+        self._path = job.store.files.log_path(job.run, job.attempt)
+        self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+
+    def write(self, data: bytes) -> None:
+        with self._guard:
+            data = self._held + data
+            for secret in self._secrets:
+                data = data.replace(secret, self._mask)
+            safe = min((_start_of_part(secret, data) for secret in self._secrets), default=len(data))
+            self._held = data[safe:]
+            for start in range(0, safe, 2**20):
+                self._append(data[start : min(safe, start + 2**20)])
+
+    def close(self) -> None:
+        with self._guard:
+            self._append(self._held)
+            self._let_go()
+        self._job.store.files.keep_log(self._job.run, self._job.attempt)
+
+    def _append(self, data: bytes) -> None:
+        if self._file is None:
+            return
+        try:
+            if self._size + len(data) > MAX_LOG_BYTES:
+                self._drop_middle(self._file)
+            self._size += os.pwrite(self._file, data, self._size)
+        except OSError as error:
+            import logging
+
+            logging.getLogger("headway").warning("The log %s is cut short: %s.", self._path, error.strerror)
+            self._let_go()
+
+    def _drop_middle(self, file: int) -> None:
+        tail = os.pread(file, _LEAST_TAIL_BYTES, self._size - _LEAST_TAIL_BYTES)
+        tail = tail[tail.find(b"\n", 0, 4096) + 1 :]
+        self._left_out += self._size - len(tail) - self._tail_start
+        note = f"\n[{format_size(self._left_out)} of this log left out]\n".encode()
+        self._tail_start = _HEAD_BYTES + len(note)
+        self._size = _HEAD_BYTES + os.pwrite(file, note + tail, _HEAD_BYTES)
+        os.ftruncate(file, self._size)
+
+    def _let_go(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                os.close(self._file)
+            self._file = None
+
+
+def _start_of_part(secret: bytes, data: bytes) -> int:
+    """Where `data` ends in the first bytes of `secret`; its length if it does not."""
+    start = data.find(secret[0], max(0, len(data) - len(secret) + 1))
+    while start >= 0 and not secret.startswith(data[start:]):
+        start = data.find(secret[0], start + 1)
+    return start if start >= 0 else len(data)

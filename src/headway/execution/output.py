@@ -1,0 +1,163 @@
+"""What an action produces, from its first byte until it is stored as an artifact."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import BinaryIO, Literal, ParamSpec, TypeVar
+
+from headway.core.quantities import format_size
+from headway.core.spec import MAX_ARTIFACT_BYTES
+from headway.core.state import Artifact, Blob
+from headway.errors import ArtifactError
+from headway.execution.scope import Scope
+from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
+
+MAX_FILES = 100_000
+MAX_PARTIAL_BYTES = 32 * CHUNK_BYTES
+"""Storing more of what an attempt left unfinished would take time that belongs to later stages."""
+TAIL_BYTES = 65_536
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+async def off_loop(work: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """For long disk work. It is seen to its end even if cancelled, so that its files can then be removed."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+
+
+class Output:
+    """Held in memory while it is small, and in a scratch file from then on."""
+
+    format: Literal["text", "json"] = "text"
+    folder: str | None = None
+    """`HEADWAY_OUT`."""
+    size = 0
+    _path: str | None = None
+
+    def __init__(self, scope: Scope, *, logged: bool = False) -> None:
+        """What is `logged` is no artifact, and goes to the log too."""
+        self._scope = scope
+        self._logged = logged
+        self._unwritten: list[bytes] = []
+        self._written = 0
+
+    def write(self, data: bytes) -> None:
+        self._scope.note_progress()
+        if self._logged:
+            self._scope.write_log(data)
+        _check_size(self.size + len(data))
+        self.size += len(data)
+        self._unwritten.append(data)
+        if self.size - self._written > CHUNK_BYTES:
+            self._path = self._path or self._scope.scratch_path()
+            with open(self._path, "ab") as file:
+                file.writelines(self._unwritten)
+            self._unwritten, self._written = [], self.size
+
+    def write_all(self, source: bytes | BinaryIO) -> None:
+        with io.BytesIO(source) if isinstance(source, bytes) else source as file:
+            for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
+                self.write(chunk)
+
+    def chunks(self, start: int = 0) -> Iterator[bytes]:
+        if self._path is not None:
+            with open(self._path, "rb", buffering=0) as file:
+                file.seek(start)
+                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        yield b"".join(self._unwritten)[max(0, start - self._written) :]
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks() if self._path else self._unwritten)
+
+    def tail(self) -> bytes:
+        return b"".join(self.chunks(max(0, self.size - TAIL_BYTES)))
+
+    async def store(self) -> Artifact:
+        artifacts = self._scope.job.artifacts
+        if self.size <= INLINE_BYTES and not self._has_files():
+            return Artifact(artifacts.put(self.read()), self.format)
+        return await off_loop(self._store_whole)
+
+    async def store_partial(self) -> Artifact | None:
+        has_files = self._has_files()
+        if self.size <= INLINE_BYTES and not has_files:
+            return await self.store() if self.size else None
+        return await off_loop(self._store_start)
+
+    def _has_files(self) -> bool:
+        if self.folder is None:
+            return False
+        try:
+            return bool(os.listdir(self.folder))
+        except FileNotFoundError:
+            return False
+        except OSError:
+            return True  # `_files` says what is wrong with it.
+
+    def _store_whole(self) -> Artifact:
+        sizes = dict(self._files())
+        _check_size(self.size + sum(sizes.values()))
+        body = self._scope.job.artifacts.put_chunks(self.chunks())
+        return Artifact(body, self.format, {name: self._store_file(name) for name in sorted(sizes)} or None)
+
+    def _store_start(self) -> Artifact:
+        body = self._scope.job.artifacts.put_chunks(islice(self.chunks(), MAX_PARTIAL_BYTES // CHUNK_BYTES))
+        files, room = {}, MAX_PARTIAL_BYTES - body.size
+        try:
+            for name, size in islice(self._files(), 1000):
+                if size <= room:
+                    files[name], room = self._store_file(name), room - size
+        except ArtifactError:
+            pass  # The attempt has a failure of its own to report.
+        return Artifact(body, "text", files or None)
+
+    def _store_file(self, name: str) -> Blob:
+        try:
+            return self._scope.job.artifacts.put_file(f"{self.folder}/{name}")
+        except PermissionError as error:
+            raise _unstorable(name, f"cannot be read ({error.strerror})") from None
+
+    def _files(self) -> Iterator[tuple[str, int]]:
+        """Relative paths and sizes. A link to a file stands for that file."""
+        folders, count = [""] if self._has_files() else [], 0
+        for folder in folders:
+            try:
+                entries = list(os.scandir(f"{self.folder}/{folder}"))
+            except (PermissionError, NotADirectoryError) as error:
+                raise _unstorable(folder, f"cannot be read ({error.strerror})") from None
+            for entry in entries:
+                name, count = folder + entry.name, count + 1
+                if count > MAX_FILES:
+                    raise _unstorable("", f"holds more than {MAX_FILES:,} files, the limit")
+                if name.encode(errors="replace").decode() != name:
+                    raise _unstorable(name, "has a name that is not UTF-8")
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(name + "/")
+                elif os.path.isfile(entry):
+                    yield name, entry.stat().st_size
+                else:
+                    raise _unstorable(name, "is not a file, a folder or a link to a file")
+
+
+def _unstorable(name: str, what: str) -> ArtifactError:
+    return ArtifactError(
+        f"$HEADWAY_OUT/{name} {what}, so it cannot be stored. Pack it with tar, or leave it out."
+    )
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_ARTIFACT_BYTES:
+        raise ArtifactError(
+            f"The output is over the limit of 1 GiB ({format_size(size)} so far). "
+            "Write it somewhere else, and output its path."
+        )

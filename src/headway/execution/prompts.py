@@ -1,0 +1,100 @@
+"""A prompt stage: the model chain runs as a task of the runner, and its agents under keepers."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from headway.core.events import Ended
+from headway.core.state import Artifact
+from headway.errors import ArtifactError
+from headway.execution.commands import CommandRun
+from headway.execution.keepers.watch import NotStarted
+from headway.execution.keepers.wire import CONFIRM_SECONDS
+from headway.execution.output import Output
+from headway.execution.python.function import Purpose, failure_from
+from headway.execution.python.tasks import run_task
+from headway.execution.scope import Ending, Scope, refusal
+from headway.execution.supervisor import CommandResult
+
+_MAX_STDOUT_BYTES = 256 * 2**20
+
+
+class _Interrupted(BaseException):
+    """Carries the attempt's ending through the chain, which takes any `Exception` for an entry's failure."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class _RecordedInputs:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.on_close = scope.job.inputs.on_close
+
+    def get(self, stage: str) -> Artifact | None:
+        if (artifact := self._scope.job.inputs.get(stage)) is not None:
+            self._scope.handed[stage] = artifact
+        return artifact
+
+    def all(self) -> dict[str, Artifact]:
+        artifacts = self._scope.job.inputs.all()
+        self._scope.handed |= artifacts
+        return artifacts
+
+
+class PromptRun:
+    """It is the chain's `Supervisor`."""
+
+    def __init__(self, scope: Scope, reset: Callable[[], Awaitable[None]]) -> None:
+        self._scope = scope
+        self._reset = reset
+
+    async def answer(self, output: Output) -> None:
+        from headway.models.stage import answer
+
+        scope, job = self._scope, self._scope.job
+        work = partial(answer, replace(job, inputs=_RecordedInputs(scope)), self)
+        has_processes = job.stage.reset is not None or any(entry.agent for entry in job.stage.models)
+        patience = job.run.grace + (2 * CONFIRM_SECONDS if has_processes else 0)
+        try:
+            text = await run_task(scope, work, patience=patience, echo=scope.in_process)
+        except _Interrupted as interrupted:
+            raise interrupted.ending from None
+        except (Ending, ArtifactError):
+            raise
+        except Exception as error:
+            raise Ending(Ended.FAILED, failure_from(error, Purpose.STAGE, job.stage.retry).failure) from None
+        output.write(text.encode(errors="replace"))
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        ends_at: float | None = None,
+    ) -> CommandResult:
+        command = CommandRun(self._scope, Output(self._scope))
+        try:
+            await command.run(argv, env=env, stdin=stdin, ends_at=ends_at)
+        except NotStarted as failed:
+            raise failed.error from None
+        except Ending as ending:
+            raise _Interrupted(ending) from None
+        stdout = b"".join(command.output.chunks(max(0, command.output.size - _MAX_STDOUT_BYTES)))
+        return CommandResult(command.exit_code, stdout, command.stderr_tail, command.cut_off)
+
+    async def reset(self) -> None:
+        try:
+            await self._reset()
+        except Ending as ending:
+            if self._scope.cut or ending.ended is Ended.LOST:
+                raise _Interrupted(ending) from None
+            reason = ending.failure.message if ending.failure else "it ran past its recovery_budget"
+            raise _Interrupted(refusal(f"Its reset failed, so nothing more was tried: {reason}")) from None
+
+    def progress(self) -> None:
+        self._scope.note_progress()

@@ -1,0 +1,141 @@
+"""Calling one of a stage's functions, wherever it runs, with the values that its parameters name."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from headway.core.events import Ended
+from headway.core.state import Artifact
+from headway.execution.environment import identity_variables, setting_of
+from headway.execution.input_folder import folder_of, scratch_copy
+from headway.execution.output import Output, off_loop
+from headway.execution.python.function import (
+    SUBJECT,
+    CallFailed,
+    Function,
+    Purpose,
+    failure_from,
+    traceback_of,
+)
+from headway.execution.python.remote import RemoteCall
+from headway.execution.python.routes import Route
+from headway.execution.python.tasks import as_in_worker, in_thread, run_task
+from headway.execution.python.values import Value
+from headway.execution.scope import Ending, Scope
+from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
+
+
+class PythonCall:
+    def __init__(self, scope: Scope, route: Route, purpose: Purpose, output: Output) -> None:
+        self.values: dict[str, Value | None] = {}
+        self.variables: dict[str, str] = {}
+        self._scope = scope
+        self._route = route
+        self._purpose = purpose
+        self._output = output
+
+    async def give(self, name: str, artifact: Artifact | None, *, as_file: bool = False) -> None:
+        """Pass the stage's own artifact, as the parameter `name` or as `SUBJECT`."""
+        self.values[name] = None
+        if artifact is not None:
+            path = await scratch_copy(self._scope, artifact) if as_file or _is_large(artifact) else None
+            self.values[name] = self._value(artifact, path)
+            if as_file and path:
+                self.variables["HEADWAY_ARTIFACT"] = path
+
+    async def run(self, ends_at: float | None = None) -> None:
+        scope, route = self._scope, self._route
+        if self._purpose is not Purpose.VERIFY:
+            await self._gather_values()
+        try:
+            if route.local is None:
+                call = RemoteCall(scope, route, self._output)
+                await call.run(self._purpose, self.values, self.variables, ends_at)
+            else:
+                await self._run_here(route.local)
+        except CallFailed as failed:
+            scope.outcome.acted |= failed.acted and self._purpose is Purpose.STAGE
+            raise Ending(Ended.FAILED, failed.failure) from None
+
+    async def _gather_values(self) -> None:
+        scope, job, values = self._scope, self._scope.job, self.values
+        on_disk = {}
+        for name in self._route.call.parameters:
+            if name in values or (name == job.stage.name and self._purpose is Purpose.GATE):
+                continue
+            if name in self._route.stages:
+                values[name] = None
+                if (artifact := job.inputs.get(name)) is None:
+                    continue
+                if artifact.files or _is_large(artifact):
+                    on_disk[name] = artifact
+                else:
+                    values[name] = self._value(artifact, None)
+                scope.handed[name] = artifact
+            elif name == "item" and job.context.index is not None:
+                values[name] = _plain(job.context.item)
+            elif name in job.input:
+                values[name] = _plain(job.input[name])
+        if on_disk:
+            await self._give_from_disk(on_disk)
+
+    async def _give_from_disk(self, artifacts: Mapping[str, Artifact]) -> None:
+        folder = folder_of(self._scope)
+        await folder.fill(self._scope.job, artifacts, exactly=False)
+        self.variables["HEADWAY_IN"] = folder.path
+        for name, artifact in artifacts.items():
+            self.values[name] = Value(format=artifact.format, path=f"{folder.path}/{name}")
+
+    def _value(self, artifact: Artifact, path: str | None) -> Value:
+        if path is not None:
+            return Value(format=artifact.format, path=path)
+        return Value(self._scope.job.artifacts.read(artifact.body), artifact.format)
+
+    async def _run_here(self, function: Function) -> None:
+        scope, job = self._scope, self._scope.job
+        try:
+            if self._purpose is Purpose.VERIFY:
+                data, self._output.format = function.verify(self.values[SUBJECT])
+            else:
+                work = partial(self._call, function, function.arguments(self.values, job.stage.name))
+                returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)
+                data, self._output.format = function.result(returned, self._purpose)
+        except (Ending, CallFailed, asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            scope.write_log(traceback_of(error))
+            raise failure_from(error, self._purpose, job.stage.retry) from None
+        scope.outcome.acted |= self._purpose is Purpose.STAGE
+        if isinstance(data, bytes) and len(data) <= CHUNK_BYTES:
+            self._output.write(data)
+        else:
+            await off_loop(self._output.write_all, data)
+
+    async def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
+        if self._route.is_async:
+            return await function.call(**arguments)
+        if self._scope.in_process:
+            job = self._scope.job
+            setting = setting_of(job.program.spec.folder, job.stage)
+            variables = setting.own | identity_variables(job.context, job.context.ends_at) | self.variables
+            with as_in_worker(variables, setting.cwd):
+                returned = function.call(**arguments)
+        else:
+            returned = await in_thread(partial(function.call, **arguments))
+        return await returned if isinstance(returned, Awaitable) else returned
+
+
+def _is_large(artifact: Artifact) -> bool:
+    return artifact.body.size > INLINE_BYTES
+
+
+def _plain(value: Any) -> Value | None:
+    """As bytes, so that no function can change what another is given."""
+    if value is None:
+        return None
+    return Value(value.encode()) if isinstance(value, str) else Value(msgspec.json.encode(value), "json")

@@ -1,0 +1,190 @@
+"""One of a user's functions: how it is given its values, and what its result or its error means."""
+
+from __future__ import annotations
+
+import sys
+import types
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from enum import StrEnum
+from typing import Any, BinaryIO
+
+from msgspec.structs import replace
+
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.spec import RetryPolicy
+from headway.errors import UsageError
+from headway.execution.python.values import Format, Mismatch, Shape, Value
+
+Result = tuple[bytes | BinaryIO, Format]
+SUBJECT = ""
+"""Among a call's values: the output that a gate or a return annotation is to judge."""
+_NOTHING: Result = (b"", "text")
+_ANYTHING = Shape(Any)
+
+
+class Purpose(StrEnum):
+    STAGE = "stage"
+    """The result is checked against the return annotation, and kept."""
+    VERIFY = "verify"
+    """The function is not called: `SUBJECT` stands for its result."""
+    GATE = "gate"
+    ANSWER = "answer"
+    """The result is kept as it is."""
+    ACT = "act"
+    """The result is ignored."""
+
+
+class CallFailed(Exception):
+    def __init__(self, failure: Failure, *, began: bool = True, acted: bool = False) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.began = began
+        self.acted = acted
+
+
+def complaint(message: str) -> Failure:
+    return Failure(FailureClass.LOGICAL, FailureKind.GATE, message)
+
+
+def unusable(message: str) -> CallFailed:
+    failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, _printable(message), harmless=True)
+    return CallFailed(failure, began=False)
+
+
+class Function:
+    def __init__(self, call: Callable[..., Any], hints: Mapping[str, Any]) -> None:
+        self.call = call
+        self._shapes = {name: Shape(hint) for name, hint in hints.items()}
+
+    def arguments(self, values: Mapping[str, Value | None], stage: str) -> dict[str, Any]:
+        arguments = {}
+        for name, value in values.items():
+            parameter = name or self._subject_parameter(values, stage)
+            if parameter is None:
+                continue
+            try:
+                arguments[parameter] = value and self._shapes.get(parameter, _ANYTHING).load(value)
+            except Mismatch as error:
+                if name == SUBJECT:
+                    raise CallFailed(complaint(_printable(f"The output was refused: {error}"))) from None
+                raise unusable(f'The parameter "{name}" cannot be given its value: {error}') from None
+        return arguments
+
+    def result(self, returned: Any, purpose: Purpose) -> Result:
+        if purpose is Purpose.ACT:
+            return _NOTHING
+        if purpose is Purpose.GATE:
+            return _judged(returned)
+        shape = _ANYTHING if purpose is Purpose.ANSWER else self._shapes.get("return", _ANYTHING)
+        try:
+            return shape.dump(returned)
+        except Mismatch as error:
+            raise CallFailed(complaint(_printable(f"The result was refused: {error}")), acted=True) from None
+
+    def verify(self, subject: Value | None) -> Result:
+        shape = self._shapes.get("return", _ANYTHING)
+        try:
+            if subject is not None:
+                return shape.dump(shape.load(subject))
+            with suppress(Mismatch):
+                return shape.dump(None)
+            return shape.dump("")
+        except Mismatch as error:
+            raise CallFailed(complaint(_printable(f"The output was refused: {error}"))) from None
+
+    def _subject_parameter(self, values: Mapping[str, object], stage: str) -> str | None:
+        """The one named after the stage, else the first that nothing else fills."""
+        import inspect
+
+        parameters = inspect.signature(self.call).parameters
+        free = [
+            name
+            for name, parameter in parameters.items()
+            if name not in values
+            and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        ]
+        return stage if stage in free else next(iter(free), None)
+
+
+def _judged(verdict: Any) -> Result:
+    if verdict is False:
+        raise CallFailed(complaint("The gate returned False."))
+    if verdict is True or not verdict:
+        return _NOTHING
+    listed = isinstance(verdict, list | tuple) and all(isinstance(line, str) for line in verdict)
+    raise CallFailed(complaint(_printable("\n".join(verdict) if listed else str(verdict))))
+
+
+def failure_from(error: BaseException, purpose: Purpose, policy: RetryPolicy | None) -> CallFailed:
+    if isinstance(error, CallFailed):
+        return error
+    from headway.clock import active_clock
+    from headway.core.classify import classify, classify_exit
+    from headway.errors import LogicalError
+
+    if purpose is Purpose.GATE or isinstance(error, LogicalError):
+        stated = isinstance(error, LogicalError | AssertionError | ValueError) and str(error)
+        message = _printable(stated or classify(error).message)
+        if purpose is Purpose.GATE:
+            return CallFailed(complaint(message))
+        return CallFailed(replace(classify(error, policy), message=message))
+    now = active_clock.get().wall()
+    if isinstance(error, SystemExit):
+        code, text = (error.code, "") if isinstance(error.code, int) else (1, str(error.code or ""))
+        return CallFailed(classify_exit(code, "", text or "the function called sys.exit()", policy, now=now))
+    return CallFailed(classify(error, policy, now=now))
+
+
+def traceback_of(error: BaseException) -> bytes:
+    """From the user's own code on."""
+    import traceback
+
+    if isinstance(error, CallFailed):
+        return b""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
+        ("headway.execution", "asyncio")
+    ):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).encode(errors="replace")
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def hints_of(call: Callable[..., Any]) -> dict[str, Any]:
+    """A parameter whose annotation cannot be evaluated gets plain data; a gate cannot be let go so."""
+    while not isinstance(call, types.FunctionType | type) or hasattr(call, "__wrapped__"):
+        inner = (
+            getattr(call, "__wrapped__", None)
+            or getattr(call, "func", None)
+            or getattr(call, "__func__", None)
+        )
+        call = inner or type(call).__call__
+        if inner is None and not isinstance(call, types.FunctionType):
+            return {}
+    hints = {}
+    for name, written in getattr(call, "__annotations__", {}).items():
+        try:
+            hints[name] = written if isinstance(written, type) else _evaluated(written, call)
+        except Exception as error:
+            if name == "return":
+                raise UsageError(
+                    f"its return annotation {written!r} is its gate, but cannot be evaluated ({error}). "
+                    "Define or import that type at the top level of the module, not under TYPE_CHECKING."
+                ) from None
+    return hints
+
+
+def _evaluated(written: Any, call: Any) -> Any:
+    enclosing = {}
+    if isinstance(call, types.FunctionType):
+        for name, cell in zip(call.__code__.co_freevars, call.__closure__ or (), strict=True):
+            with suppress(ValueError):
+                enclosing[name] = cell.cell_contents
+    module = getattr(call, "__globals__", None) or vars(sys.modules[call.__module__])
+    holder = types.SimpleNamespace(__annotations__={"it": written})
+    return typing.get_type_hints(holder, module, enclosing, include_extras=True)["it"]

@@ -1,0 +1,69 @@
+"""What the runner and a worker say to each other. Requests are JSON, like items; news is MessagePack."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from headway.context import StageContext
+from headway.core.failures import Failure
+from headway.core.spec import RetryPolicy
+from headway.core.state import CallRecord
+from headway.execution.keepers.wire import Terms
+from headway.execution.python.function import Purpose
+from headway.execution.python.values import Format, Value
+
+
+class Definition(Struct, array_like=True, frozen=True):
+    target: str
+    pickled: bytes | None = None
+    """The function and its hints. Without it, `target` is a `module:function` to import."""
+
+
+class Request(Struct, array_like=True):
+    slot: int
+    definition: Definition | None
+    """None if the worker has it in `slot` already."""
+    purpose: Purpose
+    values: dict[str, Value | None]
+    context: StageContext
+    terms: Terms
+    policy: RetryPolicy | None
+    variables: dict[str, str]
+
+
+class _News(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Began(_News):
+    """Sent only for a function that had to be loaded first."""
+
+    libraries: list[str]
+
+
+class Called(_News):
+    """Sent at once, so that a stage that is then killed has still reported what it spent."""
+
+    call: CallRecord
+
+
+class Chunk(_News):
+    data: bytes
+
+
+class Reply(_News):
+    ended_at: float = 0.0
+    output: bytes = b""
+    """The last of it, after any chunks."""
+    format: Format = "text"
+    failure: Failure | None = None
+    began: bool = True
+    acted: bool = False
+    stale: bool = False
+    """Nothing was called: the worker's modules have been edited, so a new one is needed."""
+    spent: bool = False
+    """The worker must not be used again, as when the call left a thread or a process running."""
+    cpu_seconds: float = 0.0
+
+
+News = Began | Called | Chunk | Reply

@@ -1,0 +1,141 @@
+"""Importing `module:function` from a pipeline's folder, and noticing when its files are edited."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from importlib import machinery
+from operator import attrgetter
+from types import CodeType, ModuleType
+from typing import Any
+
+from headway.authoring.loading import only_loading
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_HEADWAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+def is_library(path: str) -> bool:
+    """Installed code, which nobody edits between two runs."""
+    return "-packages" in path or (path + os.sep).startswith((_STANDARD_LIBRARY, _HEADWAY))
+
+
+def file_of(module: object) -> str | None:
+    """Without waking a module that loads lazily."""
+    file = (
+        object.__getattribute__(module, "__dict__").get("__file__")
+        if isinstance(module, ModuleType)
+        else None
+    )
+    return file if isinstance(file, str) else None
+
+
+def import_function(target: str) -> Callable[..., Any]:
+    with only_loading():
+        return function_in(importlib.import_module(target.partition(":")[0]), target)
+
+
+def function_in(module: object, target: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = attrgetter(target.partition(":")[2])(module)
+    return function
+
+
+class _SourceLoader(machinery.SourceFileLoader):
+    """Python takes cached bytecode for current if the size and the second of an edit are the same."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def read_from_source(folder: str) -> None:
+    """Have the modules that lie directly in `folder` compiled afresh whenever they are imported."""
+    sys.path_importer_cache[folder] = machinery.FileFinder(
+        folder,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_SourceLoader, machinery.SOURCE_SUFFIXES),
+    )
+
+
+class Sources:
+    """The files of users' modules that were imported after this was made."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleType] = {}
+        self._stamps: dict[str, tuple[int, int] | None] = {}
+        self.ignore_imports()
+
+    def ignore_imports(self) -> None:
+        self._known = set(sys.modules)
+        self._count = len(self._known)
+        self._since = time.time_ns()
+
+    def note_imports(self, since: int | None = None) -> None:
+        """`since` is a time before any of them was imported."""
+        if len(sys.modules) == self._count:
+            return
+        for name, module in sys.modules.copy().items():
+            if name not in self._known and (file := file_of(module)) and not is_library(file):
+                self.modules[name] = module
+                stamp = _stamp(file)
+                edited_meanwhile = stamp and (since or self._since) < stamp[0] <= time.time_ns()
+                self._stamps[file] = (0, 0) if edited_meanwhile else stamp
+        self.ignore_imports()
+
+    def were_edited(self) -> bool:
+        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+
+
+def _stamp(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size
+
+
+_importing = threading.RLock()
+_by_folder: dict[str, Sources] = {}
+
+
+def import_here(target: str, folder: str) -> Callable[..., Any]:
+    """Into the runner itself, where another pipeline or the application may have a module of that name."""
+    with _importing:
+        sources = _by_folder.get(folder)
+        if sources is None or sources.were_edited():
+            for name, module in sources.modules.items() if sources else ():
+                if sys.modules.get(name) is module:
+                    del sys.modules[name]
+            sources = _by_folder[folder] = Sources()
+        if (loaded := sources.modules.get(target.partition(":")[0])) is not None:
+            return function_in(loaded, target)
+        shadowed = {name: sys.modules.pop(name) for name in _namesakes(folder)}
+        sys.modules.update(sources.modules)
+        sources.ignore_imports()
+        read_from_source(folder)
+        sys.path.insert(0, folder)
+        try:
+            return import_function(target)
+        finally:
+            sources.note_imports()
+            sys.modules.update(shadowed)
+            sys.path.remove(folder)
+            if folder not in sys.path:
+                sys.path.append(folder)  # For what its functions import when they are called.
+
+
+def _namesakes(folder: str) -> list[str]:
+    """Users' modules that were imported from elsewhere under a name that `folder` has too."""
+    names = {name.removesuffix(".py") for name in os.listdir(folder)} - {"__main__"}
+    return [
+        name
+        for name, module in sys.modules.copy().items()
+        if (top := name.partition(".")[0]) in names
+        and (file := file_of(module))
+        and not is_library(file)
+        and not os.path.abspath(file).startswith(os.path.join(folder, top))
+        and (os.path.isfile(f"{folder}/{top}.py") or os.path.isfile(f"{folder}/{top}/__init__.py"))
+    ]

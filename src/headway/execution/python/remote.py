@@ -1,0 +1,156 @@
+"""Calling a function in a worker."""
+
+from __future__ import annotations
+
+import marshal
+import os
+
+import msgspec
+
+from headway.clock import steady
+from headway.core.events import Ended
+from headway.core.failures import Failure
+from headway.execution.environment import setting_of
+from headway.execution.keepers import wire
+from headway.execution.keepers.pool import shared_pool
+from headway.execution.keepers.watch import NotStarted, Watch, borrow
+from headway.execution.keepers.wire import Cause, Report
+from headway.execution.output import Output
+from headway.execution.python.function import CallFailed, Purpose
+from headway.execution.python.messages import Began, Called, Chunk, News, Reply, Request
+from headway.execution.python.routes import Route
+from headway.execution.python.values import Value
+from headway.execution.scope import Ending, Scope
+
+_QUICK_SECONDS = 0.0008
+_LAST_WORDS_BYTES = 4096
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.msgpack.Decoder(News).decode
+
+
+class RemoteCall:
+    _reply: Reply | None = None
+    _unread = b""
+    _last_words = b""
+
+    def __init__(self, scope: Scope, route: Route, output: Output) -> None:
+        self._scope = scope
+        self._route = route
+        self._output = output
+
+    async def run(
+        self,
+        purpose: Purpose,
+        values: dict[str, Value | None],
+        variables: dict[str, str],
+        ends_at: float | None,
+    ) -> None:
+        """Raises `CallFailed` for what the function reported, and `Ending` for all else."""
+        scope, job = self._scope, self._scope.job
+        kind = setting_of(job.program.spec.folder, job.stage).worker_setup
+        began = scope.outcome.began
+        while self._reply is None or self._reply.stale:
+            self._reply, scope.outcome.began = None, began
+            with await borrow(scope, kind, ends_at) as self._watch:
+                self._send(kind, purpose, values, variables)
+                await self._finish(self._watch)
+        self._output.format = self._reply.format
+        if self._reply.failure is not None:
+            scope.outcome.began = began or self._reply.began
+            raise CallFailed(self._reply.failure, began=self._reply.began, acted=self._reply.acted)
+
+    def _send(
+        self, setup: bytes, purpose: Purpose, values: dict[str, Value | None], variables: dict[str, str]
+    ) -> None:
+        watch, route, job = self._watch, self._route, self._scope.job
+        keeper, definition, retry = watch.keeper, route.definition, job.stage.retry
+        is_loaded = keeper.loaded.get(route.slot) is definition
+        request = Request(
+            route.slot,
+            None if is_loaded else definition,
+            purpose,
+            values,
+            job.context,
+            watch.terms,
+            retry if retry.on or retry.never else None,
+            variables,
+        )
+        message = wire.frame(_encode(request))
+        if not keeper.loaded:
+            message = wire.frame(marshal.dumps((*marshal.loads(setup), keeper.marker))) + message
+        keeper.loaded[route.slot] = definition
+        watch.read(keeper.channel, self._hear)
+        watch.read(keeper.log, self._write_log)
+        if is_loaded:
+            watch.note_start()
+        self._sent_at = steady()
+        watch.tell_worker(message)
+        if is_loaded and route.is_quick:
+            watch.glance()
+
+    async def _finish(self, watch: Watch) -> None:
+        await watch.wait()
+        reply, terms = self._reply, watch.terms
+        if reply is not None and reply.ended_at >= min(terms.limit, watch.ordered_at or terms.limit):
+            reply = None  # It is late, whatever it says.
+        # Past the lease as it first stood, the keeper may be about to kill the worker for all we know.
+        if watch.report is None and (
+            not reply or reply.spent or reply.ended_at >= (terms.lease_ends or terms.limit)
+        ):
+            outcome = self._scope.outcome
+            stopped = outcome.processes_stopped
+            watch.order("retire" if reply else "stop")
+            await watch.wait()
+            if reply is not None:
+                outcome.processes_stopped = max(stopped, outcome.processes_stopped - 1)  # Not the worker.
+        if watch.report is not None and (reply is None or not watch.report.confirmed):
+            raise self._ending(watch.report)
+        assert reply is not None
+        self._route.is_quick = reply.ended_at - self._sent_at < _QUICK_SECONDS
+        watch.keeper.cpu_seconds = reply.cpu_seconds
+        watch.keeper.reusable = watch.report is None
+
+    def _ending(self, report: Report) -> Ending:
+        if ending := self._scope.ending_for(report):
+            return ending
+        if report.cause == Cause.UNSPAWNED:
+            return NotStarted(OSError(report.status, os.strerror(report.status), "A Python worker"))
+        if report.cause != Cause.EXITED:
+            return Ending(Ended.TIMED_OUT)
+        return Ending(Ended.FAILED, _death(report.status, self._last_words, began=self._scope.outcome.began))
+
+    def _write_log(self, data: bytes) -> None:
+        self._last_words = (self._last_words + data[-_LAST_WORDS_BYTES:])[-_LAST_WORDS_BYTES:]
+        self._scope.write_log(data)
+
+    def _hear(self, data: bytes) -> None:
+        data, start = self._unread + data, 0
+        while (body := start + wire.HEADER_BYTES) <= len(data):
+            end = body + int.from_bytes(data[start:body])
+            if end > len(data):
+                break
+            self._take(_decode(data[body:end]))
+            start = end
+        self._unread = data[start:]
+
+    def _take(self, news: News) -> None:
+        if isinstance(news, Reply):
+            self._output.write(news.output)
+            self._reply, self._watch.answered = news, True
+        elif isinstance(news, Chunk):
+            self._scope.outcome.acted |= self._output is self._scope.output
+            self._output.write(news.data)
+        elif isinstance(news, Called):
+            self._scope.job.context.calls.append(news.call)
+        elif isinstance(news, Began):
+            self._watch.note_start()
+            shared_pool().note_libraries(self._watch.keeper.kind, news.libraries)
+
+
+def _death(status: int, last_words: bytes, *, began: bool) -> Failure:
+    from headway.core.classify import classify_exit
+
+    failure = classify_exit(status if status < 0 else 1, "", last_words.decode(errors="replace"))
+    words = failure.message if status < 0 else failure.message.replace("exit 1", f"exit {status}", 1)
+    message = f"Its worker process ended without a result, {words}"
+    return msgspec.structs.replace(failure, message=message, killed=began, harmless=not began, rejected=False)

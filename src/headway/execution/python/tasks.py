@@ -1,0 +1,136 @@
+"""Running work in the runner's own process, where it can only be asked to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+
+from headway.context import active_stage
+from headway.core.events import Ended
+from headway.execution.python.printing import Printing
+from headway.execution.scope import Ending, Scope
+
+_abandoned: set[asyncio.Task[Any]] = set()
+
+
+async def run_task(
+    scope: Scope, work: Callable[[], Awaitable[Any]], *, patience: float, echo: bool = False
+) -> Any:
+    """What `work` returns or raises in time; else `Ending`, at most `patience` after it was cut off.
+
+    What it prints goes to the log, and with `echo` to where it would have gone as well.
+    """
+    scope.check()
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(_guarded(scope, work, echo))
+    try:
+        # The task takes its first step before this goes on, and most quick stages need no second.
+        await asyncio.sleep(0)
+        if not task.done():
+            await _see_out(scope, task, patience)
+    except asyncio.CancelledError:
+        scope.abandoned = True
+        task.cancel()
+        await asyncio.wait([task], timeout=patience)
+        raise
+    if not task.done():
+        _abandoned.add(task)
+        task.add_done_callback(_abandoned.discard)
+        # An effect that is still under way must not be reconciled or repeated.
+        scope.outcome.confirmed_dead &= scope.job.stage.effect is None
+    elif not task.cancelled():
+        returned, error, late = task.result()
+        if not late:
+            if error is not None:
+                raise error
+            return returned
+    scope.outcome.termination_lag = max(0.0, scope.clock.steady() - scope.cut_at)
+    raise Ending(scope.cut or Ended.STOPPED)
+
+
+async def _guarded(
+    scope: Scope, work: Callable[[], Awaitable[Any]], echo: bool
+) -> tuple[Any, BaseException | None, bool]:
+    active_stage.set(scope.job.context)
+    returned, raised = None, None
+    scope.note_start()
+    with Printing(scope, echo):
+        try:
+            returned = await work()
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except asyncio.CancelledError as error:
+            raised = RuntimeError("something that it was waiting for was cancelled")
+            raised.__traceback__ = error.__traceback__
+        except BaseException as error:
+            raised = error  # type: ignore[assignment]
+    return returned, raised, scope.is_late()
+
+
+async def _see_out(scope: Scope, task: asyncio.Task[Any], patience: float) -> None:
+    loop = asyncio.get_running_loop()
+    woken: asyncio.Future[None] = loop.create_future()
+    timers: list[asyncio.TimerHandle] = []
+
+    def wake(_: object = None) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    def cancel() -> None:
+        if task.cancel():
+            timers.extend([loop.call_later(patience / 2, task.cancel), loop.call_later(patience, wake)])
+
+    task.add_done_callback(wake)
+    try:
+        with scope.listening(cancel):
+            await woken
+    finally:
+        for timer in timers:
+            timer.cancel()
+
+
+async def in_thread(call: Callable[[], Any]) -> Any:
+    """A thread cannot be stopped, so this ends only when `call` has. It keeps no process from exiting."""
+    loop = asyncio.get_running_loop()
+    ended = asyncio.Event()
+    results: list[Any] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(call())
+        except BaseException as error:
+            errors.append(error)
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(ended.set)
+
+    threading.Thread(target=copy_context().run, args=[run], name="headway-call", daemon=True).start()
+    while not ended.is_set():
+        with suppress(asyncio.CancelledError):
+            await ended.wait()
+    if errors:
+        raise errors[0]
+    return results[0]
+
+
+@contextmanager
+def as_in_worker(variables: Mapping[str, str], cwd: str) -> Iterator[None]:
+    """For a plain function called on the loop's own thread: it sees no running loop, as in a worker."""
+    loop = asyncio.get_running_loop()
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    asyncio._set_running_loop(None)
+    try:
+        with chdir(cwd):
+            yield
+    finally:
+        asyncio._set_running_loop(loop)
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value

@@ -1,0 +1,228 @@
+"""The worker: it calls functions for the runner, one at a time, for as long as they leave it as it was."""
+
+from __future__ import annotations
+
+import io
+import marshal
+import os
+import pickle
+import socket
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Iterable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from headway.authoring.loading import only_loading
+from headway.clock import steady
+from headway.context import active_stage
+from headway.core.state import CallRecord
+from headway.execution.environment import identity_variables
+from headway.execution.keepers import wire
+from headway.execution.keepers.slate import Slate, hold
+from headway.execution.keepers.tree import adopt_orphans, die_with_parent
+from headway.execution.python.function import (
+    SUBJECT,
+    CallFailed,
+    Function,
+    Purpose,
+    Result,
+    failure_from,
+    hints_of,
+    traceback_of,
+    unusable,
+)
+from headway.execution.python.leftovers import Baseline, StageLoop
+from headway.execution.python.messages import Began, Called, Chunk, Definition, News, Reply, Request
+from headway.execution.python.modules import Sources, file_of, import_function, is_library, read_from_source
+
+_CHUNK_BYTES = 256 * 1024
+_MAX_CALLS = 50_000
+_MAX_FUNCTIONS = 4000
+# Slow to import, and known to start no thread and open nothing while they are.
+_SHAREABLE = (
+    *("asyncio", "cloudpickle", "headway.authoring.pipeline", "jsonschema", "pydantic.main"),
+    *("pydantic.type_adapter", "httpx", "requests", "openai", "anthropic"),
+)
+
+
+def serve(slate: Slate, descriptors: list[int], exact: bool) -> None:
+    channel, log = descriptors
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    if exact:
+        adopt_orphans()
+        die_with_parent()
+    Worker(socket.socket(fileno=channel), slate, exact).run()
+
+
+class _ReportedCalls(list[CallRecord]):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def append(self, call: CallRecord) -> None:
+        super().append(call)
+        self._worker.tell(Called(call))
+
+    def extend(self, calls: Iterable[CallRecord]) -> None:
+        for call in calls:
+            self.append(call)
+
+
+class Worker:
+    def __init__(self, channel: socket.socket, slate: Slate, exact: bool) -> None:
+        self._channel = channel
+        self._slate = slate
+        self._pid = os.getpid()
+        self._telling = threading.Lock()
+        self._functions: dict[int, Function] = {}
+        self._sources = Sources()
+        self._loop = StageLoop()
+        self._baseline = Baseline(exact)
+        self._cwd = ""
+        self._variables: dict[str, str] = {}
+        self._calls = 0
+        self._last_run = ""
+
+    def run(self) -> None:
+        if (setup := wire.read_frame(self._channel)) is None:
+            return
+        self._set_up(*marshal.loads(setup))
+        decoder = msgspec.json.Decoder(Request)
+        while (message := wire.read_frame(self._channel)) is not None:
+            self._answer(decoder.decode(message))
+
+    def tell(self, news: News) -> None:
+        if os.getpid() == self._pid:
+            with self._telling:
+                self._channel.sendall(wire.frame(msgspec.msgpack.encode(news)))
+
+    def _set_up(self, variables: dict[bytes, bytes], cwd: str, import_path: list[str], marker: str) -> None:
+        if variables != os.environb:
+            for name in os.environb.keys() - variables.keys():
+                del os.environb[name]
+            os.environb.update(
+                {name: value for name, value in variables.items() if os.environb.get(name) != value}
+            )
+            time.tzset()
+        os.environ[wire.MARKER] = marker
+        self._cwd = cwd
+        sys.path[:] = [*import_path, *sys.path]
+        sys.path_importer_cache.pop(import_path[0], None)
+        read_from_source(import_path[0])
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(
+                io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True
+            )
+            for fd in (1, 2)
+        )
+
+    def _answer(self, request: Request) -> None:
+        cpu_before = time.process_time()
+        self._slate.arm(request.terms)
+        held = hold(request.terms)
+        # Only now is it certain that nobody else has taken the run over.
+        if wire.has_hung_up(self._channel):
+            os._exit(0)
+        if request.context.run_id != self._last_run and self._sources.were_edited():
+            reply = Reply(began=False, stale=True, spent=True)
+        else:
+            self._last_run = request.context.run_id
+            # A context of its own, so that no context variable is left for the next call.
+            reply = Context().run(self._attempt, request)
+        self._calls += 1
+        reply.spent |= self._calls >= _MAX_CALLS or len(self._functions) >= _MAX_FUNCTIONS
+        if not reply.spent:
+            self._slate.disarm()
+            os.close(held)
+        reply.ended_at = steady()
+        reply.cpu_seconds = 0.0 if request.definition else time.process_time() - cpu_before
+        self.tell(reply)
+
+    def _attempt(self, request: Request) -> Reply:
+        started, context = time.time_ns(), request.context
+        context.calls = _ReportedCalls(self)
+        active_stage.set(context)
+        try:
+            self._enter(request)
+            function = self._load(request.definition, request.slot)
+        except CallFailed as failed:
+            return Reply(failure=failed.failure, began=False, spent=True)
+        try:
+            reply = self._deliver(self._call(function, request))
+        except BaseException as error:
+            self._stay_out_of_forks(1)
+            with suppress(OSError):
+                os.write(2, traceback_of(error))
+            ended = failure_from(error, request.purpose, request.policy)
+            reply = Reply(failure=ended.failure, began=ended.began, acted=ended.acted)
+        self._sources.note_imports(started)
+        reply.spent = not (self._loop.settle() and self._baseline.holds())
+        return reply
+
+    def _enter(self, request: Request) -> None:
+        try:
+            os.chdir(self._cwd)
+        except OSError as error:
+            raise unusable(
+                f'Its folder {self._cwd} cannot be entered ({error.strerror}). Check "cwd".'
+            ) from None
+        variables = identity_variables(request.context, request.terms.limit) | request.variables
+        for name in self._variables.keys() - variables.keys():
+            self._baseline.set_variable(name, None)
+        for name, value in variables.items():
+            if self._variables.get(name) != value:
+                self._baseline.set_variable(name, value)
+        self._variables = variables
+
+    def _load(self, definition: Definition | None, slot: int) -> Function:
+        if definition is None:
+            return self._functions[slot]
+        try:
+            if definition.pickled is None:
+                call = import_function(definition.target)
+                function = Function(call, hints_of(call))
+            else:
+                with only_loading():
+                    function = Function(*pickle.loads(definition.pickled))
+        except BaseException as error:
+            os.write(2, traceback_of(error))
+            raise unusable(
+                f'"{definition.target}" could not be loaded: {type(error).__name__}: {error}'
+            ) from None
+        self._functions[slot] = function
+        self._baseline.reset()
+        self.tell(Began([name for name in _SHAREABLE if is_library(file_of(sys.modules.get(name)) or "")]))
+        return function
+
+    def _call(self, function: Function, request: Request) -> Result:
+        if request.purpose is Purpose.VERIFY:
+            return function.verify(request.values[SUBJECT])
+        returned: Any = function.call(**function.arguments(request.values, request.context.stage))
+        if isinstance(returned, Awaitable):
+            returned = self._loop.run(returned)
+        self._stay_out_of_forks(0)
+        return function.result(returned, request.purpose)
+
+    def _deliver(self, result: Result) -> Reply:
+        output, format = result
+        if not isinstance(output, bytes):
+            with output as file:
+                for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+                    self.tell(Chunk(chunk))
+            return Reply(format=format)
+        last = max(0, len(output) - _CHUNK_BYTES)
+        for start in range(0, last, _CHUNK_BYTES):
+            self.tell(Chunk(output[start : min(last, start + _CHUNK_BYTES)]))
+        return Reply(output=output[last:], format=format)
+
+    def _stay_out_of_forks(self, status: int) -> None:
+        """A child that the function forked has come back here too, and must not answer."""
+        if os.getpid() != self._pid:
+            os._exit(status)

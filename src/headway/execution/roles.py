@@ -1,0 +1,133 @@
+"""What an attempt does in each of its roles. Each returns the artifact, if it has one, or raises `Ending`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from headway.core.events import Ended
+from headway.core.spec import Call, Command
+from headway.core.status import Role
+from headway.errors import ArtifactError
+from headway.execution.commands import CommandRun
+from headway.execution.gates import pass_gate
+from headway.execution.output import Output
+from headway.execution.python.calls import PythonCall
+from headway.execution.python.function import SUBJECT, Purpose
+from headway.execution.python.routes import Routes
+from headway.execution.scope import Ending, Scope, refusal
+
+_MAX_ANSWER_BYTES = 64 * 2**20
+
+
+class _Answer(msgspec.Struct):
+    happened: bool
+    output: Any = None
+
+
+async def _main(scope: Scope, routes: Routes) -> None:
+    stage, outcome = scope.job.stage, scope.outcome
+    output = scope.output = Output(scope)
+    scope.idle_timeout = stage.idle_timeout
+    try:
+        if isinstance(stage.action, Command | Call):
+            await _perform(scope, routes, stage.action, Purpose.STAGE, output)
+        else:
+            from headway.execution.prompts import PromptRun
+
+            await PromptRun(scope, lambda: _reset_between(scope, routes)).answer(output)
+        scope.idle_timeout, outcome.acted = None, True
+        outcome.artifact = await output.store()
+    except (Ending, ArtifactError):
+        with suppress(ArtifactError):
+            outcome.artifact = await output.store_partial()
+        raise
+    outcome.artifact = await pass_gate(scope, routes, outcome.artifact)
+
+
+async def _verify(scope: Scope, routes: Routes) -> None:
+    stage, outcome = scope.job.stage, scope.outcome
+    outcome.artifact, output = scope.job.own_artifact, Output(scope)
+    if isinstance(stage.action, Call):
+        call = PythonCall(scope, routes.of(stage, stage.action), Purpose.VERIFY, output)
+        await call.give(SUBJECT, outcome.artifact)
+        await call.run()
+    if isinstance(stage.action, Call) or outcome.artifact is None:
+        outcome.artifact = await output.store()
+    outcome.artifact = await pass_gate(scope, routes, outcome.artifact)
+
+
+async def _reset(scope: Scope, routes: Routes, ends_at: float | None = None) -> None:
+    if (reset := scope.job.stage.reset) is not None:
+        await _perform(scope, routes, reset, Purpose.ACT, Output(scope, logged=True), ends_at=ends_at)
+
+
+async def _reset_between(scope: Scope, routes: Routes) -> None:
+    await _reset(scope, routes, scope.clock.steady() + scope.job.stage.recovery_budget)
+
+
+async def _compensate(scope: Scope, routes: Routes) -> None:
+    effect = scope.job.stage.effect
+    assert effect is not None and effect.compensate is not None
+    await _perform(scope, routes, effect.compensate, Purpose.ACT, Output(scope, logged=True), with_own=True)
+
+
+async def _reconcile(scope: Scope, routes: Routes) -> None:
+    effect, output = scope.job.stage.effect, Output(scope)
+    assert effect is not None and effect.reconcile is not None
+    await _perform(scope, routes, effect.reconcile, Purpose.ANSWER, output)
+    answer = _read_answer(output)
+    if answer.happened and answer.output is not None:
+        given = Output(scope)
+        given.format = "text" if isinstance(answer.output, str) else "json"
+        given.write(answer.output.encode() if given.format == "text" else msgspec.json.encode(answer.output))
+        scope.outcome.artifact = await given.store()
+    scope.outcome.happened = answer.happened
+
+
+def _read_answer(output: Output) -> _Answer:
+    try:
+        if output.size <= _MAX_ANSWER_BYTES:
+            return msgspec.json.decode(output.read(), type=_Answer)
+        reason = "it is over 64 MiB"
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        reason = str(error)
+    raise refusal(
+        f'reconcile gave no answer ({reason}). It must give {{"happened": true, "output": ...}} '
+        'or {"happened": false}, and nothing else.'
+    )
+
+
+async def _perform(
+    scope: Scope,
+    routes: Routes,
+    action: Command | Call,
+    purpose: Purpose,
+    output: Output,
+    *,
+    with_own: bool = False,
+    ends_at: float | None = None,
+) -> None:
+    job = scope.job
+    if isinstance(action, Command):
+        command = CommandRun(scope, output)
+        await command.run(action.argv, own=job.own_artifact if with_own else None, ends_at=ends_at)
+        if command.cut_off:
+            raise Ending(Ended.TIMED_OUT)
+        command.check_exit()
+    else:
+        call = PythonCall(scope, routes.of(job.stage, action), purpose, output)
+        if with_own and job.stage.name in action.parameters:
+            await call.give(job.stage.name, job.own_artifact)
+        await call.run(ends_at)
+
+
+ROLES = {
+    Role.MAIN: _main,
+    Role.VERIFY: _verify,
+    Role.RESET: _reset,
+    Role.COMPENSATE: _compensate,
+    Role.RECONCILE: _reconcile,
+}

@@ -1,0 +1,41 @@
+"""What a prompt stage, which runs in the runner's own process, may ask of its attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class CommandResult(Struct, frozen=True):
+    exit_code: int
+    """Negative for death by that signal."""
+    stdout: bytes
+    stderr_tail: str
+    cut_off: bool = False
+    """It was stopped at its own `ends_at`."""
+
+
+class Supervisor(Protocol):
+    """When the attempt itself is cut off, the task that uses this is cancelled."""
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        ends_at: float | None = None,
+    ) -> CommandResult:
+        """Run a command as the stage's own would be, and return once its whole tree is dead.
+
+        `ends_at` is on `Clock.steady`, and only ever shortens the attempt's limit. Its stderr goes to
+        the log. Raises `OSError` if it could not be started, and then it did nothing.
+        """
+
+    async def reset(self) -> None:
+        """Run the stage's `reset`, if it has one. Let what this raises pass: it ends the attempt."""
+
+    def progress(self) -> None:
+        """Count as output for `idle_timeout`, as when a piece of a streamed reply has come."""

@@ -1,0 +1,77 @@
+"""Reads what a command appended to `HEADWAY_USAGE`: the calls that it made, and retries that it gave up."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated
+
+import msgspec
+
+from headway.core.failures import Failure, FailureKind
+from headway.core.state import CallRecord
+
+MAX_USAGE_BYTES = 16 * 2**20
+_MAX_RECORDS = 1000
+
+
+class _Line(msgspec.Struct):
+    calls: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 1
+    cost_usd: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    gave_up: FailureKind | None = None
+    doubt: FailureKind | None = None
+
+
+class Usage:
+    def __init__(self, path: str) -> None:
+        self.calls: list[CallRecord] = []
+        self.faults: list[str] = []
+        self._gave_up: set[tuple[FailureKind, FailureKind | None]] = set()
+        if not os.path.isfile(path):
+            return
+        with open(path, "rb") as file:
+            text = file.read(MAX_USAGE_BYTES).decode("utf-8-sig", errors="replace")
+            if file.read(1):
+                self.faults.append("HEADWAY_USAGE is over 16 MiB; the rest of it was not counted.")
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                if line.strip():
+                    self._read(line)
+            except (msgspec.DecodeError, RecursionError) as error:
+                # Something was spent, and nobody knows how much.
+                self.calls.append(CallRecord())
+                self.faults.append(
+                    f"Line {number} of HEADWAY_USAGE counts as a call of unknown cost: {error}"
+                )
+        if len(self.calls) > _MAX_RECORDS:
+            self.calls = _summed(self.calls)
+
+    def amend(self, failure: Failure) -> Failure:
+        from headway.core.classify import after_report
+
+        for gave_up, doubt in sorted(self._gave_up, key=lambda pair: pair[1] is not None):
+            failure = after_report(failure, gave_up, doubt)
+        return failure
+
+    def _read(self, text: str) -> None:
+        line = msgspec.json.decode(text, type=_Line)
+        if line.gave_up is not None:
+            self._gave_up.add((line.gave_up, line.doubt))
+        else:
+            call = msgspec.json.decode(text, type=CallRecord)
+            self.calls.append(msgspec.structs.replace(call, count=line.calls))
+
+
+def _summed(calls: list[CallRecord]) -> list[CallRecord]:
+    """One record for each sort of call, so that a busy stage does not swell the journal."""
+    sums: dict[object, CallRecord] = {}
+    for call in calls:
+        sort = call.model, call.status, call.failure_kind, call.repeat, call.cost_usd is None
+        if (earlier := sums.get(sort)) is not None:
+            totals = {
+                field: (getattr(earlier, field) or 0) + getattr(call, field)
+                for field in ("count", "cost_usd", "input_tokens", "output_tokens")
+                if getattr(call, field) is not None
+            }
+            call = msgspec.structs.replace(earlier, **totals, finished_at=call.finished_at)
+        sums[sort] = call
+    return list(sums.values())
