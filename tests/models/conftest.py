@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from headway.clock import Clock, active_clock
 from tests.models.provider import Provider
 
 _PROVIDER_VARIABLES = (
@@ -28,3 +29,19 @@ def no_real_provider(monkeypatch):
 def provider():
     with Provider() as server:
         yield server
+
+
+class HandClock(Clock):
+    now = 1000.0
+
+    def steady(self):
+        return self.now
+
+    wall = steady
+
+
+@pytest.fixture
+def clock():
+    token = active_clock.set(HandClock())
+    yield active_clock.get()
+    active_clock.reset(token)

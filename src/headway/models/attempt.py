@@ -30,6 +30,7 @@ from headway.policies.layers import LONGEST_UNBOUNDED_WAIT, record_call
 
 _UNBOUNDED_MODEL, _UNBOUNDED_AGENT = 600.0, 3600.0
 _FAIR_TIME = 60.0
+_MOST_REQUEUES = 10
 _CUT_OFF = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "It was still answering when time ran out.")
 
 
@@ -59,7 +60,7 @@ class Pass:
         self._doors: dict[int, Door] = {}
         self._pending: list[int] = []
         self._misses: dict[int, Miss] = {}
-        self._served_before: dict[int, int] = {}
+        self._requeues = 0
         self._reset_due = False
 
     async def run(self) -> Answered:
@@ -126,13 +127,11 @@ class Pass:
     async def _requeue_crowded_out(self) -> bool:
         """A request that our own crowd pushed over a rate limit goes again, so long as others are served."""
         for position, miss in list(self._misses.items()):
-            if miss.crowded_out and (miss.failure.retry_after or 0.0) < remaining():
-                lane = self._doors[position].lane
-                served_before = self._served_before.get(position, lane.served - lane.served_lately())
-                if await waiting.is_serving(lane, served_before):
-                    self._served_before[position] = lane.served
-                    self._pending.append(position)
-                    del self._misses[position]
+            fits = (miss.failure.retry_after or 0.0) < remaining() and self._requeues < _MOST_REQUEUES
+            if miss.crowded_out and fits and await waiting.is_serving(self._doors[position].lane):
+                self._requeues += 1
+                self._pending.append(position)
+                del self._misses[position]
         return bool(self._pending)
 
     async def _ask(self, position: int, ticket: Ticket) -> Answered | None:

@@ -18,7 +18,7 @@ from headway.store import Store
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30.0
-_RECENTLY = 60.0
+_RECENTLY = 90.0  # Longer than the minute that most limits are counted over.
 
 
 class Lane:
@@ -27,7 +27,6 @@ class Lane:
         """Questions that could be sent here, whether in flight or waiting."""
         self.in_flight = 0
         self.width = MAX_CONNECTIONS
-        self.served = 0
         self.paused_until = 0.0
         self.queues: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, asyncio.Lock]] = (
             WeakKeyDictionary()
@@ -58,7 +57,6 @@ class Lane:
         with self._guard:
             self.in_flight -= 1
             if served:
-                self.served += 1
                 self._served_at = active_clock.get().steady()
                 self.width = min(self.width + 1, MAX_CONNECTIONS)
                 self._pause = _FIRST_PAUSE

@@ -49,12 +49,12 @@ async def _try_each(doors: Mapping[int, Door], patience: float) -> Outcomes | fl
     return soonest or inf if soonest <= patience and soonest < remaining() else dict(closed)
 
 
-async def is_serving(lane: Lane, served_before: int) -> bool:
-    """Whether more than `served_before` requests have been answered, once those in flight have told."""
+async def is_serving(lane: Lane) -> bool:
+    """Refusals come back sooner than answers do, so those in flight are heard first."""
     since = active_clock.get().steady()
-    while lane.served <= served_before and lane.in_flight:
+    while not lane.served_lately() and lane.in_flight:
         await pause(since, soonest=0.05)
-    return lane.served > served_before
+    return lane.served_lately()
 
 
 async def pause(since: float, at_most: float = inf, *, soonest: float = _SOONEST) -> None:
