@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.shell import HEADWAY, ask, headway, pipeline, read_until, start
 
-SECOND_TRY = "only: {run: 'echo out $HEADWAY_ATTEMPT; echo log $HEADWAY_ATTEMPT >&2; [ $HEADWAY_ATTEMPT = 2 ] || exit 75'}"
+SECOND_TRY = "only: {run: 'n=$HEADWAY_ATTEMPT; echo out $n; echo log $n >&2; [ $n = 2 ] || exit 75'}"
 
 
 def test_runs_are_listed_newest_first_and_filtered():
@@ -37,7 +37,7 @@ def test_an_earlier_attempts_output_and_log_can_be_read():
     )
     assert headway("logs", "last", "only", "--attempt", "2").stdout == "log 2\n"
     assert [entry["log"] for entry in ask("logs", "last")] == ["log 1\n", "log 2\n"]
-    assert "only, attempt 1: failed" in headway("show", "last").stdout
+    assert "only, attempt 1, failed" in headway("show", "last").stdout
 
 
 def test_items_of_a_fan_out():
@@ -95,7 +95,7 @@ def test_check_gives_the_ledger_worked_out_by_hand():
     file = pipeline(
         """
         planner: {run: date, budget: 15m}
-        writer: {prompt: hi, models: [{model: openai/a}, {model: openai/b}], attempt_timeout: 90s, reserve: 5m}
+        writer: {prompt: hi, models: [{model: openai/a}, {model: openai/b}], attempt_timeout: 90, reserve: 5m}
         publisher: {run: date, reserve: 10m}
         """,
         top="deadline: 1h",

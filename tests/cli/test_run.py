@@ -155,3 +155,11 @@ def test_exec_overlap_concerns_only_the_same_job():
         headway(*options, "sh", "-c", "touch go")
         first.communicate()
     assert first.returncode == 0
+
+
+def test_exec_goes_on_passing_stderr_after_the_log_is_full():
+    script = "seq 1400000 >&2; until [ -e go ]; do sleep 0.05; done; seq 1400001 1500000 >&2"
+    with start("exec", "--deadline", "90s", "sh", "-c", script) as runner:
+        read_until(runner.stderr, "1400000")
+        Path("go").touch()
+        assert runner.stderr.read().split() == [str(number) for number in range(1400001, 1500001)]

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from rich.live import Live
 from rich.text import Text
 
-from headway.cli.drawing import Span, bar, cell, console_on, look_of, name_width
-from headway.cli.narration import Line, Narrator, Weight, words
+from headway.cli.drawing import Span, bar, brief, cell, console_on, look_of, name_width
+from headway.cli.narration import Line, Narrator, Weight, stage_units, time_used, words
 from headway.cli.output import inert, one_line
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MAX_ROWS = 24
 _MIN_FRAME_SECONDS = 0.05
-_TIME_WIDTH = 17
+_TIME_WIDTH = 16
+_MIN_BAR, _MAX_BAR = 6, 40
+_WARNING_SHARE = 0.8
 _ACTIVE = BUSY | {StageStatus.COMPENSATING}
 
 
@@ -45,8 +47,9 @@ class LiveScreen:
         with suppress(OSError):
             for line in lines:
                 if line.weight > Weight.ROUTINE:
-                    style = "bold" if line.weight is Weight.PERSON else "yellow"
-                    self._console.print(Text(inert(line.text), style), soft_wrap=True)
+                    # A command is left in one line, so that it can be copied.
+                    asks = line.weight is Weight.PERSON
+                    self._console.print(Text(inert(line.text), "bold" if asks else "yellow"), soft_wrap=asks)
             if time.monotonic() - self._drawn_at > _MIN_FRAME_SECONDS:
                 self._redraw()
 
@@ -60,40 +63,35 @@ class LiveScreen:
         if record is None or (record.finished_at and not record.state.stages):
             return
         frame = Text("\n", no_wrap=True, overflow="ellipsis").join(self._frame(record))
-        self._live.start()
+        if not self._live.is_started:
+            self._live.start()
+            # Ctrl-Z or a kill would leave a hidden cursor hidden.
+            self._console.show_cursor(True)
         self._live.update(frame, refresh=True)
         self._drawn_at = time.monotonic()
 
     def _frame(self, record: RunRecord) -> list[Text]:
         width, height = self._console.size
-        run = record.state.run
+        run, units = record.state.run, stage_units(record)
         now = run.finished_at or time.time()
-        units = [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
         names = name_width([run.pipeline, *(unit.stage for unit in units)], width)
-        bars = max(0, min(40, (width - names - _TIME_WIDTH - 8) // 2))
+        bars = min(_MAX_BAR, (width - names - _TIME_WIDTH - 20) * 2 // 3)
 
-        def row(status: str, name: Text, used: float | None, allowed: float, remark: Text) -> Text:
+        def row(status: str, name: Text, times: tuple[float, float] | None, remark: Text) -> Text:
             mark, style = look_of(status)
             if status == StageStatus.RUNNING:
                 mark = _SPINNER[int(now * 10) % len(_SPINNER)]
-            spans, times = [], ""
-            if used is not None:
-                share = used / allowed if allowed > 0 else 1
-                spans = [Span(0, share, "━", "yellow" if style == "cyan" and share > 0.8 else style)]
-                times = f"{format_duration(used)} / {format_duration(allowed)}"
-            gauge = bar(bars, spans, "─")
-            return Text.assemble(
-                (mark, style), " ", name, "  ", gauge, " ", times.rjust(_TIME_WIDTH), "  ", remark
-            )
+            figures = " / ".join(map(brief, times or ())).rjust(_TIME_WIDTH)
+            gauge = _gauge(bars, times, status) if bars >= _MIN_BAR else ""
+            return Text.assemble((mark, style), " ", name, " ", gauge, figures, "  ", remark)
 
         # After a retry the run keeps its start, but has a fresh deadline.
-        allowed = record.spec.deadline
-        used = allowed - (run.deadline_at - now)
-        rows = [row(run.status, cell(run.pipeline, names, "bold"), used, allowed, Text(run.run_id, "dim"))]
+        whole = (record.spec.deadline - (run.deadline_at - now), record.spec.deadline)
+        rows = [row(run.status, cell(run.pipeline, names, "bold"), whole, Text(run.run_id, "dim"))]
         shown = _most_relevant(units, max(1, min(_MAX_ROWS, height - 4)))
         for unit in shown:
             name = cell(unit.stage, names, "dim" if unit.started_at is None else "")
-            rows.append(row(unit.status, name, *_time_of(unit, now), self._remark(record, unit, now)))
+            rows.append(row(unit.status, name, time_used(unit, now), self._remark(record, unit, now)))
         if len(shown) < len(units):
             rows.append(Text(f"  {_census(units)}", "dim"))
         return rows
@@ -115,11 +113,13 @@ class LiveScreen:
         return Text(one_line(", ".join(parts)), "dim" if calm else look_of(unit.status).style)
 
 
-def _time_of(unit: Unit, now: float) -> tuple[float | None, float]:
-    """What it has used, and what the ledger allows it."""
-    if unit.started_at is None or unit.deadline_at is None:
-        return None, 0
-    return (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
+def _gauge(width: int, times: tuple[float, float] | None, status: str) -> Text:
+    spans = []
+    if times is not None:
+        share = times[0] / times[1] if times[1] > 0 else 1
+        running_out = status == StageStatus.RUNNING and share > _WARNING_SHARE
+        spans = [Span(0, share, "━", "yellow" if running_out else look_of(status).style)]
+    return Text.assemble(" ", bar(width, spans, "─"), " ")
 
 
 def _most_relevant(units: Sequence[Unit], room: int) -> list[Unit]:

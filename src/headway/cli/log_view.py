@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from headway.store import Store
 
 _POLL_SECONDS = 0.2
+_LANDMARK_BYTES = 4096
 _LIVE = (RunStatus.RUNNING, RunStatus.WAITING)
 
 
@@ -35,23 +36,39 @@ class Selection(NamedTuple):
         return choose_attempts(record, self.stage, item=self.item, attempt=self.attempt)
 
 
+class _Place(NamedTuple):
+    offset: int = 0
+    before: bytes = b""
+
+
 class LogReader:
     """Gives each byte of each attempt's log once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._given: dict[tuple[str, int, int], int | None] = {}
+        self._places: dict[tuple[str, int, int], _Place | None] = {}
 
     def news(self, record: RunRecord, attempt: Attempt, *, whole_lines: bool = False) -> bytes:
         key, ended = (attempt.stage, attempt.item, attempt.sequence), attempt.finished_at is not None
-        given = self._given.get(key, 0)
-        if given is None:
+        place = self._places.get(key, _Place())
+        if place is None:
             return b""
-        data = self._store.files.read_log(record.state.run, attempt)[given:]
-        if whole_lines and not ended:
-            data = data[: data.rfind(b"\n") + 1]
-        self._given[key] = None if ended else given + len(data)
-        return data
+        log = self._store.files.read_log(record.state.run, attempt)
+        start = _find_again(place, log)
+        end = max(start, log.rfind(b"\n") + 1) if whole_lines and not ended else len(log)
+        self._places[key] = None if ended else _Place(end, log[max(0, end - _LANDMARK_BYTES) : end])
+        return log[start:end]
+
+
+def _find_again(place: _Place, log: bytes) -> int:
+    """A log at its limit loses its middle, which moves or drops the place that was reached."""
+    if place.offset <= len(log) and log.endswith(place.before, 0, place.offset):
+        return place.offset
+    if (found := log.rfind(place.before)) >= 0:
+        return found + len(place.before)
+    from headway.execution.logs import MAX_LOG_BYTES
+
+    return min(place.offset, MAX_LOG_BYTES // 2)
 
 
 def print_logs(run: str, selection: Selection, *, follow: bool) -> None:

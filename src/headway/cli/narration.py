@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from headway.cli.output import one_line
 from headway.core import explain
+from headway.core.failures import FailureKind
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Attempt, RunState, Unit
 from headway.core.status import BUSY, StageStatus
@@ -87,7 +88,8 @@ class Narrator:
             if key not in self._setbacks_told:
                 self._setbacks_told.add(key)
                 lines += self._setback(state, attempt)
-        for unit in units:
+        # Items come first, so that a stage's line has its final count.
+        for unit in sorted(units, key=lambda unit: unit.item == WHOLE):
             lines += self._stage(update.record, unit) if unit.item == WHOLE else self._item(state, unit)
         return lines
 
@@ -119,6 +121,8 @@ class Narrator:
         elif unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None:
             yield Line(Weight.ROUTINE, f"{unit.stage} tries again in {_time_until(unit.wake_at)}.")
         else:
+            if unit.count and unit.stage in self.tallies:
+                text += f" ({self.tallies[unit.stage].describe(unit.count)})"
             # What ends the run is told again at its end.
             routine = unit.status in _UNEVENTFUL or unit.stage == record.state.run.ending_stage
             yield Line(Weight.ROUTINE if routine else Weight.TROUBLE, text)
@@ -148,26 +152,40 @@ def tally_items(state: RunState) -> dict[str, ItemTally]:
     return {stage: ItemTally(items.values()) for stage, items in state.items.items()}
 
 
+def time_used(unit: Unit, now: float) -> tuple[float, float] | None:
+    """What a stage has used, and what the ledger allows it."""
+    if unit.started_at is None or unit.deadline_at is None:
+        return None
+    return (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
+
+
+def stage_units(record: RunRecord) -> list[Unit]:
+    """One for every stage, in the order written."""
+    return [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
+
+
 def words(status: str) -> str:
     return status.lower().replace("_", " ")
 
 
 def attempt_line(attempt: Attempt) -> str:
-    text = f"{attempt_label(attempt)}: {words(attempt.status)}"
+    text = f"{attempt_label(attempt)}, {words(attempt.status)}"
     if attempt.finished_at is not None:
         text += f" after {format_duration(attempt.finished_at - attempt.started_at)}"
+    if attempt.failure is not None and attempt.failure.kind not in (FailureKind.UNKNOWN, FailureKind.TIMEOUT):
+        text += f" ({attempt.failure.kind})"
     if attempt.processes_stopped:
         text += f"; {attempt.processes_stopped} process{'es' * (attempt.processes_stopped > 1)} stopped"
         if attempt.termination_lag is not None:
             text += f" in {format_duration(attempt.termination_lag)}"
-    if attempt.artifact is not None and went_wrong(attempt):
+    if attempt.artifact is not None:
         text += "; partial output set aside"
     if attempt.failure is not None and attempt.status is StageStatus.FAILED:
         reason = one_line(attempt.failure.message)
         if len(reason) > _REASON_CHARS:
             reason = f"{reason[: _REASON_CHARS // 2]} … {reason[-_REASON_CHARS // 2 :]}"
-        text += f" ({attempt.failure.kind}): {reason}"
-    return text
+        return f"{text}: {reason}"
+    return text + "."
 
 
 def ending_lines(record: RunRecord) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from headway.cli.narration import advice_lines, attempt_line, tally_items
+from headway.cli.narration import advice_lines, attempt_line, stage_units, tally_items, time_used
 from headway.cli.output import is_terminal, print_lines
 from headway.cli.tables import local_time, print_table
 from headway.core.quantities import format_duration, format_size
@@ -24,7 +24,7 @@ _SETBACKS_SHOWN = 20
 
 def print_run(record: RunRecord) -> None:
     run = record.state.run
-    units = [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
+    units = stage_units(record)
     now = _last_moment(record)
     remarks = _remarks(record, units)
     print_lines(_heading(record, now))
@@ -64,11 +64,10 @@ def _heading(record: RunRecord, now: float) -> list[str]:
 
 
 def _times(unit: Unit, origin: float, now: float) -> list[str]:
-    start = unit.started_at
-    if start is None or unit.deadline_at is None:
+    times = time_used(unit, now)
+    if times is None or unit.started_at is None:
         return ["", "", ""]
-    took = (unit.finished_at or now) - start
-    return [f"+{format_duration(start - origin)}", *map(format_duration, (took, unit.deadline_at - start))]
+    return [f"+{format_duration(unit.started_at - origin)}", *map(format_duration, times)]
 
 
 def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from headway.cli.drawing import Span, axis, bar, cell, console_on, draw, look_of, name_width
-from headway.cli.narration import words
+from headway.cli.drawing import Span, axis, bar, brief, cell, console_on, draw, look_of, name_width
+from headway.cli.narration import time_used, words
 from headway.cli.output import one_line
-from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
 from headway.core.status import StageStatus
 
@@ -29,14 +28,14 @@ def draw_plan(plan: Plan) -> None:
     figures = ["at least", "at most", "ends by"][: 3 if console.width >= 60 else 2]
     width = _bar_width(console.width - names - 2 - len(figures) * (_DURATION_WIDTH + 2))
     deadline = plan.deadline_seconds
-    heading = axis(names + 2, width, "0", format_duration(deadline))
+    heading = axis(names + 2, width, "0", brief(deadline))
     lines = [heading + Text("".join(name.rjust(_DURATION_WIDTH + 2) for name in figures))]
     for stage in plan.stages:
         start, end = stage.starts_by_seconds / deadline, stage.ends_by_seconds / deadline
         spans = [Span(end, 1, "·", "yellow")] if stage.reserved_downstream_seconds else []
         spans.append(Span(start, end, "█", "blue" if stage.optional else "cyan"))
         values = [stage.at_least_seconds, stage.at_most_seconds, stage.ends_by_seconds][: len(figures)]
-        numbers = "".join(format_duration(value).rjust(_DURATION_WIDTH + 2) for value in values)
+        numbers = "".join(brief(value).rjust(_DURATION_WIDTH + 2) for value in values)
         lines.append(Text.assemble(cell(stage.name, names), "  ", bar(width, spans), numbers))
     key = Text.assemble(("█", "cyan"), (" worst case  ", "dim"), ("·", "yellow"))
     draw(console, [*lines, Text(), key + Text(" left for later", "dim")])
@@ -52,7 +51,7 @@ def draw_run(record: RunRecord, units: Sequence[Unit], remarks: Mapping[str, str
     length = max(now - origin, 1e-3)
     names = name_width([unit.stage for unit in units], console.width)
     notes = {unit.stage: _note(unit, remarks[unit.stage]) for unit in units}
-    times = {unit.stage: _took(unit, now) for unit in units}
+    times = {unit.stage: " / ".join(map(brief, time_used(unit, now) or ())) for unit in units}
     times_width = max(map(len, times.values()))
     room = console.width - names - times_width - 7
     width = _bar_width(room - min(max(note.cell_len for note in notes.values()), room * 2 // 3))
@@ -61,7 +60,7 @@ def draw_run(record: RunRecord, units: Sequence[Unit], remarks: Mapping[str, str
         end = end or now
         return [Span((start - origin) / length, (end - origin) / length, character, style)] * (end >= origin)
 
-    lines = [axis(names + 4, width, "retry" if run.times_retried else "0", format_duration(length))]
+    lines = [axis(names + 4, width, "retry" if run.times_retried else "0", brief(length))]
     for unit in units:
         mark, style = look_of(unit.status)
         attempts = record.state.attempts.get((unit.stage, WHOLE), [])
@@ -82,13 +81,6 @@ def draw_run(record: RunRecord, units: Sequence[Unit], remarks: Mapping[str, str
 
 def _bar_width(room: int) -> int:
     return max(_MIN_BAR, min(_MAX_BAR, room))
-
-
-def _took(unit: Unit, now: float) -> str:
-    if unit.started_at is None or unit.deadline_at is None:
-        return ""
-    took, allowed = (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
-    return f"{format_duration(took)} / {format_duration(allowed)}"
 
 
 def _note(unit: Unit, remark: str) -> Text:
