@@ -18,7 +18,7 @@ _SECRET_NAME = re.compile(
 # These say where a secret is or how to use it. HEADWAY_KEY is an effect's identity, which people must see.
 _NOT_SECRET_NAME = re.compile(
     r"^(?:PWD|HEADWAY_KEY)$|_(?:FILE|PATH|DIR|SOCK|ENV|NAME|TYPE|MODE|METHOD|LIMIT|TTL|USER|USERNAME)$"
-    r"|^GIT_CONFIG_KEY_|PUBLIC_KEY"
+    r"|_(?:TIMEOUT|SECONDS|BUDGET|COUNT|HOST|PROVIDER)$|^GIT_CONFIG_KEY_|(?:PUBLIC|SORT|PARTITION|CACHE)_KEY"
 )
 _URL_PASSWORD = re.compile(
     r"://[^\s:/@]{0,200}:([^\s/]{1,500})@|[?&; ](?i:password|token|api_?key)=([^\s&;]+)"
@@ -31,13 +31,13 @@ _SHORTEST_SECRET = 6
 
 def mask(text: str, extra_env: Mapping[str, str] | None = None) -> str:
     for secret in secret_values(extra_env):
-        text = text.replace(secret, MASK)
+        text = text.replace(secret, _cover(secret))
     return text
 
 
 def mask_bytes(data: bytes, extra_env: Mapping[str, str] | None = None) -> bytes:
     for secret in secret_values(extra_env):
-        data = data.replace(os.fsencode(secret), MASK.encode())
+        data = data.replace(os.fsencode(secret), _cover(secret).encode())
     return data
 
 
@@ -49,13 +49,17 @@ def mask_json(value: Any, extra_env: Mapping[str, str] | None = None) -> Any:
         if isinstance(part, str):
             for secret in secrets:
                 if secret in part:
-                    part = part.replace(secret, MASK)
+                    part = part.replace(secret, _cover(secret))
             return part
         if isinstance(part, dict):
             return {masked(key): masked(inner) for key, inner in part.items()}
         return [masked(inner) for inner in part] if isinstance(part, list | tuple) else part
 
     return masked(value) if secrets else value
+
+
+def _cover(secret: str) -> str:
+    return f":{MASK}@" if secret[0] == ":" and secret[-1] == "@" else MASK
 
 
 class _Environment:
@@ -85,10 +89,16 @@ def _secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
         spelling
         for name, value in variables
         for secret in _secrets_in(name.upper(), value.strip())
-        if len(secret) >= _SHORTEST_SECRET and secret.lower() not in _ORDINARY_WORDS
+        if _is_distinctive(secret)
         for spelling in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(os.fsencode(secret), ""))
     }
     return tuple(sorted(spellings, key=len, reverse=True))
+
+
+def _is_distinctive(secret: str) -> bool:
+    if len(secret) < _SHORTEST_SECRET:
+        return bool(secret) and _cover(secret) != MASK
+    return secret.lower() not in _ORDINARY_WORDS
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:
@@ -100,3 +110,5 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
     for match in _URL_PASSWORD.finditer(value):
         yield match[1] or match[2]
         yield unquote(match[1] or match[2])
+        if match[1]:  # In its place in the URL, even a password too short or plain to mask elsewhere.
+            yield f":{match[1]}@"

@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 
 
 def _stage_of_script() -> StageContext | None:
-    described = os.environ.get("HEADWAY_CONTEXT")
-    return msgspec.json.decode(described, type=StageContext) if described else None
+    if "HEADWAY_CONTEXT" not in os.environ:
+        return None
+    from headway.execution.environment import context_from_environment
+
+    return context_from_environment()
 
 
 _SCRIPT_STAGE = _stage_of_script()

@@ -138,12 +138,9 @@ def _of_group(error: BaseException, now: float | None, depth: int) -> Failure | 
 def _of_response(error: BaseException, now: float | None) -> Failure | None:
     response = _attribute(error, "response")
     if isinstance(response, Mapping):  # botocore
-        metadata = response.get("ResponseMetadata") or {}
-        status, headers, body = (
-            metadata.get("HTTPStatusCode"),
-            metadata.get("HTTPHeaders"),
-            response.get("Error"),
-        )
+        metadata = _aws_metadata(response)
+        status, headers = metadata.get("HTTPStatusCode"), metadata.get("HTTPHeaders")
+        status, body = status if isinstance(status, int) else None, response.get("Error")
     else:
         status = _status_of(error) or _status_of(response)
         headers = _attribute(response, "headers") or _attribute(error, "headers")
@@ -156,11 +153,16 @@ def _of_response(error: BaseException, now: float | None) -> Failure | None:
     return replace(failure, message=readable(f"{name}: {failure.message}" if body else _described(error)))
 
 
+def _aws_metadata(response: Mapping[str, Any]) -> Mapping[str, Any]:
+    metadata = response.get("ResponseMetadata")
+    return metadata if isinstance(metadata, Mapping) else {}
+
+
 def _status_of(holder: object) -> int | None:
     for name in ("status_code", "status", "http_status", "code"):
         value = _attribute(holder, name)
         # `code` is also an exit code, a database's error number and much else.
-        is_http = name != "code" or hasattr(holder, "response")
+        is_http = name != "code" or _attribute(holder, "response") is not None
         if isinstance(value, int) and 200 <= value <= 599 and is_http:
             return int(value)
     return None
@@ -209,11 +211,11 @@ def _kind_of_type(error: BaseException) -> FailureKind | None:
 def _requests_sent(error: BaseException) -> int:
     response = _attribute(error, "response")
     if isinstance(response, Mapping):
-        repeats = (response.get("ResponseMetadata") or {}).get("RetryAttempts")
+        repeats = _aws_metadata(response).get("RetryAttempts")
     else:
         headers = _attribute(_attribute(error, "request"), "headers")
         repeats = headers.get("x-stainless-retry-count") if hasattr(headers, "get") else None
-    return 1 + int(repeats or 0) if str(repeats).isdecimal() and len(str(repeats)) < 6 else 1
+    return 1 + int(str(repeats)) if str(repeats).isdecimal() and len(str(repeats)) < 6 else 1
 
 
 def _described(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from headway.core.classify.judgement import READ_CHARS, both_ends, judge_text
 from headway.core.classify.verdict import failure_of, readable, with_user_rules, without_terminal_codes
 from headway.core.classify.vocabulary import BUGS, EXCEPTIONS, EXIT_CODES
 from headway.core.classify.waits import stated_wait
-from headway.core.failures import Failure, FailureClass, FailureKind, class_of
+from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
 
 TRY_AGAIN = 75
@@ -55,8 +55,7 @@ def classify_exit(
     stdout, stderr = (
         without_terminal_codes(tail[-_TAIL_CHARS:].replace("\r", "\n")) for tail in (stdout_tail, stderr_tail)
     )
-    agent = _agent_record(stdout)
-    kind, words = agent or _traceback(stderr) or _traceback(stdout) or _plain(stdout, stderr)
+    kind, words = _agent_record(stdout) or _traceback(stderr) or _traceback(stdout) or _plain(stdout, stderr)
     # A shell reports its child's death by signal N as 128 + N.
     signal = -exit_code if exit_code < 0 else exit_code - 128 if exit_code - 128 in _SIGNALS else None
     ending = f"exit {exit_code}"
@@ -66,9 +65,9 @@ def classify_exit(
             f"killed by {f'SIG{_SIGNALS[signal]}' if signal in _SIGNALS else f'signal {signal}'}",
         )
     elif exit_code == TRY_AGAIN:
-        kind = kind if kind and class_of(kind) is FailureClass.TRANSIENT else None
+        kind = kind if _passes(kind) else None
     elif exit_code in EXIT_CODES:
-        kind = kind if kind and class_of(kind) is FailureClass.PERMANENT else EXIT_CODES[exit_code]
+        kind = kind if kind and not _passes(kind) else EXIT_CODES[exit_code]
     elif exit_code == _TIMED_OUT:
         kind = FailureKind.TIMEOUT
 
@@ -80,9 +79,13 @@ def classify_exit(
         insistent=exit_code == TRY_AGAIN or words.startswith("headway.errors.TransientError"),
         rejected=exit_code == 1 and words.startswith("headway.errors.Rejected"),
     )
-    if agent and kind is FailureKind.UNKNOWN:  # Out of turns: another go would spend as much to end the same.
-        failure = replace(failure, failure_class=FailureClass.PERMANENT)
+    if exit_code == TRY_AGAIN:  # However long a wait it states.
+        failure = replace(failure, failure_class=FailureClass.TRANSIENT)
     return with_user_rules(failure, policy, f"{ending}\n{stdout[-READ_CHARS:]}\n{stderr[-READ_CHARS:]}")
+
+
+def _passes(kind: FailureKind | None) -> bool:
+    return failure_of(kind, "").failure_class is FailureClass.TRANSIENT
 
 
 def _agent_record(stdout: str) -> _Reading | None:
@@ -133,7 +136,7 @@ def _traceback(output: str) -> _Reading | None:
             kind, above = _last_telling_lines(output.partition(_TRACEBACK)[0], _LINES_READ)
             return kind, f"{above}\n{words}".strip()
         kind = judge_text(words, EXCEPTIONS.get(name))
-        if kind and (path != "headway.errors.TransientError" or class_of(kind) is FailureClass.TRANSIENT):
+        if kind and (path != "headway.errors.TransientError" or _passes(kind)):
             return kind, words if words is raised[-1] else f"{raised[-1]}\n{words}"
         if module == "headway.errors" and name == "TransientError":
             break

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from headway.core.classify.judgement import both_ends, codes_in, judge, kind_of_status, status_in
-from headway.core.classify.verdict import failure_of
+from headway.core.classify.verdict import failure_of, readable
 from headway.core.classify.waits import stated_wait
 from headway.core.failures import Failure, FailureClass, FailureKind
 
@@ -106,7 +106,8 @@ def classify_response(
         kind = FailureKind.SERVER_ERROR
 
     label = " ".join(filter(None, [f"HTTP {status}" if status else "", *found.codes[-1:]]))
-    message = ": ".join(filter(None, [label, said or " ".join(found.details)])) or "an error with no text"
+    account = readable(said or " ".join(found.details))
+    message = ": ".join(filter(None, [readable(label), account])) or "an error with no text"
     failure = failure_of(kind, message, stated_wait(kind or FailureKind.UNKNOWN, named, text, now))
     return _as_advised(failure, named.get("x-should-retry"))
 

@@ -16,6 +16,9 @@ _TERMINAL_CODES = r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def failure_of(kind: FailureKind | None, message: str, retry_after: float | None = None) -> Failure:
+    """None: no rule knew the failure. `UNKNOWN`: a rule knew that it lasts, but no kind describes it."""
+    if kind is FailureKind.UNKNOWN:
+        return Failure(FailureClass.PERMANENT, kind, readable(message), retry_after)
     kind = kind or FailureKind.UNKNOWN
     if kind is FailureKind.RATE_LIMIT and (retry_after or 0) > _LONGEST_RATE_WINDOW:
         kind = FailureKind.QUOTA

@@ -229,8 +229,8 @@ WORDINGS = (
         issue with the selected model|repository (?:\S{1,200} )?not found|try pulling it first
         does not appear to be a git repository|couldn.t find remote ref|remote branch \S{1,200} not found
     """),
-    # Nothing in the request is wrong, yet only a change on the server would help.
-    Wording(Kind.UNKNOWN, frozenset({Kind.SERVER_ERROR}), r"requires more system memory|unable to load model"),
+    # These last, though no kind describes them.
+    Wording(Kind.UNKNOWN, _ALONE | {Kind.SERVER_ERROR}, r"requires more system memory|reached max turns"),
     # A server fault in name only: the same request will fail again.
     Wording(Kind.INVALID_REQUEST, _ALONE | {Kind.SERVER_ERROR}, r"""
         does not support (?:tools|chat|generate|embeddings|images)
@@ -284,7 +284,7 @@ WORDINGS = (
 STATUS_MENTIONS = r"""
     \b(?:status|statuscode|status[_ ]code|error[_ ]code|http[_ ]?(?:status|error|code)|api[_ ]?error(?:_status)?|response code)["']?(?: of| is| was)?[ :=(]{1,3}["']?([45]\d\d)(?![\w-]|\.\d)
     \bhttp(?:/[\d.]{1,3})?[ :]{1,2}([45]\d\d)(?![\w-]|\.\d)
-    (?:returned error:|(?:client|server) error(?= ')|returned an? |responded with(?: an?)?|rejected \(|"code":|'code':) ?["']?([45]\d\d)(?![\w-]|\.\d)
+    (?:returned error:|(?:client|server) error(?= ')|returned an? |responded with(?: an?)?|(?:rejected|error occurred) \(|"code":|'code':) ?["']?([45]\d\d)(?![\w-]|\.\d)
     \b([45]\d\d)[ :(-]{1,3}(?:client error|server error|bad request|unauthorized|payment required|forbidden|not found|method not allowed|request time-?out|conflict|gone|unprocessable|too many requests|internal server|not implemented|bad gateway|service (?:temporarily )?unavailable|gateway time-?out|overloaded|status code|error responses|[a-z]{3,12}_[a-z]{3,12}\.)
     (?:^|error: )([45]\d\d),? (?:\{|message=|<!doctype|<html)
     \berror ([45]\d\d)(?::|$| \()

@@ -1,0 +1,202 @@
+import asyncio
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+import time
+from datetime import date
+
+import pydantic
+import pytest
+
+from headway import DeadlineExceeded, InDoubtError, TransientError, UsageError, deadline, idempotent, retry
+from headway.policies.idempotent import claims
+from headway.store import open_store
+from tests.policies.scripted import Scripted
+
+
+class Receipt(pydantic.BaseModel):
+    day: date
+
+
+@dataclasses.dataclass
+class Order:
+    id: int
+
+
+def once(script, **options):
+    return idempotent(**options)(lambda *args, **kwargs: script())
+
+
+def test_a_repeat_gets_the_first_result_until_the_ttl_passes(clock):
+    call = once(Scripted(None, "second"), ttl="1h")
+    assert [call(), call()] == [None, None]
+    clock.sleep(3601)
+    assert call() == "second"
+
+
+def test_calls_are_the_same_however_their_arguments_are_spelled():
+    script = Scripted(*range(9))
+    send = idempotent(lambda to, options=None: script())
+    assert send("a") == send(to="a") == send("a", None) != send("b")
+    assert send("a", {"x": 1, 2: {"p", "q"}}) == send("a", {2: {"q", "p"}, "x": 1})
+
+
+def test_different_arguments_are_different_calls():
+    day = date(2027, 1, 2)
+    values = [
+        1,
+        "1",
+        True,
+        None,
+        [1],
+        {"1": 1},
+        {1: 1},
+        b"1",
+        day,
+        str(day),
+        Order(1),
+        Order(2),
+        Receipt(day=day),
+    ]
+    call = once(Scripted(*range(99)))
+    assert [call(value) for value in values * 2] == [*range(len(values))] * 2
+
+
+def test_an_object_that_cannot_be_compared_needs_a_key():
+    script = Scripted(1, 2)
+    with pytest.raises(UsageError, match="key=lambda"):
+        once(script)(script)
+    call = once(script, key=lambda client, order: order.id)
+    assert [call(object(), Order(7)), call(object(), Order(7)), call(object(), Order(8))] == [1, 1, 2]
+
+
+def test_a_stage_key_scopes_a_call_unless_it_has_its_own(enter_stage):
+    scoped, keyed = once(Scripted(1, 2)), once(Scripted(1, 2), key=lambda: "k")
+    seen = [(scoped(), keyed()) for key in "aab" if enter_stage(key=key)]
+    assert seen == [(1, 1), (1, 1), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "result", [{"a": [1.5, "한"]}, (1, 2), Order(1), Receipt(day=date.min), date.max, b"x"]
+)
+def test_a_result_comes_back_as_its_own_type(result):
+    call = once(Scripted(result, "again"))
+    assert call() is result
+    assert call() == result
+
+
+def test_a_return_annotation_describes_nested_results():
+    @idempotent
+    def orders() -> dict[int, list[Order]]:
+        return {1: [Order(2)]}
+
+    assert orders() == orders() == {1: [Order(2)]}
+
+
+def test_a_result_that_cannot_be_kept_is_still_not_run_again():
+    script = Scripted(object())
+    once(script)()
+    with pytest.raises(UsageError, match="already run"):
+        once(script)()
+    assert script.calls == 1
+
+
+@pytest.mark.parametrize("error", [TransientError(kind="timeout"), ValueError, ConnectionRefusedError])
+def test_a_call_that_reported_its_failure_may_run_again(error):
+    assert retry(base=0)(once(Scripted(error, "ok")))() == "ok"
+
+
+@pytest.mark.parametrize("error", [TimeoutError, ConnectionResetError, KeyboardInterrupt])
+def test_a_call_that_may_have_landed_is_in_doubt_until_answered(error):
+    call = once(script := Scripted(error, "ran"))
+    with pytest.raises(error):
+        call()
+    with pytest.raises(InDoubtError) as raised:
+        retry(call)()
+    idempotent.resolve(raised.value.key, {"id": 7})
+    assert (call(), script.calls) == ({"id": 7}, 1)
+    with pytest.raises(UsageError, match="in doubt"):
+        idempotent.clear(raised.value.key)
+
+
+def test_concurrent_tasks_run_it_once_and_wait_within_their_deadlines(clock):
+    script = Scripted(1, 2)
+
+    @idempotent
+    async def slow():
+        await asyncio.sleep(5)
+        return script()
+
+    async def main():
+        return await asyncio.gather(*(slow() for _ in range(9)), deadline(1)(slow)(), return_exceptions=True)
+
+    *results, late = clock.run(main())
+    assert results == [1] * 9 and isinstance(late, DeadlineExceeded)
+
+
+def test_calling_itself_is_refused_rather_than_waited_for():
+    @idempotent
+    def loop():
+        loop()
+
+    with pytest.raises(UsageError, match="itself"):
+        loop()
+
+
+def test_a_caller_on_another_machine_is_trusted_only_for_its_lease(home, clock):
+    call = once(script := Scripted(TimeoutError))
+    with pytest.raises(TimeoutError):
+        call()
+    shared = open_store(home).shared
+    [key] = shared.all(claims.CALLS, claims.Entry)
+    elsewhere = claims.Entry("running", "elsewhere", clock.wall() + 30)
+    shared.update(claims.CALLS, key, claims.Entry, lambda _: (elsewhere, None))
+    with pytest.raises(InDoubtError):
+        call()
+    assert 30 <= clock.now < 31 and script.calls == 1
+
+
+SENDER = """
+import os, sys, time, headway
+
+@headway.idempotent
+def send(to):
+    with open("sent", "a") as log:
+        log.write("x")
+    time.sleep(float(sys.argv[1]))
+    return os.getpid()
+
+print(send("ada"))
+"""
+
+
+@pytest.fixture
+def sender(tmp_path):
+    (tmp_path / "sender.py").write_text(SENDER)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return lambda seconds: subprocess.Popen(
+        [sys.executable, "sender.py", str(seconds)], cwd=tmp_path, **pipes
+    )
+
+
+def test_racing_processes_run_it_once(sender, tmp_path, home):
+    answers = {process.communicate()[0] for process in [sender(0.3) for _ in range(5)]}
+    assert len(answers) == 1 and int(*answers) and (tmp_path / "sent").read_text() == "x"
+    assert not os.listdir(home / "calls")
+
+
+def test_after_a_kill_the_printed_command_clears_the_doubt(sender, tmp_path):
+    sent = tmp_path / "sent"
+    victim = sender(60)
+    while not (sent.exists() and sent.read_text()):
+        assert victim.poll() is None
+        time.sleep(0.01)
+    waiter = sender(0)
+    victim.kill()
+    victim.communicate()
+    complaint = waiter.communicate()[1]
+    assert "InDoubtError" in complaint and sent.read_text() == "x"
+    subprocess.run(re.search("It did not: (.*)", complaint)[1], shell=True, check=True, env={})
+    assert int(sender(0).communicate()[0]) and sent.read_text() == "xx"
