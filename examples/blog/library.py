@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 STEM_LETTERS = 5
-MIN_WORDS = 8
+MIN_WORDS = 24
 
 
 class Passage(NamedTuple):

@@ -95,3 +95,14 @@ def test_a_dead_letters_life():
 
 def reopening(refusal):
     return refusal.stderr.partition("headway ")[2].split()
+
+
+def test_a_failed_compensation_says_how_to_go_on():
+    file = pipeline("""
+        pay: {run: echo paid, compensate: 'cat refunds-work || exit 64'}
+        ship: {run: exit 64}
+    """)
+    told = headway("run", file, code=4).stderr
+    assert "undone it yourself:\n  headway reconcile" in told
+    Path("refunds-work").touch()
+    assert ask(*printed(told, "resume"), code=1)["stages"]["pay"]["status"] == "COMPENSATED"

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -15,6 +16,8 @@ from headway.errors import ArtifactError, HeadwayError, StoreError, UsageError
 
 
 def main() -> NoReturn:
+    # Imports and the rows of a large run make many objects and little garbage.
+    gc.set_threshold(50_000)
     _prepare_standard_streams()
     sys.exit(_run(sys.argv[1:]))
 

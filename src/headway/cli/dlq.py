@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+from datetime import datetime
+
 import click
 
 from headway import dead_letters
 from headway.cli import completion
+from headway.cli.narration import step_lines
 from headway.cli.options import json_option, limit_option, quiet_option
 from headway.cli.output import note, print_json, print_lines
 from headway.cli.recovery import from_option, repeat_effects_option
@@ -14,6 +18,7 @@ from headway.store import open_store
 from headway.store.letters import DeadLetter, LetterStatus
 
 _ERRORS_SHOWN = 20
+_INPUT_CHARS = 1000
 _id_argument = click.argument("id", shell_complete=completion.letters)
 
 
@@ -60,18 +65,16 @@ def list_(
 @json_option
 def show(id: str, as_json: bool) -> None:
     """Show a dead letter, with its input and its errors."""
-    import json
-
     letter = open_store().letters.find(id)
     if as_json:
         print_json(letter)
         return
-    errors = letter.error_history
+    errors, given = letter.error_history, json.dumps(letter.input, ensure_ascii=False)
     print_lines(
         [
             f"{letter.pipeline} {letter.run_status}  dead letter {letter.id}, {letter.status}",
             f"created {_created(letter)}, retried {letter.retry_count}×",
-            f"input {json.dumps(letter.input, ensure_ascii=False)}",
+            f"input {given[:_INPUT_CHARS]}{'…' * (len(given) > _INPUT_CHARS)}",
             "",
             letter.error,
             "",
@@ -85,7 +88,7 @@ def show(id: str, as_json: bool) -> None:
     if len(errors) > _ERRORS_SHOWN:
         print_lines([f"All {len(errors):,} errors: headway dlq show {letter.id} --json"])
     if letter.next_steps and letter.status in (LetterStatus.PENDING, LetterStatus.INVESTIGATING):
-        print_lines(["", "Next:", *(f"  {step}" for step in letter.next_steps)])
+        print_lines(["", *step_lines(letter.next_steps)])
 
 
 @dlq.command()
@@ -125,6 +128,4 @@ _add_move("discard", LetterStatus.DISCARDED, "Close it: nothing needs doing.")
 
 
 def _created(letter: DeadLetter) -> str:
-    from datetime import datetime
-
     return local_time(datetime.fromisoformat(letter.created_at).timestamp())

@@ -13,11 +13,11 @@ from rich.live import Live
 from rich.text import Text
 
 from headway.cli.drawing import Span, bar, brief, cell, console_on, look_of, name_width
-from headway.cli.narration import Line, Narrator, Weight, stage_units, time_used, words
+from headway.cli.narration import AT_WORK, Line, Narrator, Weight, stage_units, time_used, words
 from headway.cli.output import inert, one_line
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
-from headway.core.status import BUSY, StageStatus
+from headway.core.status import StageStatus
 
 if TYPE_CHECKING:
     from headway.records import RunRecord
@@ -28,7 +28,6 @@ _MIN_FRAME_SECONDS = 0.05
 _TIME_WIDTH = 16
 _MIN_BAR, _MAX_BAR = 6, 40
 _WARNING_SHARE = 0.8
-_ACTIVE = BUSY | {StageStatus.COMPENSATING}
 
 
 class LiveScreen:
@@ -129,7 +128,7 @@ def _most_relevant(units: Sequence[Unit], room: int) -> list[Unit]:
 
     def rank(index: int) -> tuple[bool, bool, int]:
         status = units[index].status
-        return status not in _ACTIVE, status in calm, abs(index - focus)
+        return status not in AT_WORK, status in calm, abs(index - focus)
 
     return [units[index] for index in sorted(sorted(range(len(units)), key=rank)[:room])]
 

@@ -25,6 +25,12 @@ _COUNTS_EVERY_SECONDS = 5.0
 _REASON_CHARS = 300
 _REVIEWS_OFFERED = 3
 _UNEVENTFUL = (StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
+_CONDITIONS = {
+    "--happened": "if you find that it took place:",
+    "--not-happened": "if it did not take place, or you have undone it yourself:",
+    "--repeat-effects": "only if running its effect again is safe:",
+}
+AT_WORK = BUSY | {StageStatus.COMPENSATING}
 
 
 class Weight(IntEnum):
@@ -95,7 +101,7 @@ class Narrator:
 
     def _setback(self, state: RunState, attempt: Attempt) -> Iterator[Line]:
         if attempt.item == WHOLE:
-            if state.stages[attempt.stage].status in BUSY:
+            if state.stages[attempt.stage].status in AT_WORK:
                 yield Line(Weight.TROUBLE, attempt_line(attempt))
         elif attempt.status is not StageStatus.CANCELLED:
             self._item_troubles[attempt.stage] += 1
@@ -202,5 +208,15 @@ def ending_lines(record: RunRecord) -> list[str]:
 
 def advice_lines(record: RunRecord) -> list[str]:
     """Why the run did not succeed, and what to type next."""
-    error, steps = record.error, record.next_steps
-    return [*([error] if error else []), *(["Next:"] if steps else []), *(f"  {step}" for step in steps)]
+    error = record.error
+    return [*([error] if error else []), *step_lines(record.next_steps)]
+
+
+def step_lines(steps: list[str]) -> list[str]:
+    """Each command has a line to itself, so that it can be copied."""
+    lines = ["Next:"] if steps else []
+    for step in steps:
+        if condition := _CONDITIONS.get(step.rpartition(" ")[2]):
+            lines.append(f"  # {condition}")
+        lines.append(f"  {step}")
+    return lines

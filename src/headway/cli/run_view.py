@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from headway.cli.narration import advice_lines, attempt_line, stage_units, tally_items, time_used
+from headway.cli.narration import AT_WORK, advice_lines, attempt_line, stage_units, tally_items, time_used
 from headway.cli.output import is_terminal, print_lines
 from headway.cli.tables import local_time, print_table
 from headway.core.quantities import format_duration, format_size
@@ -74,7 +74,8 @@ def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:
     tallies = tally_items(record.state)
     remarks = {}
     for unit in units:
-        parts = []
+        cut_off = record.status is RunStatus.INTERRUPTED and unit.status in AT_WORK
+        parts = ["its runner died"] if cut_off else []
         if unit.count is not None and unit.stage in tallies:
             parts.append(tallies[unit.stage].describe(unit.count))
         attempts = sum(row.role is Role.MAIN for row in record.state.attempts.get((unit.stage, WHOLE), ()))

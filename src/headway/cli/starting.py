@@ -83,6 +83,8 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
     from headway.cli.log_view import CommandScreen
     from headway.cli.progress import Progress
 
+    if limits["deadline"] == 0:
+        raise UsageError("--deadline must be more than 0.")
     program = command_program(command, name=name or _name_of(command), **limits)
     record = wait_for(
         lambda engine, watch: engine.run(program, {}, key=key, watch=watch), Progress(screen=CommandScreen)
