@@ -67,5 +67,6 @@ def _require_text(arguments: list[str]) -> None:
             argument.encode()
         except UnicodeEncodeError:
             raise UsageError(
-                f"The argument {os.fsencode(argument)!r} is not UTF-8 text. Rename or convert it."
+                f"The argument {os.fsencode(argument)!r} is not {sys.getfilesystemencoding().upper()} text, "
+                "which this locale expects. Convert it, or set LC_ALL to a locale that it is written in."
             ) from None
