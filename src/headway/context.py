@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextvars import ContextVar
 from typing import Any
 
@@ -45,8 +46,12 @@ active_stage: ContextVar[StageContext | None] = ContextVar("headway_stage", defa
 
 
 def current() -> StageContext:
-    """The attempt that this code is running in."""
+    """The attempt that this code is running in, as a Python stage or in a command's script."""
     context = active_stage.get()
+    if context is None and "HEADWAY_CONTEXT" in os.environ:
+        from headway.execution.environment import context_from_environment
+
+        context = context_from_environment()
     if context is None:
         raise UsageError("headway.current() works only inside a running stage.")
     return context

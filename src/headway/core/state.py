@@ -148,6 +148,8 @@ class Unit(Struct, omit_defaults=True):
     count: int | None = None
     """Items of a fan-out, once its list has been read."""
     next_slot_at: float = 0.0
+    gathered: tuple[tuple[str, float], ...] = ()
+    """The fingerprint and instant of each artifact that the fan-out has had, for the audit."""
 
     @property
     def was_validated(self) -> bool:

@@ -99,6 +99,7 @@ class Driver:
                 cancelled = error
                 self.feed(events.Cancel(insist=False))
         self._jobs.close()
+        self._executor.release(self.record.artifacts)
         if (raised := self._error or cancelled) is not None:
             raise raised
 

@@ -39,7 +39,7 @@ class StageInputs:
         return unit.artifact if usable else None
 
     def all(self) -> dict[str, Artifact]:
-        return {name: artifact for name in sorted(self._ancestors) if (artifact := self.get(name))}
+        return self._all
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
         self._cleanups.append(cleanup)
@@ -47,6 +47,10 @@ class StageInputs:
     def close(self) -> None:
         while self._cleanups:
             self._cleanups.pop()()
+
+    @cached_property
+    def _all(self) -> dict[str, Artifact]:
+        return {name: artifact for name in sorted(self._ancestors) if (artifact := self.get(name))}
 
     @cached_property
     def _ancestors(self) -> set[str]:

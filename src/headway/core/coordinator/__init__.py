@@ -53,6 +53,10 @@ class Coordinator:
             self._take_over()
         self._settle()
 
+    def pause(self) -> None:
+        """From now on no attempt starts, and no stage's clock. Those that run are still heard."""
+        self._book.paused = True
+
     def take_decision(self) -> Decision:
         decision, self._book.decision = self._book.decision, Decision()
         return decision
@@ -117,6 +121,7 @@ class Coordinator:
         whole = self.state.stages[event.stage]
         self._book.looking_up.discard(event.stage)
         whole.artifact, whole.artifact_state = event.artifact, ArtifactState.VALIDATED
+        whole.gathered += ((event.artifact.fingerprint, self._book.now),)
         whole.feedback = whole.failure = None
         self._book.end(whole, StageStatus.SUCCEEDED)
 

@@ -35,6 +35,8 @@ def no_time(stage: StageSpec) -> StageStatus:
 
 def start_recovery(book: Book, unit: Unit, role: Role) -> None:
     """Retries of one recovery action share its `recovery_budget`."""
+    if book.paused:
+        return
     if unit.recovery_ends_at is None:
         unit.recovery_ends_at = book.now + book.stage_of(unit).recovery_budget
     book.start(unit, role, unit.recovery_ends_at).remaining_stage = unit.recovery_ends_at - book.now
@@ -76,6 +78,8 @@ def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec) -> None:
     if due > book.now:
         book.move(unit, StageStatus.BACKING_OFF)
         return book.sleep(unit, due)
+    if book.paused:
+        return book.move(unit, StageStatus.BACKING_OFF)
 
     assert unit.deadline_at is not None
     limit = ledger.attempt_limit(stage, book.now, unit.deadline_at)

@@ -36,6 +36,8 @@ class Book:
         self.inner_retries = 0
         self.passive = False
         """The run is only being closed, so nothing of the pipeline's may be started."""
+        self.paused = False
+        """The run is about to change hands: what is due to start is left for its next owner."""
         self._timers: list[tuple[float, str, int]] = []
         if state.stages:
             self._index()

@@ -85,6 +85,8 @@ class Fan:
                     self._stage, due, whole.deadline_at
                 ):
                     return False
+                if book.paused:
+                    return True
                 if due > book.now:
                     book.sleep(whole, due)
                     return True

@@ -117,7 +117,7 @@ class Flow:
             book.end(unit, StageStatus.CANCELLED)
         elif stage.effect is not None and stage.effect.approved_by is not None and unit.approval is None:
             approval.seek(book, unit, stage.effect.approved_by)
-        else:
+        elif not book.paused:
             self._open(unit, node)
 
     def _open(self, unit: Unit, node: Node) -> None:

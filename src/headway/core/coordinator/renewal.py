@@ -27,6 +27,7 @@ def renew(book: Book, old: Unit, *, new_key: bool = False) -> Unit:
         key_epoch=old.key_epoch + new_key,
         reset_due=old.reset_due,
         verdicts=old.verdicts,
+        gathered=old.gathered,
         next_slot_at=old.next_slot_at,
     )
     if old.item == WHOLE:
