@@ -14,12 +14,12 @@ def calling(target, more=""):
 
 
 def test_needs_come_from_the_signature_and_no_code_runs(write, spec_of, tmp_path):
-    write("steps.py", "open('ran', 'w')\ndef c(a, *rest, words: int, tone='dry', **more): ...")
-    spec = spec_of(calling("steps:c"))
+    write("unimported.py", "open('ran', 'w')\ndef c(a, *rest, words: int, tone='dry', **more): ...")
+    spec = spec_of(calling("unimported:c"))
     assert (spec.stages[2].needs, spec.stages[2].action.parameters) == (("a",), ("a", "words", "tone"))
     assert list(spec.inputs) == ["words"]
     assert not (tmp_path / "ran").exists()
-    assert "steps" not in sys.modules
+    assert "unimported" not in sys.modules
 
 
 def test_an_effect_also_waits_for_the_stage_above(write, spec_of):

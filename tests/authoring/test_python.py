@@ -121,6 +121,22 @@ def test_functions_stand_for_stages_and_hooks(blog):
     assert blog.program.spec.inputs == {}
 
 
+def test_a_stage_that_a_hook_names_is_waited_for(blog):
+    blog.add("order", run="x")
+    blog.add("pay", run="x", needs=[], compensate=lambda pay, order: None)
+    assert stages_of(blog)["pay"].needs == ("order",)
+
+
+@pytest.mark.parametrize(
+    ("gate", "cause"),
+    [(lambda text: True, 'Add one named "write"'), (lambda result, txt: True, 'Did you mean "text"')],
+)
+def test_a_gate_that_would_check_the_wrong_value_is_refused(blog, gate, cause):
+    blog.add("write", call=lambda text: text, gate=gate)
+    with pytest.raises(PipelineError, match=cause):
+        _ = blog.program
+
+
 def test_a_bad_option_is_refused_where_it_is_written(blog):
     with pytest.raises(PipelineError, match='Did you mean "budget"'):
         blog.stage(budgt="1m")(test_a_bad_option_is_refused_where_it_is_written)

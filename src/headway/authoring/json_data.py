@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from headway.authoring.faults import moved_under
 from headway.errors import UsageError
@@ -53,7 +53,7 @@ def check_text(text: str) -> str:
 
 
 def as_json(value: Any, depth: int = 0) -> Any:
-    """A copy made of JSON's types alone. What would not come back the same is refused."""
+    """A copy made of JSON's types alone. What a stage could not be given back is refused."""
     value = resolved(value)
     if isinstance(value, str):
         return check_text(value)
@@ -63,15 +63,29 @@ def as_json(value: Any, depth: int = 0) -> Any:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
+    if is_record(type(value)):
+        return as_json(_fields_of(value), depth)
     if not isinstance(value, Mapping | list | tuple | range):
         raise UsageError(
-            f"{describe(value)} is not JSON. Use text, finite numbers, booleans, None, lists and dicts."
+            f"{describe(value)} is not JSON. Use text, finite numbers, booleans, lists, dicts or dataclasses."
         )
     if depth >= MAX_DEPTH:
         raise UsageError(f"it is nested more than {MAX_DEPTH} deep, or holds itself.")
     if isinstance(value, Mapping):
         return {_json_key(key): _member(key, each, depth) for key, each in value.items()}
     return [_member(index, each, depth) for index, each in enumerate(value)]
+
+
+def is_record(cls: type) -> bool:
+    """A dataclass or a model. A parameter annotated with its class gets one back."""
+    return issubclass(cls, Struct) or hasattr(cls, "__dataclass_fields__") or hasattr(cls, "model_dump")
+
+
+def _fields_of(record: Any) -> Any:
+    try:
+        return to_builtins(record, enc_hook=lambda model: model.model_dump(mode="json", by_alias=True))
+    except (AttributeError, TypeError, ValueError, RecursionError):
+        raise UsageError(f"this {type(record).__name__} holds a value that has no JSON form.") from None
 
 
 def _json_key(key: object) -> str:

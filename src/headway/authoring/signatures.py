@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from headway.authoring.inputs import InputType
+from headway.authoring.json_data import is_record
 from headway.errors import UsageError
 
 _TYPES_BY_NAME: dict[str, InputType] = {
@@ -74,9 +75,7 @@ def input_type(hint: object) -> InputType | None:
     cls = origin or hint
     if not isinstance(cls, type) or issubclass(cls, str | bytes):
         return None
-    if issubclass(cls, Mapping | Struct) or any(
-        hasattr(cls, a) for a in ("model_fields", "__dataclass_fields__")
-    ):
+    if issubclass(cls, Mapping) or is_record(cls):
         return "object"
     named = (_TYPES_BY_NAME.get(base.__name__.lower()) for base in cls.__mro__)
     return next(filter(None, named), "array" if issubclass(cls, Sequence) else None)

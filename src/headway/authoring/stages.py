@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from headway.core.spec import (
     Effect,
     FanOut,
     Gate,
+    ModelEntry,
     Prompt,
     Redo,
     RetryPolicy,
@@ -54,17 +56,19 @@ class StageBuilder:
         stage_rules.check_stage(options)
         action = self._action(name, options)
         fan_out, effect = self._fan_out(options), self._effect(name, options)
+        gate = self._gate(
+            name, options.get("gate", {}), repairs=int(isinstance(action, Prompt) and not effect)
+        )
+        reset = self._hook(name, "reset", options.get("reset"))
         return StageSpec(
             name,
             action,
-            needs=self._needs(name, action, above, fan_out, effect),
+            needs=self._needs(name, above, fan_out, effect),
             retry=RetryPolicy(**{**self._settings.get("retry", {}), **options.get("retry", {})}),
-            gate=self._gate(
-                name, options.get("gate", {}), repairs=int(isinstance(action, Prompt) and not effect)
-            ),
-            models=self._chain(options) if isinstance(action, Prompt) else (),
+            gate=gate,
+            models=self._models(options) if isinstance(action, Prompt) else (),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
-            reset=self._hook(name, "reset", options.get("reset")),
+            reset=reset,
             fan_out=fan_out,
             effect=effect,
             **{key: options[key] for key in _AS_WRITTEN if key in options},
@@ -99,20 +103,23 @@ class StageBuilder:
         return self._named
 
     def _needs(
-        self, name: str, action: object, above: str | None, fan_out: FanOut | None, effect: Effect | None
+        self, name: str, above: str | None, fan_out: FanOut | None, effect: Effect | None
     ) -> tuple[str, ...]:
         options = self._stages[name]
-        parameters = action.parameters if isinstance(action, Call) else ()
-        named = [parameter for parameter in parameters if parameter in self._stages and parameter != name]
+        named = {
+            key: [
+                each.name for each in signature.parameters if each.name in self._stages and each.name != name
+            ]
+            for key, signature in self.signatures[name].items()
+        }
         if "needs" in options:
             with under("needs"):
                 listed = [self._name_of(need) for need in options["needs"]]
         else:
-            listed = [] if above is None or (named and effect is None) else [above]
+            listed = [] if above is None or (named.get("call") and effect is None) else [above]
         implied = (fan_out.source if fan_out else None, effect.approved_by if effect else None)
-        return tuple(
-            dict.fromkeys([*listed, *named, *(each for each in implied if each and each in self._stages)])
-        )
+        listed += chain(*named.values(), (each for each in implied if each and each in self._stages))
+        return tuple(dict.fromkeys(listed))
 
     def _name_of(self, stage: object) -> str:
         """Python may give a stage's function for its name."""
@@ -146,14 +153,14 @@ class StageBuilder:
             repairs=written.get("repairs", repairs),
         )
 
-    def _chain(self, options: Options) -> tuple[Any, ...]:
-        chain: tuple[Any, ...] = options.get("models") or self._settings.get("models", ())
-        if not chain:
+    def _models(self, options: Options) -> tuple[ModelEntry, ...]:
+        entries: tuple[ModelEntry, ...] = options.get("models") or self._settings.get("models", ())
+        if not entries:
             raise OptionError(
                 'a prompt needs "models", here or on the pipeline, such as [{model: openai/gpt-4o}].',
                 at="prompt" if "prompt" in options else "prompt_file",
             )
-        return chain
+        return entries
 
     def _isolation(self, name: str, options: Options) -> Any:
         isolation = options.get("isolation") or self._settings.get("isolation", "process")

@@ -23,12 +23,14 @@ class Wiring:
         self._stages = stages
         self._infer = infer
         self._above: list[str] = []
+        self._gates: list[tuple[StageSpec, Signature]] = []
         self.inputs = {name: InputSpec(default is None, default) for name, default in declared.items()}
 
     def connect(self, stage: StageSpec, signatures: Mapping[str, Signature]) -> None:
         """Call it for each stage, in the order written."""
         for key, signature in signatures.items():
             if key == "gate":
+                self._gates.append((stage, signature))
                 continue
             for parameter in signature.parameters:
                 if not self._is_supplied(stage, key, parameter.name):
@@ -48,7 +50,29 @@ class Wiring:
     def finish(self) -> dict[str, InputSpec]:
         with under("inputs"):
             check_distinct(self.inputs)
+        for stage, signature in self._gates:
+            with under("stages", stage.name):
+                self._check_gate(stage, signature)
         return self.inputs
+
+    def _check_gate(self, stage: StageSpec, signature: Signature) -> None:
+        """The artifact goes to the parameter named after the stage, else to the first that names nothing."""
+        free = {
+            each.name: each
+            for each in signature.parameters
+            if each.name == stage.name
+            or not (each.name in self.inputs or self._is_supplied(stage, "gate", each.name))
+        }
+        if signature.parameters and not free:
+            raise OptionError(
+                f'"{signature.parameters[0].name}" names an input or another stage, so no parameter would '
+                f'get the artifact to check. Add one named "{stage.name}".',
+                "gate",
+            )
+        free.pop(stage.name if stage.name in free else next(iter(free), ""), None)
+        for parameter in free.values():
+            if parameter.required:
+                raise self._names_nothing("gate", parameter.name)
 
     def _is_supplied(self, stage: StageSpec, key: str, name: str) -> bool:
         if name == stage.name:
@@ -57,14 +81,21 @@ class Wiring:
 
     def _take_from_input(self, key: str, parameter: Parameter, signature: Signature) -> None:
         name = parameter.name
+        if name == "run_key" and self._infer and parameter.required:
+            raise OptionError(
+                'run() keeps "run_key" for itself. Rename it, or use headway.current().key.', key
+            )
         if name not in self.inputs and self._infer:
             self._refuse_near_miss(key, name, signature)
         if name in self.inputs or self._infer:
             self._use(name, required=parameter.required, kind=parameter.type)
         elif parameter.required:
-            advice = did_you_mean(name, [*self._stages, *self.inputs]) or ' Declare it under "inputs".'
-            advice = ' Only a stage with "for_each" has an item.' if name == ITEM else advice
-            raise OptionError(f'the parameter "{name}" names no stage and no input.{advice}', key)
+            raise self._names_nothing(key, name)
+
+    def _names_nothing(self, key: str, name: str) -> OptionError:
+        advice = did_you_mean(name, [*self._stages, *self.inputs]) or ' Declare it under "inputs".'
+        advice = ' Only a stage with "for_each" has an item.' if name == ITEM else advice
+        return OptionError(f'the parameter "{name}" names no stage and no input.{advice}', key)
 
     def _refuse_near_miss(self, key: str, name: str, signature: Signature) -> None:
         from difflib import get_close_matches

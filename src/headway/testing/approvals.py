@@ -1,0 +1,42 @@
+"""The person who approves or rejects in a test."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from headway.core.status import StageStatus
+from headway.engines.engine import Engine, Update
+from headway.errors import UsageError
+
+
+class Person:
+    """A watcher. True approves, False rejects, and text rejects with that note. A list is used in order."""
+
+    def __init__(self, engine: Engine, given: Mapping[str, Any]) -> None:
+        self._engine = engine
+        self._plans = {
+            name: list(plan) if isinstance(plan, list | tuple) else [plan] for name, plan in given.items()
+        }
+        self._deciding: dict[tuple[str, int], asyncio.Task[Any]] = {}
+        for name, plan in self._plans.items():
+            if not plan or not all(isinstance(verdict, bool | str) for verdict in plan):
+                raise UsageError(
+                    f'approvals["{name}"] takes True, False, a reason to reject, or a list of those.'
+                )
+
+    def __call__(self, update: Update) -> None:
+        for unit in update.units:
+            plan, turn = self._plans.get(unit.stage), (unit.stage, len(unit.verdicts))
+            if unit.status is StageStatus.WAITING and plan and turn not in self._deciding:
+                verdict = plan[min(len(unit.verdicts), len(plan) - 1)]
+                note = verdict if isinstance(verdict, str) else ""
+                self._deciding[turn] = asyncio.create_task(
+                    self._engine.decide(
+                        update.record.run_id, approved=verdict is True, by="test", stage=unit.stage, note=note
+                    )
+                )
+
+    async def finish(self) -> None:
+        await asyncio.gather(*self._deciding.values(), return_exceptions=True)

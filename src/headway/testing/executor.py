@@ -1,0 +1,43 @@
+"""Carries out attempts as the real executor does, but for those that a fault takes the place of."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec.structs import replace
+
+from headway.core.events import Outcome
+from headway.core.program import Program
+from headway.core.spec import Call
+from headway.core.state import WHOLE
+from headway.execution.executor import AttemptExecutor
+from headway.execution.job import Job
+from headway.testing.actions import key_of, with_actions
+from headway.testing.faults import Faults, suffer
+
+_FAULT = Call("fault", inline=True)
+_due: ContextVar[Any] = ContextVar("headway_fault")
+
+
+async def _fail() -> Any:
+    await suffer(_due.get())
+
+
+class FaultyExecutor(AttemptExecutor):
+    """A fault is raised by a function like any other, so limits, classes and logs are the real ones."""
+
+    def __init__(self, program: Program, faults: Faults) -> None:
+        super().__init__(in_process=True)
+        self._faults = faults
+        stages = tuple(with_actions(stage, lambda _role, _action: _FAULT) for stage in program.spec.stages)
+        self._failing = Program(replace(program.spec, stages=stages), {_FAULT.target: _fail})
+
+    async def execute(self, job: Job) -> Outcome:
+        name, item, role = job.stage.name, job.attempt.item, job.attempt.role
+        own_key = key_of(f"{name}[{item}]", role)
+        key = own_key if item != WHOLE and own_key in self._faults.plans else key_of(name, role)
+        if (fault := self._faults.next(key, item)) is not None:
+            _due.set(fault)
+            job = replace(job, program=self._failing, stage=self._failing.graph.nodes[name].spec)
+        return await super().execute(job)

@@ -1,0 +1,48 @@
+"""The names that a test's arguments may use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+
+from headway.core.spec import HUMAN, Call, Command, PipelineSpec
+from headway.core.suggestions import did_you_mean
+from headway.errors import UsageError
+from headway.models.providers import name_of
+from headway.testing.actions import GATE, actions_of, key_of
+from headway.testing.replies import ANY_STAGE, names_model
+
+
+def check_keys(
+    spec: PipelineSpec,
+    stubs: Iterable[str],
+    replies: Iterable[str],
+    faults: Iterable[str],
+    approvals: Iterable[str],
+) -> None:
+    """A mistyped key would let a test pass without testing what it means to."""
+    actions = {key_of(stage.name, role): role for stage in spec.stages for role in actions_of(stage)}
+    asking = [stage.name for stage in spec.stages if not isinstance(stage.action, Command)]
+    waiting = [stage.name for stage in spec.stages if stage.effect and stage.effect.approved_by == HUMAN]
+    fanning = {stage.name for stage in spec.stages if stage.fan_out}
+    models = [name_of(entry) for stage in spec.stages for entry in stage.models]
+    # A function may ask models of its own, which the spec does not show.
+    any_model = any(isinstance(stage.action, Call) for stage in spec.stages)
+
+    def check(argument: str, keys: Iterable[str], known: Collection[str], *, or_model: bool = False) -> None:
+        for key in keys:
+            if key not in known and not (or_model and isinstance(key, str) and names_model(key)):
+                advice = (
+                    did_you_mean(str(key), known)
+                    or f" It can name: {', '.join(list(known)[:20]) or 'nothing'}."
+                )
+                raise UsageError(f'{argument} names "{key}", which does not fit "{spec.name}".{advice}')
+
+    def without_item(key: str) -> str:
+        return re.sub(r"^(.+)\[\d+\]", lambda match: match[1] if match[1] in fanning else match[0], str(key))
+
+    attempted = [key for key, role in actions.items() if role != GATE]
+    check("stubs", stubs, actions)
+    check("replies", replies, [*asking, *models, ANY_STAGE], or_model=any_model)
+    check("faults", map(without_item, faults), [*attempted, *models], or_model=any_model)
+    check("approvals", approvals, waiting)

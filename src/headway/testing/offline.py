@@ -1,0 +1,38 @@
+"""Keeps the Python code of a pipeline under test off the network."""
+
+from __future__ import annotations
+
+import socket
+import sys
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from headway.errors import PermanentError
+
+_offline = ContextVar("headway_offline", default=False)
+
+
+def go_offline() -> None:
+    """For the current context, and the tasks and threads that copy it."""
+    _install_hook()
+    _offline.set(True)
+
+
+@cache
+def _install_hook() -> None:
+    sys.addaudithook(_refuse_network)
+
+
+def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
+    if event.startswith("socket.") and _offline.get():
+        if event in ("socket.connect", "socket.sendto") and arguments[0].family != socket.AF_UNIX:
+            host = arguments[1][0]
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            host = arguments[0]
+        else:
+            return
+        raise PermanentError(
+            f"A test has no network, but this tried to reach {host}. "
+            "Stub the stage, or give headway.testing.run network=True."
+        )

@@ -1,0 +1,150 @@
+"""The pipeline as a test runs it: stubs in place, no alerts, and no command that changes the world."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from enum import Enum
+from functools import partial
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from headway.authoring.loading import RunRefused
+from headway.authoring.options import ITEM
+from headway.authoring.signatures import signature_of
+from headway.core.program import Program
+from headway.core.spec import Call, Command, ModelEntry, Prompt, StageSpec
+from headway.core.status import Role
+from headway.errors import PipelineError, UsageError
+from headway.execution.environment import own_variables, setting_of
+from headway.execution.python.function import hints_of
+from headway.execution.python.modules import import_here
+from headway.testing.actions import GATE, Action, key_of, with_actions
+from headway.testing.faults import is_error, suffer
+from headway.testing.replies import as_output
+from headway.testing.virtual_clock import BlockingCall
+
+Function = Callable[..., Any]
+
+
+class _Real(Enum):
+    REAL = "REAL"
+
+
+REAL = _Real.REAL
+"""As a stub: run the real action, even a command that is an effect."""
+
+
+class Stubber:
+    def __init__(self, program: Program, stubs: Mapping[str, Any], refuse: Callable[[str], NoReturn]) -> None:
+        self._real = program
+        self._stubs = stubs
+        self._refuse = refuse
+        self._functions: dict[str, Function] = {}
+
+    def program(self) -> Program:
+        spec = self._real.spec
+        return Program(replace(spec, stages=tuple(map(self._stage, spec.stages)), alerts=()), self._functions)
+
+    def _stage(self, stage: StageSpec) -> StageSpec:
+        # What is stubbed or scripted needs none of its secrets.
+        stage = replace(stage, models=tuple(_without_variables(entry) for entry in stage.models))
+        withheld = stage.effect and isinstance(stage.action, Command) and stage.name not in self._stubs
+        if withheld or self._is_stood_in_for(stage):
+            env = {name: stage.env[name] for name in own_variables(stage)}
+            stage = replace(stage, env=env, cwd=stage.cwd if self._has_folder(stage) else None)
+        return with_actions(stage, partial(self._action, stage))
+
+    def _has_folder(self, stage: StageSpec) -> bool:
+        try:
+            return os.path.isdir(setting_of(self._real.spec.folder, replace(stage, env={})).cwd)
+        except UsageError:
+            return False
+
+    def _is_stood_in_for(self, stage: StageSpec) -> bool:
+        return isinstance(stage.action, Prompt) or self._stubs.get(stage.name, REAL) is not REAL
+
+    def _action(self, stage: StageSpec, role: str, action: Action) -> Action:
+        key = key_of(stage.name, role)
+        real = self._function_of(stage, action) if isinstance(action, Call) else None
+        stub = self._stubs[key] if key in self._stubs else self._default_stub(stage, role, action)
+        if stub is not REAL:
+            function = stub if callable(stub) and not is_error(stub) else _giving(stub)
+            parameters = self._parameters(stage, role, function, action)
+            hints = hints_of(real) if real is not None else {}
+            if inspect.isroutine(function):
+                hints |= {name: hint for name, hint in hints_of(function).items() if name != "return"}
+            prints = real is None and role == Role.MAIN
+        elif real is not None and isinstance(action, Call):
+            function, parameters, hints, prints = real, action.parameters, hints_of(real), False
+        else:
+            return action
+        self._functions[key] = _on_virtual_time(function, hints, as_output if prints else lambda value: value)
+        return Call(key, inline=True, parameters=parameters)
+
+    def _default_stub(self, stage: StageSpec, role: str, action: Action) -> Any:
+        if not isinstance(action, Command) or role == GATE or self._stubs.get(stage.name) is REAL:
+            return REAL
+        if role in (Role.RESET, Role.COMPENSATE) and self._is_stood_in_for(stage):
+            return None  # The real action did nothing, so there is nothing to undo.
+        if stage.effect is None:
+            return REAL
+        key = key_of(stage.name, role)
+        return lambda: self._refuse(
+            f'"{key}" is a command of an effect, so a test does not run it unasked. '
+            f'Add stubs={{"{key}": ...}}, with what it gives, or with headway.testing.REAL to run it.'
+        )
+
+    def _function_of(self, stage: StageSpec, call: Call) -> Function:
+        if call.inline:
+            return self._real.functions[call.target]
+        try:
+            return import_here(call.target, self._real.spec.folder)
+        except (Exception, SystemExit, RunRefused) as error:
+            cause = f'"{call.target}" could not be loaded: {type(error).__name__}: {error}'
+            raise PipelineError(f'stage "{stage.name}": {cause}', stage=stage.name) from error
+
+    def _parameters(self, stage: StageSpec, role: str, stub: Function, real: Action) -> tuple[str, ...]:
+        """Those that the stub names; with `**kwargs`, as a mock has, also those of the real function."""
+        listed = signature_of(stub).parameters
+        known = {*self._real.graph.ancestors(stage.name), *self._real.spec.inputs}
+        known |= {ITEM} if stage.fan_out else set()
+        known |= {stage.name} if role == Role.COMPENSATE else set()
+        for parameter in listed:
+            if parameter.required and parameter.name not in known and role != GATE:
+                raise UsageError(
+                    f'The stub for "{key_of(stage.name, role)}" takes "{parameter.name}", which names no '
+                    f"input and no stage before it. It can take: {', '.join(sorted(known)) or 'nothing'}."
+                )
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(stub).parameters.values())
+        inherited = real.parameters if takes_any and isinstance(real, Call) else ()
+        return tuple(dict.fromkeys([*(parameter.name for parameter in listed), *inherited]))
+
+
+def _without_variables(entry: ModelEntry) -> ModelEntry:
+    return replace(entry, base_url=entry.base_url and entry.base_url.replace("${", "{"))
+
+
+def _giving(value: object) -> Function:
+    async def give() -> object:
+        return await suffer(value) if is_error(value) else value
+
+    return give
+
+
+def _on_virtual_time(function: Function, hints: dict[str, Any], convert: Callable[[Any], Any]) -> Function:
+    async def finish(started: Awaitable[Any]) -> Any:
+        return convert(await started)
+
+    async def call_async(**arguments: Any) -> Any:
+        return await finish(function(**arguments))
+
+    def call_plain(**arguments: Any) -> Any:
+        return finish(BlockingCall(partial(function, **arguments)).start())
+
+    call: Function = call_async if signature_of(function).is_async else call_plain
+    call.__annotations__ = hints
+    vars(call)["__signature__"] = inspect.signature(function)
+    return call

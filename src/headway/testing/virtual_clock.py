@@ -1,0 +1,137 @@
+"""Virtual time for code that is not async: Headway's own waits, and `time.sleep` inside a stage."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from headway.clock import Clock, active_clock, steady
+from headway.context import active_stage, current
+from headway.execution.python.tasks import as_in_worker
+from headway.testing.virtual_loop import CutOff, VirtualLoop, thread_for
+
+_FREE_SECONDS = 0.5
+"""Work shorter than this takes no time on the clock, so a test's figures do not depend on the machine."""
+_POLL_REAL_THINGS = ("subprocess", "multiprocessing")
+_this_thread = threading.local()
+
+
+class VirtualClock(Clock):
+    def __init__(self, loop: VirtualLoop) -> None:
+        self.loop = loop
+        self._epoch = int(time.time()) - loop.now
+        self._loop_thread = threading.current_thread()
+
+    def steady(self) -> float:
+        return self.loop.now
+
+    def wall(self) -> float:
+        return self._epoch + self.loop.now
+
+    def sleep(self, seconds: float) -> None:
+        if (call := getattr(_this_thread, "call", None)) is not None:
+            return call.sleep(seconds)  # type: ignore[no-any-return]
+        if threading.current_thread() is not self._loop_thread:
+            return self.loop.sleep_in_thread(seconds)
+        stage = active_stage.get()
+        if stage is not None and seconds >= stage.remaining:
+            self.loop.now = max(self.loop.now, stage.ends_at)
+            raise CutOff
+        self.loop.now += seconds
+
+
+class BlockingCall:
+    """A plain function in a thread that takes turns with the loop, which goes on while the function sleeps.
+
+    Only one of them runs at a time, so the function has the stage's variables and folder to itself.
+    """
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._result: Future[Any] = Future()
+        self._pauses: SimpleQueue[float | None] = SimpleQueue()
+        """Seconds that it wants to sleep; None once it has ended."""
+        self._may_go_on: SimpleQueue[bool] = SimpleQueue()
+        self._setting = dict(os.environ), os.getcwd()
+
+    def start(self) -> Awaitable[Any]:
+        thread_for(self._run).start()
+        return self._see_out(self._next_pause())
+
+    def sleep(self, seconds: float) -> None:
+        self._pauses.put(seconds)
+        if not self._may_go_on.get():
+            self._may_go_on.put(False)
+            raise CutOff
+
+    def _run(self) -> None:
+        _this_thread.call = self
+        try:
+            self._result.set_result(self._function())
+        except BaseException as error:
+            self._result.set_exception(error)
+        self._pauses.put(None)
+
+    async def _see_out(self, pause: float | None) -> Any:
+        while pause is not None:
+            try:
+                await asyncio.sleep(pause)
+            except asyncio.CancelledError:
+                self._take_turn(go_on=False)
+                raise
+            pause = self._take_turn(go_on=True)
+        result = self._result.result()
+        return await result if isinstance(result, Awaitable) else result
+
+    def _take_turn(self, *, go_on: bool) -> float | None:
+        with as_in_worker(*self._setting):
+            self._may_go_on.put(go_on)
+            return self._next_pause(None if go_on else _FREE_SECONDS)
+
+    def _next_pause(self, patience: float | None = None) -> float | None:
+        """A function that truly blocks is given its attempt's time for real, and is then left behind."""
+        clock, began = active_clock.get(), steady()
+        assert isinstance(clock, VirtualClock)
+        try:
+            pause = self._pauses.get(timeout=patience or max(current().remaining, _FREE_SECONDS))
+        except Empty:
+            pause = current().remaining + 1
+        if patience is None and (took := steady() - began) >= _FREE_SECONDS:
+            clock.loop.now += min(took, current().remaining)
+        return pause
+
+
+_patching = threading.Lock()
+_replaced: list[Callable[[Any], None]] = []
+"""What `time.sleep` was before each test run that is under way."""
+_real_sleep = time.sleep
+
+
+def _sleep(seconds: Any) -> None:
+    clock = active_clock.get()
+    is_virtual = isinstance(clock, VirtualClock) and active_stage.get() is not None and seconds > 0
+    if is_virtual and not sys._getframe(1).f_globals.get("__name__", "").startswith(_POLL_REAL_THINGS):
+        clock.sleep(seconds)
+    else:
+        _real_sleep(seconds)
+
+
+@contextmanager
+def virtual_sleep() -> Iterator[None]:
+    """In the block, a stage's `time.sleep` is on its virtual clock. Everyone else's stays real."""
+    with _patching:
+        _replaced.append(time.sleep)
+        time.sleep = _sleep
+    try:
+        yield
+    finally:
+        with _patching:
+            time.sleep = _replaced.pop()
