@@ -1,8 +1,12 @@
+import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.cli.shell import ask
+from ruamel.yaml import YAML
+
+from tests.cli.shell import ask, headway
 
 BLOG = Path(__file__).parents[2] / "examples" / "blog"
 
@@ -23,3 +27,16 @@ def test_a_topic_that_the_source_lacks_publishes_nothing(tmp_path):
     planner = ask("run", BLOG / "pipeline.yaml", *inputs, code=1)["stages"]["planner"]
     assert "zzzqqq" in planner["error"] and len(planner["attempts"]) == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_every_gate_refuses_half_of_a_real_artifact(tmp_path):
+    headway("run", BLOG / "pipeline.yaml", "--input", f"out={tmp_path / 'out'}")
+    shutil.copy(BLOG / "plan.schema.json", ".")
+    stages = {}
+    for name, stage in YAML(typ="safe").load(BLOG / "pipeline.yaml")["stages"].items():
+        whole = headway("artifact", "last", name, text=False).stdout
+        Path(name).write_bytes(whole[: len(whole) // 2])
+        stages[name] = {"run": ["cat", name], "gate": stage["gate"], "needs": []}
+    Path("halves.yaml").write_text(json.dumps({"name": "halves", "deadline": "2m", "stages": stages}))
+    ended = ask("run", "halves.yaml", code=1)["stages"]
+    assert [stage["failure_kind"] for stage in ended.values()] == ["gate"] * 5

@@ -17,7 +17,7 @@ from headway.cli.narration import AT_WORK, Line, Narrator, Weight, stage_units, 
 from headway.cli.output import inert, one_line
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
-from headway.core.status import StageStatus
+from headway.core.status import Role, StageStatus
 
 if TYPE_CHECKING:
     from headway.records import RunRecord
@@ -106,7 +106,7 @@ class LiveScreen:
         if unit.count is not None and (tally := self._narrator.tallies.get(unit.stage)):
             parts.append(tally.describe(unit.count))
         attempts = record.state.attempts.get((unit.stage, WHOLE))
-        if attempts and attempts[-1].number > 1:
+        if attempts and attempts[-1].role is Role.MAIN and attempts[-1].number > 1:
             parts.append(f"attempt {attempts[-1].number}")
         calm = unit.status in (StageStatus.RUNNING, StageStatus.SUCCEEDED)
         return Text(one_line(", ".join(parts)), "dim" if calm else look_of(unit.status).style)
