@@ -1,6 +1,8 @@
 """How a file is read: YAML 1.2, as editors save it, within the limits."""
 
 import json
+import os
+import sys
 from contextlib import suppress
 
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headway import Pipeline, PipelineError
-from headway.authoring import options
+from headway.authoring import load, options
 
 PLAIN = "name: 글\ndeadline: 1h\nstages:\n  a:\n    run: |\n      echo 하나\n      echo 둘\n"
 
@@ -47,6 +49,20 @@ def test_words_stay_text_and_text_stays_as_written(spec_of):
     assert first.env == {"VERSION": "1.10", "ZIP": "00501", "DEBUG": "True", "EMPTY": ""}
     assert (first.action.argv[-1], first.retry.on) == ("true", ("429",))
     assert (second.action.argv, second.needs) == (("sleep", "0.50"), ("1",))
+
+
+def test_a_pipeline_from_a_pipe_runs_in_the_current_folder(write, tmp_path):
+    reading, writing = os.pipe()
+    os.write(writing, PLAIN.encode())
+    os.close(writing)
+    with open(reading):
+        program = load(f"/dev/fd/{reading}")
+    assert (program.spec.folder, program.source) == (str(tmp_path), None)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file names are always Unicode")
+def test_a_path_that_is_not_utf8(refusal):
+    assert "not valid Unicode" in refusal(PLAIN, os.fsdecode(b"\xff/p.yaml"))
 
 
 def test_anchors_and_merges(spec_of):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headway.authoring.faults import OptionError, under
+from headway.authoring.json_data import check_text
 from headway.authoring.options import ITEM
 from headway.authoring.stage_rules import Options
 from headway.authoring.stages import StageBuilder
@@ -27,6 +28,8 @@ class Definition:
 
     def program(self, source: str | None = None) -> Program:
         settings = self.settings
+        for path in (str(self.folder), source or ""):
+            check_text(path)
         with under("stages"):
             check_distinct(self.stages)
         builder = StageBuilder(settings, self.stages, self.folder)

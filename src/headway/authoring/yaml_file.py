@@ -24,10 +24,12 @@ def load_yaml(source: str | os.PathLike[str]) -> Program:
         raise PipelineError(str(error)) from None
     if tree is None:
         raise PipelineError(f"{path}:1: the file is empty. For a pipeline to start from, run: headway init")
-    absolute = Path(os.path.abspath(path))
+    # A pipe has no folder of its own, and cannot be read again.
+    absolute = os.path.abspath(path) if path.is_file() else None
+    folder = Path(absolute).parent if absolute else Path.cwd()
     try:
         settings = {"name": path.stem, **FILE.read(tree)}
-        return Definition(settings, settings.pop("stages"), absolute.parent).program(str(absolute))
+        return Definition(settings, settings.pop("stages"), folder).program(absolute)
     except PipelineError as error:
         message = f"{path}:{line_of(tree, path_of(error))}: {error}"
         raise PipelineError(message, stage=error.stage, key=error.key) from None
