@@ -56,9 +56,12 @@ ON_STDERR = {
         raised("ConnectionError", "headway.errors.PermanentError: rate limit exceeded"),
     ],
     "overloaded": ["  | " + raised("OverloadedError: busy").replace("\n", "\n  | ")],
+    "context_length": ["error: RPC failed; HTTP 413 curl 22\nfatal: the remote end hung up unexpectedly"],
+    "not_found": ["GET /a: 404 Not Found", "bash: pandoc: command not found"],
     "gate": [raised("headway.errors.LogicalError: too short")],
     "unknown": [
         "",
+        "order 404 not found",
         "order 14041 failed after 500 rows, at line 404",
         "WARNING: HTTP 401, refreshing the token\nthe report is malformed",
         "HTTP 404 for an optional page\n" + "working\n" * 50 + "gave up",

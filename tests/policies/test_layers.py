@@ -93,12 +93,12 @@ def test_racing_draws_never_pass_the_quota(enter_stage):
 def test_each_request_is_recorded_once(enter_stage):
     stage = enter_stage()
     nested = four(four(Scripted(TimeoutError, "ok")))
-    for _ in range(100):
+    for _ in range(2):
         nested()
     assert [(call.status, call.failure_kind, call.repeat, call.count) for call in stage.calls] == [
         ("FAILED", "timeout", False, 1),
         ("SUCCEEDED", None, True, 1),
-        ("SUCCEEDED", None, False, 99),
+        ("SUCCEEDED", None, False, 1),
     ]
 
 

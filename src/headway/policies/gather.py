@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args, overload
 
 from headway.core.quantities import Duration, parse_duration
 from headway.core.spec import Strategy
@@ -53,14 +53,36 @@ class QuorumNotMet(HeadwayError, ExceptionGroup[Exception]):
     gathered: Gathered[Any]
 
 
+@overload
 async def gather(
-    callables: Iterable[Callable[[], Awaitable[_T]] | Callable[[], _T]],
+    callables: Iterable[Callable[[], Awaitable[_T]] | Awaitable[_T]],
+    strategy: Strategy = ...,
+    quorum: int = ...,
+    *,
+    concurrency: int | None = ...,
+    within: Duration | None = ...,
+) -> Gathered[_T]: ...
+
+
+@overload
+async def gather(
+    callables: Iterable[Callable[[], _T]],
+    strategy: Strategy = ...,
+    quorum: int = ...,
+    *,
+    concurrency: int | None = ...,
+    within: Duration | None = ...,
+) -> Gathered[_T]: ...
+
+
+async def gather(
+    callables: Iterable[Any],
     strategy: Strategy = "fail_fast",
     quorum: int = 1,
     *,
     concurrency: int | None = None,
     within: Duration | None = None,
-) -> Gathered[_T]:
+) -> Gathered[Any]:
     """Call them all, sync ones in threads, and cancel those that the strategy no longer needs.
 
     `fail_fast` raises the first error. The other strategies raise `QuorumNotMet` with too few results.
@@ -70,7 +92,7 @@ async def gather(
     # Stop a little before an enclosing limit, which would cancel the caller and lose the results.
     left = remaining()
     seconds = min(inf if within is None else parse_duration(within), left - _margin(left))
-    gathering = _Gathering[_T](calls, strategy, quorum)
+    gathering = _Gathering[Any](calls, strategy, quorum)
     with deadline(max(0.0, seconds)) if seconds < inf else nullcontext():
         await gathering.run(concurrency or len(calls), seconds, min(_LONGEST_CLEANUP, _margin(left) / 2))
 

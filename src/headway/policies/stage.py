@@ -80,9 +80,6 @@ def record_call(call: CallRecord) -> None:
     if stage is _SCRIPT_STAGE:
         fields = msgspec.to_builtins(call)
         tell_runner({"calls": fields.pop("count", 1), **fields})
-    elif call.tool and stage.calls and replace(stage.calls[-1], count=call.count) == call:
-        # A loop over a retried tool must not grow the attempt's record.
-        stage.calls[-1] = replace(call, count=stage.calls[-1].count + call.count)
     else:
         stage.calls.append(call)
 

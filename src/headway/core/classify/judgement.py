@@ -52,6 +52,8 @@ def kind_of_status(status: int | None) -> FailureKind | None:
 
 
 def status_in(text: str) -> int | None:
+    # In "order 404 not found" the number is the order's; a status line capitalises its phrase.
+    text = re.sub(r"(?<=[a-z] 404)(?<!rror 404) not found", " is missing", text)
     match = any_line_of(STATUS_MENTIONS).search(text.lower())
     return int(match[match.lastindex or 0]) if match else None
 

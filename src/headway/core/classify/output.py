@@ -181,6 +181,11 @@ def _last_telling_lines(output: str, how_many: int) -> _Reading:
                 narrowed = judge_text(words, kind)
                 if narrowed in (FailureKind.QUOTA, FailureKind.CONTEXT_LENGTH, FailureKind.CONTENT_POLICY):
                     kind = narrowed
+            elif kind is FailureKind.NETWORK:
+                # After a refusal, git goes on to complain that the other end hung up.
+                earlier = "\n".join(causes[max(0, index - 2) :])
+                if "RPC failed; HTTP" in earlier:
+                    return judge_text(earlier), earlier
             return kind, words
     return None, "\n".join(lines[-_LINES_SHOWN:])
 

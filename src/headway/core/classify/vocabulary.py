@@ -158,9 +158,11 @@ WORDINGS = (
     Wording(Kind.QUOTA, _ANY - {Kind.INVALID_REQUEST}, r"""
         (?:tokens?|requests?|models|calls|queries)[ _-]?per[ _-]?(?:day|month|week)
         per[ _-]?day[ _-]?per|\((?:tpd|rpd)\)|per 86400s|byday\b
-        \b(?:limit|quota_?value|quota_limit_value)["']?:? ["']?0(?![\d.]\d|\d)
         \b(?:daily|weekly|monthly) (?:\w{1,12} ){0,2}(?:limit|quota|allowance|cap)\b
         \b(?:api )?calls / month|quota will reset after \d{1,4}h|\((?:asd|ipd)\)
+    """),
+    Wording(Kind.QUOTA, frozenset({Kind.RATE_LIMIT}), r"""
+        \b(?:limit|quota_?value|quota_limit_value)["']?:? ["']?0(?!\.?\d)
     """),
     Wording(Kind.CONTEXT_LENGTH, _ANY, r"""
         request too large|prompt (?:is )?too (?:long|large)|input (?:is )?too (?:long|large)
@@ -179,12 +181,13 @@ WORDINGS = (
     # Only as a refusal: with a 429 the same words are a rate limit.
     Wording(Kind.CONTEXT_LENGTH, frozenset({Kind.INVALID_REQUEST}), r"""
         too many tokens|token limit exceeded|exceeds? (?:the )?token limit|string too long
+        context (?:window|length|size) (?:is|of) (?:only )?\d
     """),
     # A limit that passes. It comes before the next row, as its message often mentions quotas and billing.
     Wording(Kind.RATE_LIMIT, _ALONE | {Kind.RATE_LIMIT, Kind.AUTH, Kind.QUOTA}, r"""
         (?:tokens?|requests?|models|queries|calls)[ _-]?per[ _-]?(?:min|sec|hour)|per[ _-]?minute|\((?:tpm|rpm)\)
         secondary rate limit|api rate limit exceeded|\(e\.g\. check quota\)|not your usage limit
-        in_flight_budget|acceleration limit|concurrent (?:requests|connections)
+        error code: 1015|in_flight_budget|acceleration limit|concurrent (?:requests|connections)
         exceeded (?:the )?(?:token|call) rate limit
         exceeded your current quota(?=.{0,900}(?:retry in \d|retrydelay))
     """),
@@ -198,6 +201,7 @@ WORDINGS = (
         out of call volume quota|used all (?:available|your) credits|payment required
         billing (?:is not|to be) (?:enabled|active)|enable billing|exhausted your (?:daily )?quota
         spend(?:ing)? (?:limit|cap)\b.{0,20}(?:reached|exceeded|exhausted)|reached your specified .{0,30}limits
+        account is not active|extra usage is required|(?:have any|purchase|buy|add) credits\b(?! to unlock)|please recharge
         upgrade to plus|check your plan and billing|(?:balance|credit) is (?:insufficient|not enough)|^\W{0,4}\w{1,12} limit reached \W resets
     """),
     Wording(Kind.CONTENT_POLICY, _REFUSAL | _SERVER, r"""
@@ -216,7 +220,7 @@ WORDINGS = (
         permission to \S{1,200} denied|host key verification failed|security token.{0,40}(?:invalid|expired)
         (?:organization|account) (?:has been|is|was) (?:disabled|suspended|deactivated|restricted)
         location is not supported|(?:don.t|do not) have access to the model|must be verified
-        missing environment variable.{0,40}(?:key|token)
+        token could not be refreshed|missing environment variable.{0,40}(?:key|token)
     """),
     # The peer is not who it must be, and will not be on a second try.
     Wording(Kind.AUTH, _ALONE | {Kind.NETWORK}, r"""
@@ -229,6 +233,9 @@ WORDINGS = (
         issue with the selected model|repository (?:\S{1,200} )?not found|try pulling it first
         does not appear to be a git repository|couldn.t find remote ref|remote branch \S{1,200} not found
     """),
+    Wording(Kind.NOT_FOUND, _ALONE, r"""
+        did not match any file|command not found|sh: \d{1,6}: \S{1,200}: not found|can.t open file|manifest: file does not
+    """),
     # These last, though no kind describes them.
     Wording(Kind.UNKNOWN, _ALONE | {Kind.SERVER_ERROR}, r"requires more system memory|reached max turns"),
     # A server fault in name only: the same request will fail again.
@@ -238,6 +245,7 @@ WORDINGS = (
         unsupported (?:parameter|value|protocol)|url rejected|malformed url|url using bad
         (?:unknown|unrecognized|unexpected) (?:option|arguments?|flag)\b|the following arguments are required
         not inside a trusted directory|requires --jinja|roles must alternate|streaming is required
+        input must be provided
     """),
     Wording(Kind.OVERLOADED, frozenset({Kind.INVALID_REQUEST}), r"""
         (?:model|servers?) (?:is|are) (?:currently )?(?:at capacity|overloaded)|tier capacity exceeded
@@ -246,7 +254,7 @@ WORDINGS = (
         overloaded|(?:at|over|no|insufficient|out of) capacity|capacity (?:exceeded|constraints|temporarily)
         high (?:demand|load|traffic)|(?:server|service|model) (?:is )?(?:too )?busy|loading model
         model is (?:currently |still )?loading|no slots? (?:is )?available|maximum pending requests
-        database is locked|too many (?:connections|clients)|no instances available
+        database is locked|too many (?:connections|clients)|no instances available|not ready to serve
     """),
     Wording(Kind.RATE_LIMIT, _ALONE, r"""
         rate[ -]?limit(?:ed|ing)\b|rate[ -]?limits? (?:\w{1,8} ){0,2}(?:exceeded|reached|hit|error)|rate exceeded
@@ -257,7 +265,7 @@ WORDINGS = (
     Wording(Kind.TIMEOUT, _ALONE | {Kind.SERVER_ERROR, Kind.NETWORK}, r"""
         timed[ -]out|\be(?:socket)?timedout\b|deadline exceeded|curl: \(28\)
         (?:gateway|request|read|connect|connection|idle|i/o|headers|handshake|operation|upstream) time-?out\b(?![=:] ?\d)
-        timeout (?:was |of \w{1,9} )?(?:exceeded|reached|expired|occurred|after|while|waiting|error)
+        timeout (?:was |of \w{1,9} )?(?:exceeded|reached|expired|occurred|after|while|waiting|error)|-second timeout
     """),
     Wording(Kind.SERVER_ERROR, _ALONE | {Kind.OVERLOADED}, r"no healthy upstream|upstream connect error"),
     Wording(Kind.SERVER_ERROR, _ALONE, r"""
@@ -272,6 +280,7 @@ WORDINGS = (
         (?:stream|server) (?:disconnected|closed|ended)|remote end (?:hung up|closed)|error sending request
         early eof|unexpected[ _](?:eof(?! while (?:parsing|looking))|disconnect)|empty reply from server|incomplete chunked read
         curl:? \(?(?:5|6|7|16|18|35|52|55|56|92)\b|socket connection was closed|premature close
+        api error: terminated|gnutls(?: recv error|_handshake)|ssl_error_syscall|transfer closed with|decoding response body
     """),
     Wording(Kind.OVERLOADED, _ALONE, r"(?:service|temporarily|currently) unavailable"),
     Wording(Kind.SERVER_ERROR, _ALONE, r"""
