@@ -58,6 +58,11 @@ ON_STDERR = {
     "overloaded": ["  | " + raised("OverloadedError: busy").replace("\n", "\n  | ")],
     "context_length": ["error: RPC failed; HTTP 413 curl 22\nfatal: the remote end hung up unexpectedly"],
     "not_found": ["GET /a: 404 Not Found", "bash: pandoc: command not found"],
+    "spend": [
+        raised("headway.models.spend.SpendRefused: over the cap"),
+        raised("headway.errors.AllModelsFailed: openai/m [spend]: over the cap"),
+    ],
+    "server_error": [raised("headway.errors.AllModelsFailed: None.\n  a [auth]: no\n  b [server_error]: no")],
     "gate": [raised("headway.errors.LogicalError: too short")],
     "unknown": [
         "",

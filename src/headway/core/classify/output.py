@@ -12,7 +12,7 @@ from headway.core.classify.judgement import READ_CHARS, both_ends, judge_text
 from headway.core.classify.verdict import failure_of, readable, with_user_rules, without_terminal_codes
 from headway.core.classify.vocabulary import BUGS, EXCEPTIONS, EXIT_CODES
 from headway.core.classify.waits import stated_wait
-from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.failures import Failure, FailureClass, FailureKind, class_of
 from headway.core.spec import RetryPolicy
 
 TRY_AGAIN = 75
@@ -37,6 +37,7 @@ _RAISED_ON_PURPOSE = {
     "PermanentError": FailureKind.INVALID_REQUEST,
     "Rejected": FailureKind.INVALID_REQUEST,
     "LogicalError": FailureKind.GATE,
+    "SpendRefused": FailureKind.SPEND,
 }
 
 _Reading = tuple[FailureKind | None, str]
@@ -125,8 +126,8 @@ def _traceback(output: str) -> _Reading | None:
     for words in reversed(raised):
         path = re.split(r"[:\s]", words, maxsplit=1)[0]
         module, _, name = path.rpartition(".")
-        if module == "headway.errors" and name in _RAISED_ON_PURPOSE:
-            return _RAISED_ON_PURPOSE[name], raised[-1]
+        if module.startswith("headway.") and (stated := _stated_kind(name, words)):
+            return stated, raised[-1]
         if is_bug(name, words):
             break
         if name == "RetryError" and words is not raised[0]:
@@ -141,6 +142,18 @@ def _traceback(output: str) -> _Reading | None:
         if module == "headway.errors" and name == "TransientError":
             break
     return None, raised[-1]
+
+
+def _stated_kind(name: str, words: str) -> FailureKind | None:
+    """What one of Headway's own errors says of itself."""
+    if name != "AllModelsFailed":
+        return _RAISED_ON_PURPOSE.get(name)
+    named = [FailureKind(kind) for kind in re.findall(rf" \[({'|'.join(FailureKind)})\]: ", words)]
+    # One entry that may recover is enough.
+    kind = next(
+        (kind for kind in named if class_of(kind) is FailureClass.TRANSIENT), named[0] if named else None
+    )
+    return None if kind is FailureKind.UNKNOWN else kind
 
 
 def is_bug(name: str, words: str) -> bool:
