@@ -1,4 +1,4 @@
-"""What every contestant runs: five stages that each pass on 1 kB, changed so that none can be deduplicated."""
+"""What every contestant runs: five stages that each pass on 1 kB, changed so that no two are alike."""
 
 STAGES = ("s1", "s2", "s3", "s4", "s5")
 

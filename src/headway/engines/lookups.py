@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -23,10 +24,6 @@ from headway.store.artifacts import INLINE_BYTES, RunArtifacts
 
 MAX_REVIEW_CHARS = 100_000
 _QUICK_ITEMS = 200
-
-
-class _Verdict(msgspec.Struct):
-    approved: object = None
 
 
 class Lookups:
@@ -130,15 +127,21 @@ class Lookups:
         artifact = self._state.stages[effect.approved_by].artifact
         assert artifact is not None
         review = self._artifacts.read(artifact.body)
-        try:
-            approved = decode(review, type=_Verdict).approved is True
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            approved = False
-        return VerdictRead(stage, approved, mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
+        return VerdictRead(stage, _approves(review), mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
 
 
 def artifact_failure(error: ArtifactError) -> Failure:
     return Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, mask(str(error)), harmless=True)
+
+
+def _approves(review: bytes) -> bool:
+    """Objects are read as pairs, so that one which answers twice is not taken for a yes."""
+    try:
+        pairs = json.loads(review, object_pairs_hook=tuple)
+    except (ValueError, RecursionError):
+        return False
+    answers = [value for name, value in pairs if name == "approved"] if isinstance(pairs, tuple) else []
+    return len(answers) == 1 and answers[0] is True
 
 
 def _member(value: Raw, step: str, where: str) -> Raw:
