@@ -1,22 +1,20 @@
-"""Running one command under a keeper."""
+"""One of a stage's commands: what it is given, and what its ending means."""
 
 from __future__ import annotations
 
-import errno
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 
 from headway.core.events import Ended
 from headway.core.state import Artifact
 from headway.execution import environment
 from headway.execution.input_folder import folder_of
-from headway.execution.keepers import wire
+from headway.execution.keepers.launch import Launch, run_command
 from headway.execution.keepers.pool import COMMANDS
-from headway.execution.keepers.watch import NotStarted, Watch, borrow
-from headway.execution.keepers.wire import Cause, Report
-from headway.execution.output import TAIL_BYTES, Output
-from headway.execution.scope import Ending, Scope, refusal
+from headway.execution.keepers.watch import borrow
+from headway.execution.output import Output
+from headway.execution.scope import Scope
+from headway.execution.supervisor import TAIL_BYTES
+from headway.execution.timekeeper import Ending, refusal
 from headway.execution.usage import Usage
 
 
@@ -49,35 +47,18 @@ class CommandRun:
         scope, job = self._scope, self._scope.job
         scope.check()
         setting = environment.setting_of(job.program.spec.folder, job.stage)
-        variables = await self._variables(own) | dict(env or {})
-        with await borrow(scope, COMMANDS, ends_at) as watch, ExitStack() as pipes:
-            limit = min(ends_at or job.context.ends_at, job.context.ends_at)
-            variables |= environment.identity_variables(job.context, limit)
+        variables = self._item_variable() | await self._path_variables(own) | dict(env or {})
+        with await borrow(scope, COMMANDS, ends_at) as watch:
+            variables |= environment.identity_variables(job.context, min(ends_at or scope.limit, scope.limit))
             variables["HEADWAY_CONTEXT"] = environment.context_variable(job.context, watch.terms.limit)
-            variables[wire.MARKER] = watch.keeper.marker
-            words = [os.fsencode(word) for word in argv]
-            whole_env = setting.variables | environment.encoded(variables)
-            if not words or not words[0] or b"\0" in b"".join([*words, *whole_env.values()]):
-                raise NotStarted(
-                    OSError(errno.EINVAL, "it is empty, or it or a variable holds a NUL", "The command")
-                )
-            self._send(watch, pipes, (words, whole_env, os.fsencode(setting.cwd)), stdin)
-            began = scope.outcome.began
-            if watch.keeper.pid is None:
-                watch.on_hello = watch.note_start
-            else:
-                watch.note_start()
+            whole = setting.variables | environment.encoded(
+                variables | environment.input_variables(job.input)
+            )
+            launch = Launch(argv, whole, setting.cwd, stdin, self.output.write, self._write_stderr)
             try:
-                await watch.wait()
+                self.exit_code, self.cut_off = await run_command(watch, launch)
             finally:
                 self._count_usage(variables["HEADWAY_USAGE"])
-            report = watch.report
-            assert report is not None
-            watch.keeper.cpu_seconds = report.cpu_seconds
-            watch.keeper.reusable = report.confirmed and report.cause != Cause.KEEPER_DIED
-        if report.cause == Cause.UNSPAWNED:
-            scope.outcome.began = began
-        self._conclude(report, setting.cwd)
 
     def check_exit(self) -> None:
         """Raises `Ending` unless the command succeeded."""
@@ -85,54 +66,42 @@ class CommandRun:
             return
         from headway.core.classify import classify_exit
 
-        job = self._scope.job
-        stdout = self.output.tail().decode(errors="replace")
-        now = self._scope.clock.wall()
-        failure = classify_exit(self.exit_code, stdout, self.stderr_tail, job.stage.retry, now=now)
+        scope, stdout = self._scope, self.output.tail().decode(errors="replace")
+        policy = scope.job.stage.retry
+        failure = classify_exit(self.exit_code, stdout, self.stderr_tail, policy, now=scope.clock.wall())
         raise Ending(Ended.FAILED, self._usage.amend(failure) if self._usage else failure)
 
-    async def _variables(self, own: Artifact | None) -> dict[str, str]:
+    def _item_variable(self) -> dict[str, str]:
+        context = self._scope.job.context
+        if context.index is None:
+            return {}
+        item = environment.as_text(context.item)
+        if not environment.fits(item, environment.MAX_ITEM_BYTES):
+            raise refusal(
+                f"Item {context.index} is over 100 kB or has a NUL, so HEADWAY_ITEM cannot hold it. "
+                "Fan out over names or paths, or use a Python stage.",
+                harmless=True,
+            )
+        return {"HEADWAY_ITEM": item}
+
+    async def _path_variables(self, own: Artifact | None) -> dict[str, str]:
         scope, job = self._scope, self._scope.job
-        inputs = job.inputs.all() if own is None else {**job.inputs.all(), job.stage.name: own}
+        inputs = job.inputs.all()
         folder = folder_of(scope, alone=own is not None)
-        await folder.fill(job, inputs, exactly=True)
-        scope.handed |= job.inputs.all() if own else inputs
-        self.output.folder = scope.scratch_path()
-        os.mkdir(self.output.folder, 0o700)
-        variables = environment.input_variables(job.input) | {
+        await folder.fill(job, inputs if own is None else {**inputs, job.stage.name: own}, exactly=True)
+        scope.handed |= inputs
+        self.output.folder = scope.scratch_folder()
+        variables = {
             "HEADWAY_IN": folder.path,
             "HEADWAY_INPUT": folder.input_path,
             "HEADWAY_OUT": self.output.folder,
             "HEADWAY_USAGE": scope.scratch_path(),
         }
         if job.context.feedback is not None:
-            variables["HEADWAY_FEEDBACK"] = scope.scratch_file(job.context.feedback.encode(errors="replace"))
-        if job.context.index is not None:
-            item = variables["HEADWAY_ITEM"] = environment.as_text(job.context.item)
-            if not environment.fits(item, environment.MAX_ITEM_BYTES):
-                raise refusal(
-                    f"Item {job.context.index} is over 100 kB or has a NUL, so HEADWAY_ITEM cannot hold it. "
-                    "Fan out over names or paths, or use a Python stage.",
-                    harmless=True,
-                )
+            variables["HEADWAY_FEEDBACK"] = scope.scratch_path()
+            with open(variables["HEADWAY_FEEDBACK"], "wb") as file:
+                file.write(job.context.feedback.encode(errors="replace"))
         return variables
-
-    def _send(self, watch: Watch, pipes: ExitStack, command: tuple[object, ...], stdin: bytes) -> None:
-        """Pipes are never used twice: one that a stray process kept could write into another artifact."""
-        given = []
-        try:
-            for sink in (self.output.write, self._write_stderr):
-                ours, theirs = os.pipe()
-                given.append(theirs)
-                pipes.callback(os.close, ours)
-                os.set_blocking(ours, False)
-                watch.read(ours, sink)
-            if stdin:
-                given.append(os.open(self._scope.scratch_file(stdin), os.O_RDONLY))
-            wire.send(watch.keeper.control, ("command", tuple(watch.terms), *command), given)
-        finally:
-            for descriptor in given:
-                os.close(descriptor)
 
     def _write_stderr(self, data: bytes) -> None:
         self._stderr_tail = (self._stderr_tail + data)[-TAIL_BYTES:]
@@ -140,28 +109,11 @@ class CommandRun:
 
     def _count_usage(self, path: str) -> None:
         self._usage = Usage(path)
-        self._scope.job.context.calls.extend(self._usage.calls)
+        job = self._scope.job
+        job.context.calls.extend(self._usage.calls)
+        if self._usage.unsettled_usd:
+            from headway.models.spend import record_reported
+
+            record_reported(job.store, job.context, self._usage.unsettled_usd)
         for fault in self._usage.faults[:10]:
             self._scope.write_log(f"headway: {fault}\n".encode())
-
-    def _conclude(self, report: Report, cwd: str) -> None:
-        if ending := self._scope.ending_for(report):
-            raise ending
-        self.exit_code = report.status
-        too_late = report.cause == Cause.UNSPAWNED and report.status == errno.ETIMEDOUT
-        self.cut_off = report.cause == Cause.LIMIT or too_late
-        if report.cause == Cause.UNSPAWNED and not too_late:
-            raise NotStarted(_spawn_error(report, cwd))
-
-
-def _spawn_error(report: Report, cwd: str) -> OSError:
-    reason = os.strerror(report.status)
-    if report.culprit == cwd:
-        return OSError(report.status, f'its folder {cwd} cannot be entered ({reason}). Check "cwd"')
-    advice = {
-        errno.ENOENT: ". Install it, or give its path",
-        errno.EACCES: ". Make it executable with chmod +x",
-        errno.ENOEXEC: ". Start it with a #! line",
-    }
-    culprit = f'"{report.culprit}"' if report.culprit else None
-    return OSError(report.status, reason + advice.get(report.status, ""), culprit)

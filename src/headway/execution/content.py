@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import mmap
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, BinaryIO
@@ -31,7 +32,7 @@ def complaint_about(output: BinaryIO, gate: Gate, as_json: bytes = b"") -> str |
     complaints = _about_text(output, gate) if gate.min_chars or gate.contains else []
     if gate.json or gate.schema is not None:
         output.seek(0)
-        complaints += _about_json(output.read(), as_json if gate.schema is not None else None)
+        complaints += _about_json(output, as_json if gate.schema is not None else None)
     return "\n".join(complaints) or None
 
 
@@ -57,15 +58,29 @@ def _about_text(output: BinaryIO, gate: Gate) -> list[str]:
     return complaints
 
 
-def _about_json(data: bytes, gate: bytes | None) -> list[str]:
+def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
+    data = output.read(_CHUNK_BYTES)
     try:
-        parsed = msgspec.json.decode(data)
-        return _about_schema(parsed, gate) if gate else []
+        if gate:
+            return _about_schema(msgspec.json.decode(data + output.read()), gate)
+        if len(data) < _CHUNK_BYTES:
+            msgspec.json.decode(data)
+        else:
+            _skim_json(output)
+        return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         start = data[:200].decode(errors="replace").strip()[:60]
         return [f"The output is not JSON: {error}. " + (f"It starts: {start!r}" if start else "It is empty.")]
     except RecursionError:
         return ["The output is nested too deeply to be checked."]
+
+
+def _skim_json(file: BinaryIO) -> None:
+    """Check a large file where it lies, building nothing from it."""
+    file.seek(0)
+    for _ in codecs.iterdecode(iter(partial(file.read, _CHUNK_BYTES), b""), "utf-8"):
+        pass
+    msgspec.json.decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), type=msgspec.Raw)
 
 
 def _about_schema(parsed: Any, gate: bytes) -> list[str]:

@@ -18,7 +18,8 @@ from headway.execution.job import Job
 from headway.execution.keepers.pool import shared_pool
 from headway.execution.python.routes import Routes
 from headway.execution.roles import ROLES
-from headway.execution.scope import Ending, Scope, refusal
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending, refusal
 from headway.store.database import disk_errors
 
 if TYPE_CHECKING:

@@ -17,7 +17,8 @@ from headway.execution.python.calls import PythonCall
 from headway.execution.python.function import SUBJECT, Function, Purpose, complaint, hints_of
 from headway.execution.python.routes import Route, Routes
 from headway.execution.python.values import Value
-from headway.execution.scope import Ending, Scope
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending
 from headway.store.artifacts import INLINE_BYTES
 
 _IN_WORKER = Route(Call(f"{check_content.__module__}:{check_content.__name__}"))

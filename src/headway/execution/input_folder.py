@@ -105,9 +105,7 @@ def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> di
 
 async def scratch_copy(scope: Scope, artifact: Artifact) -> str:
     """The path of a copy that lasts as long as the attempt."""
-    folder = scope.scratch_path()
-    os.mkdir(folder, 0o700)
-    path = f"{folder}/{scope.job.stage.name}"
+    path = f"{scope.scratch_folder()}/{scope.job.stage.name}"
     if _takes_long([artifact]):
         await off_loop(write_artifact, scope.job.artifacts, artifact, path)
     else:

@@ -15,12 +15,12 @@ from headway.core.spec import MAX_ARTIFACT_BYTES
 from headway.core.state import Artifact, Blob
 from headway.errors import ArtifactError
 from headway.execution.scope import Scope
+from headway.execution.supervisor import TAIL_BYTES
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
 
 MAX_FILES = 100_000
 MAX_PARTIAL_BYTES = 32 * CHUNK_BYTES
 """Storing more of what an attempt left unfinished would take time that belongs to later stages."""
-TAIL_BYTES = 65_536
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 

@@ -16,10 +16,9 @@ from headway.execution.keepers.wire import CONFIRM_SECONDS
 from headway.execution.output import Output
 from headway.execution.python.function import Purpose, failure_from
 from headway.execution.python.tasks import run_task
-from headway.execution.scope import Ending, Scope, refusal
-from headway.execution.supervisor import CommandResult
-
-_MAX_STDOUT_BYTES = 256 * 2**20
+from headway.execution.scope import Scope
+from headway.execution.supervisor import MAX_STDOUT_BYTES, CommandResult
+from headway.execution.timekeeper import Ending, refusal
 
 
 class _Interrupted(BaseException):
@@ -48,11 +47,12 @@ class _RecordedInputs:
 class PromptRun:
     """It is the chain's `Supervisor`."""
 
-    def __init__(self, scope: Scope, reset: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, scope: Scope, output: Output, reset: Callable[[], Awaitable[None]]) -> None:
         self._scope = scope
+        self._output = output
         self._reset = reset
 
-    async def answer(self, output: Output) -> None:
+    async def answer(self) -> None:
         from headway.models.stage import answer
 
         scope, job = self._scope, self._scope.job
@@ -67,7 +67,7 @@ class PromptRun:
             raise
         except Exception as error:
             raise Ending(Ended.FAILED, failure_from(error, Purpose.STAGE, job.stage.retry).failure) from None
-        output.write(text.encode(errors="replace"))
+        self._output.write(text.encode(errors="replace"))
 
     async def run(
         self,
@@ -84,10 +84,12 @@ class PromptRun:
             raise failed.error from None
         except Ending as ending:
             raise _Interrupted(ending) from None
-        stdout = b"".join(command.output.chunks(max(0, command.output.size - _MAX_STDOUT_BYTES)))
+        self._output.folder = command.output.folder
+        stdout = b"".join(command.output.chunks(max(0, command.output.size - MAX_STDOUT_BYTES)))
         return CommandResult(command.exit_code, stdout, command.stderr_tail, command.cut_off)
 
     async def reset(self) -> None:
+        self._output.folder = None  # What an agent that failed left there is not the next entry's work.
         try:
             await self._reset()
         except Ending as ending:

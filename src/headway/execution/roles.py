@@ -10,14 +10,16 @@ import msgspec
 from headway.core.events import Ended
 from headway.core.spec import Call, Command
 from headway.core.status import Role
-from headway.errors import ArtifactError
+from headway.errors import ArtifactError, PermanentError
 from headway.execution.commands import CommandRun
 from headway.execution.gates import pass_gate
+from headway.execution.job import Job
 from headway.execution.output import Output
 from headway.execution.python.calls import PythonCall
-from headway.execution.python.function import SUBJECT, Purpose
+from headway.execution.python.function import SUBJECT, Purpose, failure_from
 from headway.execution.python.routes import Routes
-from headway.execution.scope import Ending, Scope, refusal
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending, refusal
 
 _MAX_ANSWER_BYTES = 64 * 2**20
 
@@ -29,15 +31,17 @@ class _Answer(msgspec.Struct):
 
 async def _main(scope: Scope, routes: Routes) -> None:
     stage, outcome = scope.job.stage, scope.outcome
-    output = scope.output = Output(scope)
+    output = Output(scope)
     scope.idle_timeout = stage.idle_timeout
     try:
         if isinstance(stage.action, Command | Call):
+            if stage.spend is not None:
+                _refuse_if_spent(scope.job)
             await _perform(scope, routes, stage.action, Purpose.STAGE, output)
         else:
             from headway.execution.prompts import PromptRun
 
-            await PromptRun(scope, lambda: _reset_between(scope, routes)).answer(output)
+            await PromptRun(scope, output, lambda: _reset_between(scope, routes)).answer()
         scope.idle_timeout, outcome.acted = None, True
         outcome.artifact = await output.store()
     except (Ending, ArtifactError):
@@ -45,6 +49,15 @@ async def _main(scope: Scope, routes: Routes) -> None:
             outcome.artifact = await output.store_partial()
         raise
     outcome.artifact = await pass_gate(scope, routes, outcome.artifact)
+
+
+def _refuse_if_spent(job: Job) -> None:
+    from headway.models.spend import refuse_if_stage_is_spent
+
+    try:
+        refuse_if_stage_is_spent(job.store, job.context)
+    except PermanentError as error:
+        raise Ending(Ended.FAILED, failure_from(error, Purpose.STAGE, None).failure) from None
 
 
 async def _verify(scope: Scope, routes: Routes) -> None:

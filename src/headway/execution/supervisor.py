@@ -7,11 +7,16 @@ from typing import Protocol
 
 from msgspec import Struct
 
+MAX_STDOUT_BYTES = 256 * 2**20
+TAIL_BYTES = 65_536
+"""How much of the end of a command's output is read for the cause of its failure."""
+
 
 class CommandResult(Struct, frozen=True):
     exit_code: int
     """Negative for death by that signal."""
     stdout: bytes
+    """The last `MAX_STDOUT_BYTES` of it."""
     stderr_tail: str
     cut_off: bool = False
     """It was stopped at its own `ends_at`."""

@@ -25,6 +25,7 @@ class Usage:
     def __init__(self, path: str) -> None:
         self.calls: list[CallRecord] = []
         self.faults: list[str] = []
+        self.unsettled_usd = 0.0
         self._gave_up: set[tuple[FailureKind, FailureKind | None]] = set()
         if not os.path.isfile(path):
             return
@@ -42,6 +43,8 @@ class Usage:
                 self.faults.append(
                     f"Line {number} of HEADWAY_USAGE counts as a call of unknown cost: {error}"
                 )
+        # Headway's own calls, which are the ones with a start, have settled with the caps themselves.
+        self.unsettled_usd = sum(call.cost_usd or 0.0 for call in self.calls if call.started_at is None)
         if len(self.calls) > _MAX_RECORDS:
             self.calls = _summed(self.calls)
 
@@ -65,7 +68,7 @@ def _summed(calls: list[CallRecord]) -> list[CallRecord]:
     """One record for each sort of call, so that a busy stage does not swell the journal."""
     sums: dict[object, CallRecord] = {}
     for call in calls:
-        sort = call.model, call.status, call.failure_kind, call.repeat, call.cost_usd is None
+        sort = call.model, call.tool, call.status, call.failure_kind, call.repeat, call.cost_usd is None
         if (earlier := sums.get(sort)) is not None:
             totals = {
                 field: (getattr(earlier, field) or 0) + getattr(call, field)

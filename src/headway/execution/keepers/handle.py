@@ -120,9 +120,7 @@ class KeeperHandle:
 
     def has_news(self) -> bool:
         """Whether it is waiting for the runner to listen. Unlike `poller`, this suits any thread."""
-        lines = select.poll()
-        lines.register(self.channel if self.channel >= 0 else self.control, select.POLLIN)
-        return bool(lines.poll(0))
+        return is_readable(self.channel if self.channel >= 0 else self.control)
 
     def close(self) -> None:
         self.control.close()
@@ -130,6 +128,12 @@ class KeeperHandle:
             if descriptor >= 0:
                 os.close(descriptor)
         self.channel = self.log = -1
+
+
+def is_readable(line: int | socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(line, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def keepers_allowed(wanted: int) -> int:

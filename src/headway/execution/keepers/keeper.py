@@ -80,7 +80,6 @@ class Keeper:
         self._runner_gone = False
         self._order: str | None = None
         self._renewed_to = -inf
-        wire.send(control, ("hello", os.getpid()))
 
     def run_commands(self) -> None:
         while not self._runner_gone:
@@ -114,7 +113,7 @@ class Keeper:
     def _run_command(self, terms: Terms, command: tuple[Any, ...], descriptors: list[int]) -> None:
         held = None
         try:
-            held = hold(terms)
+            held = hold(terms) if terms.hold_path else None
             # Only now is it certain that nobody else has taken the run over.
             if wire.has_hung_up(self._control):
                 raise ConnectionResetError(errno.ECONNRESET, "the runner is gone")

@@ -73,6 +73,8 @@ class Nursery:
         for other, _ in self._keepers.values():
             other.close()
         os.setsid()
+        if not wire.send(control, ("hello", os.getpid())):
+            return
         if self._exact:
             adopt_orphans()
         keeper = Keeper(control, lambda: Tree() if self._exact else _portable_tree(os.getpid(), marker))

@@ -6,51 +6,46 @@ import asyncio
 import errno
 import os
 import signal
-import time
+import socket
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from time import sleep
 
 from headway.clock import steady
 from headway.core.events import Ended
-from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.failures import Failure, FailureKind, class_of
 from headway.execution.keepers import wire
-from headway.execution.keepers.handle import KeeperHandle
+from headway.execution.keepers.handle import KeeperHandle, is_readable
 from headway.execution.keepers.pool import shared_pool
 from headway.execution.keepers.wire import Cause, Report, Terms
-from headway.execution.scope import Ending, Scope
+from headway.execution.timekeeper import Ending, Listener, Timekeeper
 
 Sink = Callable[[bytes], object]
 _READ_BYTES = 65_536
 _READS_TO_EMPTY_A_PIPE = 32
 _ANSWER_SECONDS = 1.0
 """A keeper that has not begun to stop its tree this long after it should have is taken to be stuck."""
-_PASSING_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY)
+_KINDS = {
+    errno.ENOENT: FailureKind.NOT_FOUND,
+    **dict.fromkeys(
+        (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY), FailureKind.OVERLOADED
+    ),
+}
 
 
 class NotStarted(Ending):
     """The process could not be started, so it did nothing."""
 
     def __init__(self, error: OSError) -> None:
-        passing = error.errno in _PASSING_ERRORS
-        super().__init__(
-            Ended.FAILED,
-            Failure(
-                FailureClass.TRANSIENT if passing else FailureClass.PERMANENT,
-                FailureKind.OVERLOADED
-                if passing
-                else FailureKind.NOT_FOUND
-                if error.errno == errno.ENOENT
-                else FailureKind.INVALID_REQUEST,
-                f"{error.filename or 'Its process'} could not be started: {error.strerror}.",
-                harmless=True,
-            ),
-        )
+        kind = _KINDS.get(error.errno or 0, FailureKind.INVALID_REQUEST)
+        message = f"{error.filename or 'Its process'} could not be started: {error.strerror}."
+        super().__init__(Ended.FAILED, Failure(class_of(kind), kind, message, harmless=True))
         self.error = error
 
 
-async def borrow(scope: Scope, kind: Hashable, ends_at: float | None = None) -> Watch:
+async def borrow(time: Timekeeper, kind: Hashable, ends_at: float | None = None) -> Watch:
     """Waiting for a keeper is on the attempt's clock. Use the result in a `with` block."""
-    scope.check()
+    time.check()
     pool = shared_pool()
     try:
         keeper = pool.take(kind)
@@ -59,30 +54,30 @@ async def borrow(scope: Scope, kind: Hashable, ends_at: float | None = None) -> 
     if keeper is None:
         ticket = pool.enqueue(kind)
         try:
-            with scope.listening(ticket.wake):
+            with Listener(time, ticket.wake):
                 await ticket.ready
-            scope.check()
+            time.check()
             if ticket.keeper is None:
                 raise NotStarted(ticket.error or OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
         except BaseException:
             pool.withdraw(ticket)
             raise
         keeper = ticket.keeper
-    return Watch(scope, keeper, ends_at)
+    return Watch(time, keeper, ends_at)
 
 
 class Watch:
-    def __init__(self, scope: Scope, keeper: KeeperHandle, ends_at: float | None) -> None:
+    def __init__(self, time: Timekeeper, keeper: KeeperHandle, ends_at: float | None) -> None:
         self.keeper = keeper
-        self.terms: Terms = scope.terms(ends_at)
+        self.terms: Terms = time.terms(ends_at)
         self.report: Report | None = None
         self.answered = False
         """Set by a sink: the work has given its result, though its process lives on."""
         self.ordered_at: float | None = None
         """When the keeper was told to end the tree."""
         self.on_hello: Callable[[], object] | None = None
-        self._scope = scope
-        self._has_own_limit = ends_at is not None and ends_at < scope.job.context.ends_at
+        self.time = time
+        self._has_own_limit = ends_at is not None and ends_at < time.limit
         self._sinks: dict[int, Sink] = {}
         self._unsent = memoryview(b"")
         self._fault: BaseException | None = None
@@ -107,15 +102,14 @@ class Watch:
 
     def note_start(self) -> None:
         self.keeper.working, self.keeper.since = True, steady()
-        self._scope.note_start()
+        self.time.note_start()
 
     def order(self, what: str) -> None:
         """`stop` with grace, `retire` a worker and its leftovers, or `kill` at once."""
         if self.report is None:
             self.ordered_at = self.ordered_at or steady()
             wire.send(self.keeper.control, (what,))
-            if self._loop is not None:
-                self._expect_answer(self._loop, _ANSWER_SECONDS)
+            self._see_order_through()
 
     def glance(self) -> None:
         """Block for a millisecond at most. For a quick call that costs less than a turn of the loop."""
@@ -132,7 +126,7 @@ class Watch:
         if self.report is not None:
             if self.report.cause == Cause.KEEPER_DIED and not self.report.dead_at:
                 self.report = await asyncio.to_thread(_kill_unkept, self.keeper)
-            self._scope.note_report(self.report)
+            self.time.note_report(self.report)
         if self._fault is not None:
             raise self._fault
 
@@ -148,9 +142,9 @@ class Watch:
         if self._unsent:
             loop.add_writer(self.keeper.channel, self._write)
         if self.ordered_at is not None:
-            self._expect_answer(loop, _ANSWER_SECONDS)
+            self._see_order_through()
         try:
-            with self._scope.listening(self._on_cut, self._renew):
+            with Listener(self.time, self._on_cut, self._renew):
                 await self._until_over(loop)
         finally:
             self._loop = None
@@ -172,32 +166,37 @@ class Watch:
             except asyncio.CancelledError as error:
                 cancelled = error
                 # A prompt's task is cancelled when it is cut off, and its agent still gets its grace.
-                self.order("stop" if self._scope.cut and not self._scope.abandoned else "kill")
+                self.order("stop" if self.time.cut and not self.time.abandoned else "kill")
         if cancelled is not None:
             self._fault = cancelled
 
     def _on_cut(self) -> None:
-        self.order("kill" if self._scope.cut is Ended.LOST else "stop")
+        self.order("kill" if self.time.cut is Ended.LOST else "stop")
 
     def _renew(self, lease_ends: float) -> None:
         wire.send(self.keeper.control, ("lease", lease_ends))
 
-    def _expect_answer(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
-        if self._backstop is None:
-            self._backstop = loop.call_later(seconds, self._replace_stuck_keeper, self._stopping)
+    def _see_order_through(self) -> None:
+        if self._loop is None or self._backstop is not None:
+            return
+        if self.keeper.pid is None and not is_readable(self.keeper.control):
+            self._call_off()
+        else:
+            self._backstop = self._loop.call_later(_ANSWER_SECONDS, self._replace_stuck_keeper, False)
+
+    def _call_off(self) -> None:
+        """The keeper does not exist yet. One whose greeting cannot be sent starts nothing."""
+        self.keeper.control.shutdown(socket.SHUT_RDWR)
+        while self.report is None:
+            self._hear_keeper()
 
     def _replace_stuck_keeper(self, has_had_time: bool) -> None:
         """Its nursery then kills the tree."""
-        self._backstop = None
-        if self.report is not None or self._loop is None:
+        if self.report is not None or self._loop is None or self.keeper.pid is None:
             return
-        if self.keeper.pid is None:
-            # Nothing has begun, and nothing will: a keeper first checks that this line is open.
-            self.keeper.control.shutdown(2)
-            self.report = Report(Cause.UNSPAWNED, errno.ETIMEDOUT, dead_at=steady())
-            self._wake()
-        elif self._stopping and not has_had_time:
-            self._expect_answer(self._loop, self.terms.grace / 2 + wire.CONFIRM_SECONDS + _ANSWER_SECONDS)
+        if self._stopping and not has_had_time:
+            enough = self.terms.grace / 2 + wire.CONFIRM_SECONDS + _ANSWER_SECONDS
+            self._backstop = self._loop.call_later(enough, self._replace_stuck_keeper, True)
         else:
             with suppress(ProcessLookupError):
                 os.kill(self.keeper.pid, signal.SIGKILL)
@@ -213,7 +212,7 @@ class Watch:
         elif what == "stopping":
             self._stopping = True
             if details[0] == Cause.LIMIT and not self._has_own_limit:
-                self._scope.cut_off(Ended.TIMED_OUT)
+                self.time.cut_off(Ended.TIMED_OUT, self.time.limit)
         elif what == "ended":
             self.report = Report(*details)
         elif self.keeper.pid is None:
@@ -277,5 +276,5 @@ def _kill_unkept(keeper: KeeperHandle) -> Report:
 
     assert keeper.pid is not None
     tree = PortableTree(keeper.pid, keeper.marker)
-    confirmed = kill_tree(tree, time.sleep)
+    confirmed = kill_tree(tree, sleep)
     return Report(Cause.KEEPER_DIED, -signal.SIGKILL, len(tree.signalled), confirmed, steady())

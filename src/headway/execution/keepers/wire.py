@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     grace: float
     lease_ends: float | None
     hold_path: str
+    """Empty outside a run."""
     hold_byte: int
 
 

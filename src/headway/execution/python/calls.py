@@ -26,7 +26,8 @@ from headway.execution.python.remote import RemoteCall
 from headway.execution.python.routes import Route
 from headway.execution.python.tasks import as_in_worker, in_thread, run_task
 from headway.execution.python.values import Value
-from headway.execution.scope import Ending, Scope
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
 
 
@@ -54,8 +55,8 @@ class PythonCall:
             await self._gather_values()
         try:
             if route.local is None:
-                call = RemoteCall(scope, route, self._output)
-                await call.run(self._purpose, self.values, self.variables, ends_at)
+                call = RemoteCall(scope, route, self._purpose, self._output)
+                await call.run(self.values, self.variables, ends_at)
             else:
                 await self._run_here(route.local)
         except CallFailed as failed:

@@ -121,8 +121,9 @@ def failure_from(error: BaseException, purpose: Purpose, policy: RetryPolicy | N
     if isinstance(error, CallFailed):
         return error
     from headway.clock import active_clock
-    from headway.core.classify import classify, classify_exit
+    from headway.core.classify import classify_exit
     from headway.errors import LogicalError
+    from headway.policies.classify import classify
 
     if purpose is Purpose.GATE or isinstance(error, LogicalError):
         stated = isinstance(error, LogicalError | AssertionError | ValueError) and str(error)
@@ -130,11 +131,11 @@ def failure_from(error: BaseException, purpose: Purpose, policy: RetryPolicy | N
         if purpose is Purpose.GATE:
             return CallFailed(complaint(message))
         return CallFailed(replace(classify(error, policy), message=message))
-    now = active_clock.get().wall()
     if isinstance(error, SystemExit):
+        now = active_clock.get().wall()
         code, text = (error.code, "") if isinstance(error.code, int) else (1, str(error.code or ""))
         return CallFailed(classify_exit(code, "", text or "the function called sys.exit()", policy, now=now))
-    return CallFailed(classify(error, policy, now=now))
+    return CallFailed(classify(error, policy))
 
 
 def traceback_of(error: BaseException) -> bytes:

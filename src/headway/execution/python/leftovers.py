@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import resource
 import sys
-import threading
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -15,9 +14,8 @@ from headway.execution.environment import raw_environment
 
 if TYPE_CHECKING:
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
 
-_SETTLE_SECONDS = 0.05
+_SETTLE_SECONDS = 0.02
 
 
 class Baseline:
@@ -29,7 +27,7 @@ class Baseline:
         self.reset()
 
     def reset(self) -> None:
-        self._threads = threading.active_count()
+        self._threads = _busy_threads()
         self._environment = dict(raw_environment())
         self._streams = sys.stdout, sys.stderr
 
@@ -46,14 +44,31 @@ class Baseline:
             with suppress(Exception):
                 stream.flush()
         return (
-            threading.active_count() <= self._threads
-            and raw_environment() == self._environment
+            raw_environment() == self._environment
             and (sys.stdout, sys.stderr) == self._streams
             and not sys.stdout.closed
+            and self._threads_settle()
             and not _has_children()
             # Where orphans do not come back to us, any child that has ended may have left one.
             and (self._exact or _usage_of_children() == self._children_usage)
         )
+
+    def _threads_settle(self) -> bool:
+        give_up_at = time.monotonic() + _SETTLE_SECONDS
+        while not _busy_threads() <= self._threads:
+            if time.monotonic() > give_up_at:
+                return False
+            time.sleep(0.0002)
+        return True
+
+
+def _busy_threads() -> set[int]:
+    """All but those of a `ThreadPoolExecutor` that are waiting for work, which they do in its own frame."""
+    return {
+        thread
+        for thread, frame in sys._current_frames().items()
+        if frame.f_code.co_name != "_worker" or frame.f_globals["__name__"] != "concurrent.futures.thread"
+    }
 
 
 def _has_children() -> bool:
@@ -74,38 +89,27 @@ class StageLoop:
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._threads: ThreadPoolExecutor | None = None
-        self._threads_before: int | None = None
+        self._was_used = False
 
     def run(self, work: Awaitable[Any]) -> Any:
         import asyncio
-        from concurrent.futures import ThreadPoolExecutor
 
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-        if self._threads is None:
-            self._threads = ThreadPoolExecutor()
-            self._loop.set_default_executor(self._threads)
-        self._threads_before = threading.active_count()
-        asyncio.set_event_loop(self._loop)
-        return self._loop.run_until_complete(work)
+        loop = self._loop = self._loop or asyncio.new_event_loop()
+        self._was_used = True
+        asyncio.set_event_loop(loop)
+        return loop.run_until_complete(work)
 
     def settle(self) -> bool:
-        """Cancel the tasks that the call left, and end the loop's idle threads. False if a task remains."""
-        loop, before = self._loop, self._threads_before
-        if loop is None or before is None:
+        """Cancel the tasks that the call left. False if one of them goes on."""
+        if self._loop is None or not self._was_used:
             return True
         import asyncio
 
-        self._threads_before = None
-        if tasks := asyncio.all_tasks(loop):
-            for task in tasks:
-                task.cancel()
-            with suppress(BaseException):
-                loop.run_until_complete(asyncio.wait(tasks, timeout=_SETTLE_SECONDS))
-        if self._threads is not None and threading.active_count() > before:
-            self._threads.shutdown(wait=False, cancel_futures=True)
-            self._threads, give_up_at = None, time.monotonic() + _SETTLE_SECONDS
-            while threading.active_count() > before and time.monotonic() < give_up_at:
-                time.sleep(0.0002)
-        return not (tasks and asyncio.all_tasks(loop))
+        self._was_used = False
+        if not (tasks := asyncio.all_tasks(self._loop)):
+            return True
+        for task in tasks:
+            task.cancel()
+        with suppress(BaseException):
+            self._loop.run_until_complete(asyncio.wait(tasks, timeout=_SETTLE_SECONDS))
+        return not asyncio.all_tasks(self._loop)

@@ -20,7 +20,8 @@ from headway.execution.python.function import CallFailed, Purpose
 from headway.execution.python.messages import Began, Called, Chunk, News, Reply, Request
 from headway.execution.python.routes import Route
 from headway.execution.python.values import Value
-from headway.execution.scope import Ending, Scope
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending
 
 _QUICK_SECONDS = 0.0008
 _LAST_WORDS_BYTES = 4096
@@ -33,14 +34,14 @@ class RemoteCall:
     _unread = b""
     _last_words = b""
 
-    def __init__(self, scope: Scope, route: Route, output: Output) -> None:
+    def __init__(self, scope: Scope, route: Route, purpose: Purpose, output: Output) -> None:
         self._scope = scope
         self._route = route
+        self._purpose = purpose
         self._output = output
 
     async def run(
         self,
-        purpose: Purpose,
         values: dict[str, Value | None],
         variables: dict[str, str],
         ends_at: float | None,
@@ -52,23 +53,21 @@ class RemoteCall:
         while self._reply is None or self._reply.stale:
             self._reply, scope.outcome.began = None, began
             with await borrow(scope, kind, ends_at) as self._watch:
-                self._send(kind, purpose, values, variables)
+                self._send(kind, values, variables)
                 await self._finish(self._watch)
         self._output.format = self._reply.format
         if self._reply.failure is not None:
             scope.outcome.began = began or self._reply.began
             raise CallFailed(self._reply.failure, began=self._reply.began, acted=self._reply.acted)
 
-    def _send(
-        self, setup: bytes, purpose: Purpose, values: dict[str, Value | None], variables: dict[str, str]
-    ) -> None:
+    def _send(self, setup: bytes, values: dict[str, Value | None], variables: dict[str, str]) -> None:
         watch, route, job = self._watch, self._route, self._scope.job
         keeper, definition, retry = watch.keeper, route.definition, job.stage.retry
         is_loaded = keeper.loaded.get(route.slot) is definition
         request = Request(
             route.slot,
             None if is_loaded else definition,
-            purpose,
+            self._purpose,
             values,
             job.context,
             watch.terms,
@@ -138,7 +137,7 @@ class RemoteCall:
             self._output.write(news.output)
             self._reply, self._watch.answered = news, True
         elif isinstance(news, Chunk):
-            self._scope.outcome.acted |= self._output is self._scope.output
+            self._scope.outcome.acted |= self._purpose is Purpose.STAGE
             self._output.write(news.data)
         elif isinstance(news, Called):
             self._scope.job.context.calls.append(news.call)

@@ -13,7 +13,8 @@ from typing import Any
 from headway.context import active_stage
 from headway.core.events import Ended
 from headway.execution.python.printing import Printing
-from headway.execution.scope import Ending, Scope
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending, Listener
 
 _abandoned: set[asyncio.Task[Any]] = set()
 
@@ -87,7 +88,7 @@ async def _see_out(scope: Scope, task: asyncio.Task[Any], patience: float) -> No
 
     task.add_done_callback(wake)
     try:
-        with scope.listening(cancel):
+        with Listener(scope, cancel):
             await woken
     finally:
         for timer in timers:

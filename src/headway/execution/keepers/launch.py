@@ -1,0 +1,90 @@
+"""Handing one command to a keeper."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from headway.execution.keepers import wire
+from headway.execution.keepers.watch import NotStarted, Sink, Watch
+from headway.execution.keepers.wire import Cause, Report
+
+_ADVICE = {
+    errno.ENOENT: ". Install it, or give its path",
+    errno.EACCES: ". Make it executable with chmod +x",
+    errno.ENOEXEC: ". Start it with a #! line",
+}
+
+
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    env: dict[bytes, bytes]
+    cwd: str
+    stdin: bytes
+    stdout: Sink
+    stderr: Sink
+
+
+async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
+    """Its exit code, and whether it met a limit of its own. Raises `Ending` if the whole work is over."""
+    time, keeper = watch.time, watch.keeper
+    began = time.outcome.began
+    with ExitStack() as pipes:
+        try:
+            _send(watch, launch, pipes)
+        except OSError as error:
+            raise NotStarted(error) from None
+        if keeper.pid is None:
+            watch.on_hello = watch.note_start
+        else:
+            watch.note_start()
+        await watch.wait()
+    report = watch.report
+    assert report is not None
+    keeper.cpu_seconds = report.cpu_seconds
+    keeper.reusable = report.confirmed and report.cause != Cause.KEEPER_DIED and keeper.pid is not None
+    unspawned = report.cause == Cause.UNSPAWNED
+    if unspawned:
+        time.outcome.began = began
+    if ending := time.ending_for(report):
+        raise ending
+    if unspawned and report.status != errno.ETIMEDOUT:
+        raise NotStarted(_spawn_error(report, launch.cwd))
+    return report.status, unspawned or report.cause == Cause.LIMIT
+
+
+def _send(watch: Watch, launch: Launch, pipes: ExitStack) -> None:
+    """Pipes are never used twice: one that a stray process kept could write into another artifact."""
+    argv = [os.fsencode(word) for word in launch.argv]
+    env = launch.env | {wire.MARKER.encode(): watch.keeper.marker.encode()}
+    cwd = os.fsencode(launch.cwd)
+    if not argv or not argv[0] or b"\0" in b"".join([cwd, *argv, *env.values()]):
+        raise OSError(errno.EINVAL, "it is empty, or it or a variable holds a NUL", "The command")
+    with ExitStack() as given_away:
+        given = []
+        for sink in (launch.stdout, launch.stderr):
+            ours, theirs = os.pipe()
+            pipes.callback(os.close, ours)
+            given_away.callback(os.close, theirs)
+            os.set_blocking(ours, False)
+            watch.read(ours, sink)
+            given.append(theirs)
+        if launch.stdin:
+            import tempfile
+
+            file = given_away.enter_context(tempfile.TemporaryFile())
+            file.write(launch.stdin)
+            file.seek(0)
+            given.append(file.fileno())
+        wire.send(watch.keeper.control, ("command", tuple(watch.terms), argv, env, cwd), given)
+
+
+def _spawn_error(report: Report, cwd: str) -> OSError:
+    reason = os.strerror(report.status)
+    if report.culprit == cwd:
+        return OSError(report.status, f'its folder {cwd} cannot be entered ({reason}). Check "cwd"')
+    culprit = f'"{report.culprit}"' if report.culprit else None
+    return OSError(report.status, reason + _ADVICE.get(report.status, ""), culprit)

@@ -1,0 +1,52 @@
+"""A supervised command outside any run, such as the agent behind `Models.ask`."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from math import inf
+
+from headway.core.events import Ended
+from headway.execution.environment import encoded
+from headway.execution.job import StopSignal
+from headway.execution.keepers.launch import Launch, run_command
+from headway.execution.keepers.pool import COMMANDS
+from headway.execution.keepers.watch import NotStarted, borrow
+from headway.execution.supervisor import MAX_STDOUT_BYTES, TAIL_BYTES, CommandResult
+from headway.execution.timekeeper import Ending, Timekeeper
+
+GRACE_SECONDS = 2.0
+
+
+async def run_supervised(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    ends_at: float | None = None,
+) -> CommandResult:
+    """As `Supervisor.run`, in this process's own folder and environment."""
+    time = Timekeeper(inf if ends_at is None else ends_at, GRACE_SECONDS, StopSignal(), lambda: None)
+    stdout, stderr = _Tail(MAX_STDOUT_BYTES), _Tail(TAIL_BYTES)
+    launch = Launch(argv, os.environb | encoded(env or {}), os.getcwd(), stdin, stdout.write, stderr.write)
+    try:
+        with await borrow(time, COMMANDS) as watch:
+            exit_code, cut_off = await run_command(watch, launch)
+    except NotStarted as failed:
+        raise failed.error from None
+    except Ending as ending:
+        exit_code, cut_off = -signal.SIGKILL, ending.ended is Ended.TIMED_OUT
+    finally:
+        time.close()
+    return CommandResult(exit_code, bytes(stdout.data), stderr.data.decode(errors="replace"), cut_off)
+
+
+class _Tail:
+    def __init__(self, limit: int) -> None:
+        self.data = bytearray()
+        self._limit = limit
+
+    def write(self, data: bytes) -> None:
+        self.data += data
+        del self.data[: -self._limit]

@@ -1,0 +1,191 @@
+"""Decides when a piece of work is cut off, and tells whatever is waiting on that work."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from math import inf
+
+from headway.clock import Clock, active_clock, steady
+from headway.core.events import Ended, Outcome
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.execution.job import Lease, StopSignal
+from headway.execution.keepers.slate import GLANCE_SECONDS
+from headway.execution.keepers.wire import Cause, Report, Terms
+
+
+class Ending(Exception):
+    """Ends the attempt with anything but success."""
+
+    def __init__(self, ended: Ended, failure: Failure | None = None) -> None:
+        super().__init__(failure.message if failure else ended.value)
+        self.ended = ended
+        self.failure = failure
+
+
+def refusal(message: str, *, harmless: bool = False) -> Ending:
+    """For a fault that another attempt would only meet again."""
+    failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, message, harmless=harmless)
+    return Ending(Ended.FAILED, failure)
+
+
+class Listener:
+    """While in its `with` block, it is told when the work is cut off and when the lease is renewed."""
+
+    __slots__ = ("_time", "on_cut", "on_renewal")
+
+    def __init__(
+        self,
+        time: Timekeeper,
+        on_cut: Callable[[], object],
+        on_renewal: Callable[[float], object] | None = None,
+    ) -> None:
+        self._time = time
+        self.on_cut = on_cut
+        self.on_renewal = on_renewal
+
+    def __enter__(self) -> None:
+        self._time.listeners.append(self)
+        if self._time.cut:
+            self.on_cut()
+        else:
+            self._time.keep_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._time.listeners.remove(self)
+
+
+class Timekeeper:
+    """Instants are on `active_clock`. Work that never waits is spared a timer."""
+
+    cut: Ended | None = None
+    """How the work ends, once it is being cut off."""
+    cut_at = inf
+    abandoned = False
+    """Its task was cancelled, and nobody waits for an outcome."""
+    idle_timeout: float | None = None
+    _heard_at: float | None = None
+    _timer: asyncio.TimerHandle | None = None
+
+    def __init__(
+        self,
+        limit: float,
+        grace: float,
+        stop: StopSignal,
+        on_stopping: Callable[[], object],
+        lease: Lease | None = None,
+        hold: tuple[str, int] = ("", 0),
+    ) -> None:
+        self.limit = limit
+        self.grace = grace
+        self.clock = active_clock.get()
+        self.outcome = Outcome(Ended.OK, began=False)
+        self.listeners: list[Listener] = []
+        self._stop = stop
+        self._on_stopping = on_stopping
+        self._lease = lease
+        self._hold = hold
+
+    def check(self) -> None:
+        """Raises `Ending` if nothing more may be started."""
+        self._look_at_clock()
+        if self.cut:
+            raise Ending(self.cut)
+
+    def is_late(self) -> bool:
+        """Whether a result that comes now is to be set aside."""
+        if self.clock.steady() >= self._due()[0]:
+            self._look_at_clock()
+        return self.cut is not None
+
+    def cut_off(self, ended: Ended, due_at: float) -> None:
+        if self.cut:
+            return
+        self.cut, self.cut_at = ended, due_at
+        if ended is Ended.TIMED_OUT and self.listeners:
+            self._on_stopping()
+        for listener in self.listeners.copy():
+            listener.on_cut()
+
+    def keep_time(self) -> None:
+        if self._timer is None:
+            self._stop.listener = self._look_at_clock
+            self._tick()
+
+    def terms(self, ends_at: float | None = None) -> Terms:
+        limit = self.limit if ends_at is None else min(ends_at, self.limit)
+        lease_ends = None if self._lease is None else self._lease.ends_at
+        return Terms(self._real(limit), self.grace, lease_ends, *self._hold)
+
+    def note_start(self) -> None:
+        self.outcome.began = True
+        if self.idle_timeout is not None:
+            self._heard_at = self.clock.steady()
+
+    def note_progress(self) -> None:
+        if self._heard_at is not None:
+            self._heard_at = self.clock.steady()
+
+    def note_report(self, report: Report) -> None:
+        outcome = self.outcome
+        outcome.processes_stopped += report.stopped
+        outcome.confirmed_dead &= report.confirmed
+        if self.cut and report.cause != Cause.EXITED:
+            outcome.termination_lag = max(0.0, report.dead_at - self._real(self.cut_at))
+
+    def ending_for(self, report: Report) -> Ending | None:
+        """None if the work ended by itself, met a limit of its own, or could not be started."""
+        if report.cause == Cause.LEASE:
+            return Ending(Ended.LOST)
+        if report.cause == Cause.EXITED and report.confirmed:
+            return None
+        self._look_at_clock()
+        if self.cut:
+            return Ending(self.cut)
+        if report.cause == Cause.KEEPER_DIED:
+            message = "The keeper process that watched over it was killed, so it was killed too."
+        elif not report.confirmed:
+            message = "A process that it left behind could not be killed. Find it with ps, and end it."
+        else:
+            return None
+        failure = Failure(FailureClass.TRANSIENT, FailureKind.UNKNOWN, message, killed=True)
+        return Ending(Ended.FAILED, failure)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._stop.listener = None
+
+    def _real(self, instant: float) -> float:
+        """Keepers know only the real clock."""
+        return instant if type(self.clock) is Clock else instant - self.clock.steady() + steady()
+
+    def _due(self) -> tuple[float, Ended]:
+        due = self.limit
+        if self.idle_timeout is not None and self._heard_at is not None:
+            due = min(due, self._heard_at + self.idle_timeout)
+        if self._lease is not None and self._lease.ends_at < due:
+            return self._lease.ends_at, Ended.LOST
+        return due, Ended.TIMED_OUT
+
+    def _look_at_clock(self) -> None:
+        (due, ended), now = self._due(), self.clock.steady()
+        if now >= due:
+            self.cut_off(ended, due)
+        elif self._stop.requested:
+            self.cut_off(Ended.STOPPED, now)
+
+    def _tick(self) -> None:
+        self._look_at_clock()
+        if self.cut:
+            return
+        wait = min(self._due()[0] - self.clock.steady(), self.idle_timeout or inf)
+        if type(self.clock) is Clock:
+            wait = min(wait, GLANCE_SECONDS)  # The loop's timers stand still while the machine sleeps.
+        if self._lease is not None:
+            wait = min(wait, max(0.01, (self._lease.ends_at - self.clock.steady()) / 3))
+            for listener in self.listeners:
+                if listener.on_renewal is not None:
+                    listener.on_renewal(self._lease.ends_at)
+        # Never less than can be added to a clock that reads in the billions.
+        self._timer = asyncio.get_running_loop().call_later(max(wait, 1e-6), self._tick)
