@@ -1,10 +1,13 @@
 """Waiting costs no real time. Every wait here is far longer than the suite's timeout."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -72,8 +75,6 @@ def test_a_stages_own_sleep(function, budget, status, took):
 
 
 def test_plain_functions_sleep_side_by_side_each_with_its_own_variables():
-    import os
-
     def work(item):
         time.sleep(3600 - item)
         return os.environ["HEADWAY_INDEX"]
@@ -81,6 +82,32 @@ def test_plain_functions_sleep_side_by_side_each_with_its_own_variables():
     run = testing.run(only(work, for_each=range(8), budget="2h"))
     assert [result["output"] for result in run.output["results"]] == list("01234567")
     assert seconds(run) == 3600
+
+
+def test_gathered_calls_sleep_side_by_side():
+    async def work():
+        await headway.gather([sleeps, sleeps, awaits])
+
+    assert seconds(testing.run(only(work))) == 3600
+
+
+def test_sleepers_in_a_pool_of_threads_take_their_turns():
+    async def work():
+        with ThreadPoolExecutor(2) as pool:
+            await asyncio.gather(
+                *(asyncio.get_running_loop().run_in_executor(pool, sleeps) for _ in range(4))
+            )
+
+    assert seconds(testing.run(only(work))) == 7200
+
+
+def test_a_task_that_ignores_cancellation_is_left_behind():
+    async def stubborn():
+        while True:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(3600)
+
+    assert testing.run(only(stubborn, budget="1m")).status == "TIMED_OUT"
 
 
 def test_a_function_that_is_cut_off_goes_no_further():

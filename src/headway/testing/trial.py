@@ -93,8 +93,8 @@ class _Trial:
         active_replies.set(self._replies)
         if not network:
             go_offline()
-        with virtual_sleep(), asyncio.Runner(loop_factory=lambda: loop) as runner:
-            record = runner.run(self._drive(engine, input))
+        with virtual_sleep():
+            record = loop.play(self._drive(engine, input))
         if self._omissions:
             raise UsageError(self._omissions[0])
         return record

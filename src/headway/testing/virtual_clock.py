@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from headway.clock import Clock, active_clock, steady
 from headway.context import active_stage, current
 from headway.execution.python.tasks import as_in_worker
-from headway.testing.virtual_loop import CutOff, VirtualLoop, thread_for
+from headway.testing.virtual_loop import CutOff, VirtualLoop, in_daemon_thread
 
 _FREE_SECONDS = 0.5
 """Work shorter than this takes no time on the clock, so a test's figures do not depend on the machine."""
@@ -56,14 +55,14 @@ class BlockingCall:
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
-        self._result: Future[Any] = Future()
         self._pauses: SimpleQueue[float | None] = SimpleQueue()
         """Seconds that it wants to sleep; None once it has ended."""
         self._may_go_on: SimpleQueue[bool] = SimpleQueue()
         self._setting = dict(os.environ), os.getcwd()
 
     def start(self) -> Awaitable[Any]:
-        thread_for(self._run).start()
+        self._result = in_daemon_thread(self._run)
+        self._result.add_done_callback(lambda _: self._pauses.put(None))
         return self._see_out(self._next_pause())
 
     def sleep(self, seconds: float) -> None:
@@ -72,13 +71,9 @@ class BlockingCall:
             self._may_go_on.put(False)
             raise CutOff
 
-    def _run(self) -> None:
+    def _run(self) -> Any:
         _this_thread.call = self
-        try:
-            self._result.set_result(self._function())
-        except BaseException as error:
-            self._result.set_exception(error)
-        self._pauses.put(None)
+        return self._function()
 
     async def _see_out(self, pause: float | None) -> Any:
         while pause is not None:

@@ -8,18 +8,41 @@ import math
 import selectors
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from headway.clock import steady
 
 _GLANCE_SECONDS = 0.02
+_CLOSING_SECONDS = 60
+_T = TypeVar("_T")
 
 
 class CutOff(BaseException):
     """Raised in a sleeping function whose attempt is over, as a signal would end its worker."""
+
+
+class _Call:
+    """A blocking call that the loop waits for, with the context that its virtual clock is in."""
+
+    def __init__(self, executor: Executor | None, function: Callable[[], Any]) -> None:
+        self.executor = executor
+        self.thread: threading.Thread | None = None
+        self._function = function
+        self._context = contextvars.copy_context()
+
+    def submit(self) -> Future[Any]:
+        if self.executor is None:
+            return in_daemon_thread(self._run)
+        is_elsewhere = isinstance(self.executor, ProcessPoolExecutor)
+        return self.executor.submit(self._function if is_elsewhere else self._run)
+
+    def _run(self) -> Any:
+        self.thread = threading.current_thread()
+        return self._context.run(self._function)
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -27,7 +50,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def __init__(self) -> None:
         self.now = float(int(steady()))
-        self._calls: dict[asyncio.Future[Any], threading.Thread] = {}
+        self._calls: dict[asyncio.Future[Any], _Call] = {}
         self._sleepers: dict[threading.Thread, Future[None]] = {}
         self._children: list[asyncio.SubprocessTransport] = []
         self._older_threads = set(threading.enumerate())
@@ -37,21 +60,23 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self.now
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        """Each call gets a thread that keeps no process from exiting, and shares the loop's clock."""
-        result: Future[Any] = Future()
-        result.set_running_or_notify_cancel()
-
-        def call() -> None:
-            try:
-                result.set_result(func(*args) if executor is None else executor.submit(func, *args).result())
-            except BaseException as error:
-                result.set_exception(error)
-
-        waiting = asyncio.wrap_future(result, loop=self)
-        self._calls[waiting] = thread_for(call)
+        call = _Call(executor, partial(func, *args))
+        waiting = asyncio.wrap_future(call.submit(), loop=self)
+        self._calls[waiting] = call
         waiting.add_done_callback(self._calls.pop)
-        self._calls[waiting].start()
         return waiting
+
+    def play(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run `work`, then close. Unlike `asyncio.run`, it gives up on a task that ignores cancellation."""
+        try:
+            return self.run_until_complete(work)
+        finally:
+            if left := asyncio.all_tasks(self):
+                for task in left:
+                    task.cancel()
+                self.run_until_complete(asyncio.wait(left, timeout=_CLOSING_SECONDS))
+            self.run_until_complete(self.shutdown_asyncgens())
+            self.close()
 
     async def _make_subprocess_transport(self, *args: Any, **kwargs: Any) -> Any:
         self._children.append(await super()._make_subprocess_transport(*args, **kwargs))  # type: ignore[misc]
@@ -76,18 +101,35 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def waits_for_real_work(self) -> bool:
         self._children = [child for child in self._children if child.get_returncode() is None]
-        return bool(self._children) or any(thread not in self._sleepers for thread in self._calls.values())
+        # A call that has not begun may be queued behind a sleeper, and then time must pass.
+        dozing = {call.executor for call in self._calls.values() if call.thread in self._sleepers} - {None}
+        return bool(self._children) or any(
+            call.thread not in self._sleepers if call.thread else call.executor not in dozing
+            for call in self._calls.values()
+        )
 
     def has_strange_threads(self) -> bool:
         """Libraries such as anyio keep threads of their own, and one of them may be about to answer."""
         threads = set(threading.enumerate()) - self._older_threads - self._sleepers.keys()
-        return any(not thread.name.startswith("headway") for thread in threads)
+        is_queued = any(call.thread is None for call in self._calls.values())
+        return is_queued or any(not thread.name.startswith("headway") for thread in threads)
 
 
-def thread_for(call: Callable[[], object]) -> threading.Thread:
-    return threading.Thread(
-        target=contextvars.copy_context().run, args=[call], name="headway-test", daemon=True
-    )
+def in_daemon_thread(function: Callable[[], _T]) -> Future[_T]:
+    """One that never ends must not keep the tests' process from exiting."""
+    result: Future[_T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(function())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(
+        target=contextvars.copy_context().run, args=[run], name="headway-test", daemon=True
+    ).start()
+    return result
 
 
 class _Selector(selectors.DefaultSelector):
