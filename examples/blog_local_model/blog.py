@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import openai
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 import headway
 
@@ -17,7 +17,7 @@ blog = headway.Pipeline("blog-local-model", deadline="10m")
 
 
 class Plan(BaseModel):
-    title: Annotated[str, Field(min_length=5, max_length=60)]
+    title: Annotated[str, Field(min_length=5, max_length=100)]
     questions: Annotated[
         list[Annotated[str, Field(min_length=10, max_length=100)]], Field(min_length=2, max_length=3)
     ]
@@ -26,6 +26,12 @@ class Plan(BaseModel):
 class Passage(BaseModel):
     # The server holds the model to the schema, so a small one cannot ramble until it is cut short.
     text: Annotated[str, Field(min_length=40, max_length=400)]
+
+    @field_validator("text")
+    @classmethod
+    def whole_sentences(cls, text: str) -> str:
+        kept = text[: text.rfind(".") + 1]
+        return kept if len(kept) >= 40 else text
 
 
 class Review(BaseModel):

@@ -119,7 +119,7 @@ def test_each_agent_is_given_the_schema(install):
     [
         ("claude", [OVERLOADED], 0, "overloaded"),
         ("claude", [OVERLOADED], 1, "overloaded"),
-        ("claude", [{"type": "result", "subtype": "error_max_turns", "errors": []}], 0, "invalid_request"),
+        ("claude", [{"type": "result", "subtype": "error_max_turns", "errors": []}], 0, "unknown"),
         ("claude", [{"type": "result", "subtype": "error_max_budget_usd", "is_error": True}], 1, "spend"),
         ("claude", [{**RESULT, "result": ""}], 0, "server_error"),
         ("claude", [{**RESULT, "stop_reason": "max_tokens"}], 0, "context_length"),

@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -145,6 +147,19 @@ def test_one_chain_serves_several_event_loops_and_a_loop_that_is_running(provide
         return (await models.aask("Hello")).text, models.ask("Hello").text
 
     assert asyncio.run(as_in_a_notebook()) == asyncio.run(as_in_a_notebook()) == ("fine", "fine")
+
+
+def test_the_slow_imports_are_made_off_the_event_loop(provider):
+    chain = [provider.entry("anthropic/claude-sonnet-4-5", refuse(529)), provider.entry("openai/gpt-4o")]
+    code = f"""
+import sys, threading, headway
+models, on_loop = headway.Models({chain}), set()
+sys.addaudithook(lambda event, about: event == "import"
+    and threading.current_thread() is threading.main_thread() and on_loop.add(about[0].partition(".")[0]))
+print(models.ask("Hello").model, sorted(on_loop & {{"openai", "anthropic", "genai_prices", "httpcore2"}}))
+"""
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "openai/gpt-4o []\n"
 
 
 @pytest.mark.parametrize("prompt", ["", [], [{"content": "no role"}], 5])

@@ -8,6 +8,8 @@ from headway.engines import open_engine
 from headway.errors import PermanentError, UsageError
 from headway.models import templates
 from headway.models.limits import entry_limits
+from headway.policies.shared_breakers import list_breakers
+from headway.store import open_store
 from tests.models.pipelines import calls_of, run, write
 from tests.models.provider import RateLimited, drip, hang, refuse, say
 
@@ -126,6 +128,16 @@ def test_five_separate_runs_send_a_dead_model_three_requests(provider, tmp_path,
 
 def fan_out(count):
     return {"each": {"prompt": "{{ item }}", "for_each": list(range(count)), "concurrency": count}}
+
+
+def test_items_cut_off_as_a_fan_out_ends_do_not_open_the_breaker(provider, tmp_path):
+    chain = [provider.entry("openai/m", *[say("hi")] * 5, hang)]
+    each = {**fan_out(8)["each"], "concurrency": 4, "strategy": "best_effort", "budget": "3s"}
+
+    record = run(tmp_path, {"warm": HELLO, "each": each}, models=chain)
+
+    assert len(record.output["failures"]) == 4
+    assert not [found for found in list_breakers(open_store()) if found.state != "closed"]
 
 
 @pytest.mark.parametrize("rate", [None, "400/s"])

@@ -1,11 +1,14 @@
+import asyncio
+import os
 import subprocess
 import sys
 
 import msgspec
 import pytest
 
+from headway import Models
 from headway.clock import active_clock
-from headway.context import StageContext
+from headway.context import StageContext, active_stage
 from headway.errors import PermanentError
 from headway.models import spend
 from headway.store import open_store
@@ -19,7 +22,14 @@ def store():
 def attempt(run="r", stage="s", pipeline="p", seconds=60, **caps):
     ends_at = active_clock.get().steady() + seconds
     return StageContext(
-        run_id=run, pipeline=pipeline, stage=stage, attempt=1, key="k", ends_at=ends_at, home="", **caps
+        run_id=run,
+        pipeline=pipeline,
+        stage=stage,
+        attempt=1,
+        key="k",
+        ends_at=ends_at,
+        home=os.environ["HEADWAY_HOME"],
+        **caps,
     )
 
 
@@ -76,7 +86,7 @@ def test_processes_together_never_pass_a_cap(store):
     context = msgspec.json.encode(attempt(spend_run=2.0, spend_day=3.0, seconds=600)).decode()
     spender = f"""
 import msgspec
-from headway.context import StageContext
+from headway.context import StageContext, active_stage
 from headway.models import spend
 from headway.store import open_store
 store, context, calls = open_store(), msgspec.json.decode({context!r}, type=StageContext), 0
@@ -91,3 +101,18 @@ except spend.SpendRefused:
     processes = [subprocess.Popen([sys.executable, "-c", spender], stdout=subprocess.PIPE) for _ in range(3)]
 
     assert sum(int(process.communicate()[0]) for process in processes) == 200
+
+
+def test_a_cap_holds_when_the_store_is_reached_from_threads(store, provider, monkeypatch):
+    monkeypatch.setattr(store.db, "remote", True)
+    models = Models(
+        [provider.entry("openai/m", max_tokens=5, price={"input": 0, "output": 20_000}, rate="1000/s")]
+    )
+
+    async def crowd():
+        active_stage.set(attempt(spend_run=1.0, spend_day=2.0))
+        return await asyncio.gather(*(models.aask("Hello") for _ in range(40)), return_exceptions=True)
+
+    refused = [ended for ended in asyncio.run(crowd()) if "spend cap" in str(ended)]
+
+    assert (len(provider.requests), len(refused)) == (10, 30)

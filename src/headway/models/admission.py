@@ -52,6 +52,13 @@ class Door:
         self._setting = setting
         self._breaker = SharedBreaker(setting.store, caller.identity, BREAKER_RULES)
 
+    @property
+    def queue_key(self) -> object:
+        """Those with the same key are held up by the same things, and so can wait in one queue."""
+        context = self._setting.context
+        caps = (context.run_id, context.stage) if context and spend.is_capped(context) else None
+        return self.caller.identity, self.caller.entry.rate, caps
+
     def knock(self) -> Ticket | Closed | Busy:
         """Raises if a spend cap refuses the call. Give each ticket back with `close`."""
         store, context, rate = self._setting.store, self._setting.context, self.caller.entry.rate

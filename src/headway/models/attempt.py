@@ -61,11 +61,14 @@ class Pass:
         self._pending: list[int] = []
         self._misses: dict[int, Miss] = {}
         self._requeues = 0
+        self._loading_seconds = 0.0
         self._reset_due = False
 
     async def run(self) -> Answered:
         """Raises `AllModelsFailed`."""
+        began = active_clock.get().steady()
         await lineup.load_libraries(self._entries, self._setting)
+        self._loading_seconds = active_clock.get().steady() - began
         await in_store(self._setting.store, self._memory.recall)
         self._line_up()
         try:
@@ -144,6 +147,7 @@ class Pass:
         ends_at = inf if limit >= left else clock.steady() + limit
         started_at = clock.wall()
         served, failure = False, None
+        self._setting.supervisor.progress()
         try:
             text = await door.caller.call(tally, ends_at, ticket.hold.amount if ticket.hold else None)
             if not text.strip():
@@ -176,9 +180,9 @@ class Pass:
             )
 
     def _was_rushed(self, entry: ModelEntry, limit: float) -> bool:
-        """The last items of a fan-out get only scraps of time, and timing out in those is not its fault."""
-        context = self._setting.context
-        return context is not None and bool(context.index) and limit < (entry.timeout or _FAIR_TIME)
+        """Timing out in what a fan-out or our own imports left over says nothing about the entry."""
+        had_scraps = self._setting.starts_late or limit < self._loading_seconds
+        return had_scraps and limit < (entry.timeout or _FAIR_TIME)
 
     def _conclude(
         self, position: int, ticket: Ticket, tally: Tally, served: bool, fault: Failure | None

@@ -38,6 +38,8 @@ class Setting(Struct, kw_only=True):
     """Seconds until the limit that later attempts share with this one."""
     may_repeat: bool = True
     """False for an effect that is not idempotent."""
+    starts_late: bool = False
+    """An item of a fan-out that had to wait for others, and so may be left only scraps of time."""
 
 
 def store_of(context: StageContext | None) -> Store:

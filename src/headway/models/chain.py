@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Any, Generic, TypeVar, overload
 
@@ -65,8 +66,13 @@ class Models:
     ) -> None:
         self.entries = read_chain(entries)
         self._repairs = repairs
-        self._passes = retry(attempts=attempts, base=base, cap=cap, within=within)(_ask)
-        self._blocking_passes = retry(attempts=attempts, base=base, cap=cap, within=within)(_ask_blocking)
+        self._retry: dict[str, Any] = {"attempts": attempts, "base": base, "cap": cap, "within": within}
+        self._passes = retry(**self._retry)(_ask)
+        self._blocking_passes = retry(**self._retry)(_ask_blocking)
+
+    def __reduce__(self) -> tuple[Callable[..., Models], tuple[Any, ...]]:
+        """A script's stages travel to workers with the globals that they use."""
+        return partial(Models, repairs=self._repairs, **self._retry), (list(self.entries),)
 
     @overload
     def ask(self, prompt: Prompt, *, system: str | None = ..., schema: type[_T]) -> Answer[_T]: ...
@@ -114,6 +120,7 @@ class _Inquiry:
             is_cut_off=lambda: remaining() < 0.01,
             time_for_retries=remaining,
             may_repeat=context is None or not context.effect or not any(entry.agent for entry in entries),
+            starts_late=context is not None and bool(context.index),
         )
         self._memory = Memory(self._setting.store, context)
 

@@ -27,12 +27,13 @@ from headway.policies.retry import retry
 _Client = TypeVar("_Client")
 _DEFAULT = RetryPolicy()
 _WAIT_FOR_OTHERS = 0.02
+_REMADE = ("_client", "_otel", "_lazy_tracer")
 
 
 class _Rules(Struct, frozen=True):
     sdk: Sdk
-    retrying: Callable[[Any], Any]
-    once: Callable[[Any], Any]
+    retry: dict[str, Any]
+    """Options of `headway.retry`."""
     price: Price | None
 
 
@@ -57,8 +58,7 @@ def govern(
         )
     rules = _Rules(
         "openai" if "openai" in packages else "anthropic",
-        retry(attempts=attempts, base=base, cap=cap, within=within),
-        retry(attempts=1, within=within),
+        {"attempts": attempts, "base": base, "cap": cap, "within": within},
         None if price is None else read_chain({"model": "openai/any", "price": dict(price)})[0].price,
     )
     governed: _Client = _governed_copy(client, rules)
@@ -71,7 +71,7 @@ def _governed_copy(original: Any, rules: _Rules, **options: Any) -> Any:
     is_async = iscoroutinefunction(type(client).request)
     taps.install(client._client, is_async)
     send = _send_async if is_async else _send
-    retried, once = rules.retrying(send), rules.once(send)
+    retried, once = retry(**rules.retry)(send), retry(attempts=1, within=rules.retry["within"])(send)
 
     def request(cast_to: Any, options: Any, **how: Any) -> Any:
         call = _Call(client, rules, partial(type(client).request, client, cast_to, **how), options, count())
@@ -79,7 +79,22 @@ def _governed_copy(original: Any, rules: _Rules, **options: Any) -> Any:
 
     client.request = request
     client.copy = client.with_options = partial(_governed_copy, client, rules)
+    client.__reduce_ex__ = lambda _protocol: (_rebuilt, (type(client), _settings_of(client), rules))
     return client
+
+
+def _settings_of(client: Any) -> dict[str, Any]:
+    """A script's stages travel to workers with the globals that they use, and connections cannot."""
+    is_plain = type(client).__name__.removeprefix("Async") in ("OpenAI", "Anthropic")
+    if not is_plain or not type(client._client).__name__.endswith("HttpxClientWrapper"):
+        raise TypeError(f"cannot pickle a {type(client).__name__} client with a transport of its own")
+    return {name: value for name, value in vars(type(client).copy(client)).items() if name not in _REMADE}
+
+
+def _rebuilt(kind: Any, settings: dict[str, Any], rules: _Rules) -> Any:
+    client = kind(api_key="replaced")
+    vars(client).update(settings)
+    return _governed_copy(client, rules)
 
 
 class _Call(Struct, frozen=True):

@@ -45,6 +45,7 @@ async def answer(job: Job, supervise: Supervisor) -> str:
         is_cut_off=lambda: not job.stop.requested,
         time_for_retries=lambda: stage_ends_at - active_clock.get().wall(),
         may_repeat=stage.effect is None or stage.effect.idempotent,
+        starts_late=stage.fan_out is not None and (context.index or 0) >= stage.fan_out.concurrency,
     )
     memory = Memory(job.store, context, across_attempts=True)
     answered = await Pass(entries, await _question(job), setting, memory, []).run()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass
+from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
 from headway.errors import AllModelsFailed
 from headway.masking import mask
 from headway.models.callers import Setting
@@ -36,7 +36,9 @@ def _deciding(misses: Sequence[Miss], setting: Setting) -> Failure:
     passing = [miss for miss in misses if miss.failure.failure_class is FailureClass.TRANSIENT]
     wrong = [miss for miss in misses if miss.failure.failure_class is FailureClass.LOGICAL]
     chosen = min(wrong or passing, key=lambda miss: miss.failure.retry_after or 0.0, default=None)
-    failure = (chosen or misses[0]).failure
+    # An entry with no key is often there only for other machines, so what the rest met says more.
+    telling = min(misses, key=lambda miss: miss.failure.kind is FailureKind.AUTH and not miss.asked)
+    failure = (chosen or telling).failure
     if chosen is not None and not chosen.asked and (failure.retry_after or 0.0) >= setting.time_for_retries():
         failure = replace(failure, exhausted=True)
     if setting.context is None or not setting.context.effect:

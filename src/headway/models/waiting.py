@@ -25,7 +25,7 @@ async def first_to_open(doors: Mapping[int, Door], patience: float) -> Outcomes:
     # Only the first in the queue keeps asking, so the cost does not grow with the number waiting.
     lane = next(iter(doors.values())).lane
     queues = lane.queues.setdefault(asyncio.get_running_loop(), {})
-    async with queues.setdefault(tuple(door.caller.identity for door in doors.values()), asyncio.Lock()):
+    async with queues.setdefault(tuple(door.queue_key for door in doors.values()), asyncio.Lock()):
         since = active_clock.get().steady()
         while not isinstance(outcomes := await _try_each(doors, patience), dict):
             await pause(since, outcomes)

@@ -1,0 +1,95 @@
+"""`Models` and governed clients inside stages, which run in worker processes."""
+
+import anthropic
+import openai
+import pytest
+
+import headway
+from tests.models.pipelines import calls_of, run
+from tests.models.provider import hang, refuse
+
+HELLO = [{"role": "user", "content": "Hello"}]
+FREE = {"input": 0, "output": 0}
+
+
+def ended(pipeline):
+    with pytest.raises(headway.RunFailed) as raised:
+        pipeline.run()
+    return raised.value.run
+
+
+def test_a_chain_and_clients_made_outside_a_stage_travel_to_it(provider):
+    models = headway.Models([provider.entry("openai/a", price=FREE)])
+    chats = headway.govern(
+        openai.OpenAI(base_url=provider.url, api_key="one", default_headers={"team": "x"}), price=FREE
+    )
+    claude = headway.govern(anthropic.AsyncAnthropic(base_url=provider.url, auth_token="two"), price=FREE)
+    pipeline = headway.Pipeline("travel", deadline="2m")
+
+    @pipeline.stage
+    async def ask() -> None:
+        await models.aask("Hello")
+        chats.chat.completions.create(model="b", messages=HELLO)
+        await claude.messages.create(model="c", messages=HELLO, max_tokens=5)
+
+    record = pipeline.run()
+
+    assert calls_of(record.stages["ask"]) == [[("openai/a", "ok"), ("openai/b", "ok"), ("anthropic/c", "ok")]]
+    _, second, third = (request.headers for request in provider.requests)
+    assert (second["authorization"], second["team"]) == ("Bearer one", "x")
+    assert third["authorization"] == "Bearer two" and "x-api-key" not in third
+
+
+def test_a_stage_around_a_retry_around_a_governed_client_sends_four_requests(provider):
+    provider.on("m", refuse(500))
+    url = provider.url
+    pipeline = headway.Pipeline("layers", deadline="2m", retry={"attempts": 4, "base": "1ms"})
+
+    @pipeline.stage
+    def ask() -> None:
+        client = headway.govern(openai.OpenAI(base_url=url, api_key="test"), attempts=4, base="1ms")
+        headway.retry(attempts=4, base="1ms")(client.chat.completions.create)(model="m", messages=HELLO)
+
+    assert calls_of(ended(pipeline).stages["ask"]) == [[("openai/m", "server_error")] * 4]
+    assert len(provider.requests) == 4
+
+
+def test_an_effect_that_acted_before_its_chain_failed_is_not_run_again(provider, tmp_path):
+    entry, marks = provider.entry("openai/m", refuse(401)), tmp_path / "marks"
+    pipeline = headway.Pipeline("effect", deadline="2m")
+
+    @pipeline.stage(effect=True)
+    def post() -> None:
+        marks.write_text("posted")
+        headway.Models([entry]).ask("Hello")
+
+    with pytest.raises(headway.UsageError, match="--repeat-effects"):
+        pipeline.retry(ended(pipeline).run_id)
+
+
+def test_calls_made_before_a_worker_is_stopped_stay_on_record(provider):
+    quick, slow = (
+        provider.entry(*given, price={"input": 0, "output": 1000})
+        for given in (["openai/a"], ["openai/b", hang])
+    )
+    pipeline = headway.Pipeline("cut", deadline="2m", grace="1s")
+
+    @pipeline.stage(idle_timeout="8s", retry={"attempts": 1})
+    def ask() -> None:
+        headway.Models([quick]).ask("Hello")
+        headway.Models([slow]).ask("Hello")
+
+    record = ended(pipeline)
+
+    assert calls_of(record.stages["ask"])[0][0] == ("openai/a", "ok")
+    assert record.cost_usd == pytest.approx(0.005)
+
+
+def test_a_script_in_a_command_stage_is_under_the_cap_and_is_charged_once(provider, tmp_path):
+    entry = provider.entry("openai/m", max_tokens=5, price={"input": 0, "output": 80_000})
+    (tmp_path / "ask.py").write_text(f"import headway; print(headway.Models([{entry}]).ask('Hello'))")
+
+    record = run(tmp_path, {name: {"run": "python ask.py"} for name in "abc"}, spend={"run": 1})
+
+    assert [stage.failure_kind for stage in record.stages.values()] == [None, None, "spend"]
+    assert (len(provider.requests), record.cost_usd) == (2, pytest.approx(0.8))
