@@ -8,6 +8,7 @@ from headway.errors import UsageError
 from headway.store.letters import DeadLetter, LetterStatus
 
 if TYPE_CHECKING:
+    from headway.core.program import Program
     from headway.engines.engine import Engine, Watcher
     from headway.records import RunRecord
     from headway.store import Store
@@ -40,6 +41,7 @@ async def retry(
     engine: Engine,
     reference: str,
     *,
+    program: Program | None = None,
     from_stage: str | None = None,
     repeat_effects: bool = False,
     watch: Watcher | None = None,
@@ -48,7 +50,7 @@ async def retry(
     letter = engine.store.letters.find(reference)
     _check_move(engine.store, letter, LetterStatus.RETRYING)
     return await engine.retry(
-        letter.run_id, from_stage=from_stage, repeat_effects=repeat_effects, watch=watch
+        letter.run_id, program=program, from_stage=from_stage, repeat_effects=repeat_effects, watch=watch
     )
 
 

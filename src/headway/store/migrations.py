@@ -12,41 +12,49 @@ MIGRATIONS: Sequence[Sequence[str]] = [
     [
         "CREATE TABLE definitions (digest TEXT PRIMARY KEY, body TEXT NOT NULL)",
         """CREATE TABLE runs (
-            number {serial}, run_id TEXT NOT NULL UNIQUE, pipeline TEXT NOT NULL, key TEXT, slot {real},
+            number {serial}, run_id {name} NOT NULL UNIQUE, pipeline TEXT NOT NULL, key TEXT, slot {real},
             status TEXT NOT NULL, started_at {real} NOT NULL, deadline_at {real} NOT NULL,
             finished_at {real}, body TEXT NOT NULL)""",
         "CREATE INDEX runs_by_pipeline ON runs (pipeline, number)",
+        "CREATE INDEX runs_by_status ON runs (status, number, pipeline)",
         "CREATE UNIQUE INDEX runs_by_key ON runs (pipeline, key) WHERE key IS NOT NULL",
         "CREATE UNIQUE INDEX runs_by_slot ON runs (pipeline, slot) WHERE slot IS NOT NULL",
         "CREATE INDEX runs_unfinished ON runs (pipeline, deadline_at) WHERE finished_at IS NULL",
         "CREATE TABLE inputs (run {integer} PRIMARY KEY, body TEXT NOT NULL)",
         """CREATE TABLE units (
-            run {integer}, stage TEXT, item {integer}, body TEXT NOT NULL,
+            run {integer}, stage {name}, item {integer}, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item)) {clustered}""",
         """CREATE TABLE attempts (
-            run {integer}, stage TEXT, item {integer}, sequence {integer}, body TEXT NOT NULL,
+            run {integer}, stage {name}, item {integer}, sequence {integer}, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item, sequence)) {clustered}""",
         "CREATE TABLE blobs (run {integer}, digest TEXT, data {bytes} NOT NULL, PRIMARY KEY (run, digest))",
         "CREATE TABLE inbox (id {serial}, run {integer} NOT NULL, body TEXT NOT NULL)",
         """CREATE TABLE dead_letters (
-            id TEXT PRIMARY KEY, run {integer} NOT NULL UNIQUE, pipeline TEXT NOT NULL,
+            id {name} PRIMARY KEY, run {integer} NOT NULL UNIQUE, pipeline TEXT NOT NULL,
             status TEXT NOT NULL, created_at {real} NOT NULL, body TEXT NOT NULL)""",
         "CREATE INDEX dead_letters_by_age ON dead_letters (created_at)",
+        "CREATE INDEX dead_letters_by_status ON dead_letters (status, created_at)",
         "CREATE TABLE outbox (id {serial}, due_at {real} NOT NULL, body TEXT NOT NULL)",
         """CREATE TABLE shared (
-            kind TEXT, key TEXT, body TEXT NOT NULL, expires_at {real},
+            kind {name}, key {name}, body TEXT NOT NULL, expires_at {real},
             PRIMARY KEY (kind, key)) {clustered}""",
     ],
 ]
 
 
-def migrate(db: Database, types: Mapping[str, str], where: str) -> None:
-    """Bring the store up to this version's format. `types` spells the column types for this database."""
+def migrate(
+    db: Database, types: Mapping[str, str], where: str, additions: Mapping[int, Sequence[str]] | None = None
+) -> None:
+    """Bring the store up to this version's format.
+
+    `types` spells the column types for this database; a `name` sorts byte by byte. `additions` are its
+    own statements, by version.
+    """
     with db.transaction(sync=True, lock="format"):
         db.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)")
         version = stored_version(db, where)
         for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-            for statement in statements:
+            for statement in (*statements, *(additions or {}).get(number, ())):
                 db.execute(statement.format_map(types))
             db.execute("INSERT INTO format VALUES (?)", (number,))
 
@@ -56,6 +64,6 @@ def stored_version(db: Database, where: str) -> int:
     if version > len(MIGRATIONS):
         raise StoreError(
             f"{where} has format {version}, from a newer Headway; this one reads up to format "
-            f"{len(MIGRATIONS)}. It was left untouched. Upgrade Headway, or use another HEADWAY_HOME."
+            f"{len(MIGRATIONS)}. It was left untouched. Upgrade Headway, or use another store."
         )
     return version

@@ -1,0 +1,156 @@
+"""The pipelines that `serve` was given, kept up to date with their files."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from headway import authoring
+from headway.core.program import Program
+from headway.core.state import Run
+from headway.core.suggestions import did_you_mean
+from headway.errors import PipelineError, UsageError
+
+_QUIET_SECONDS = 0.2
+_FRESH_SECONDS = 1.0
+_PATIENCE_SECONDS = 10.0
+_log = logging.getLogger("headway.serve")
+
+
+class Served:
+    """One file's pipeline. A run keeps the `program` that it started with."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.problem: str | None = None
+        """Why the file as it is now is not the `program` in use."""
+        script = source.rpartition(":")[0]
+        self._file = Path(script if script.endswith(".py") else source).absolute()
+        self._watched = [str(self._file)]
+        self._stamps = self._stamp()
+        self.program = self.read()
+
+    @property
+    def name(self) -> str:
+        return self.program.spec.name
+
+    def is_changed(self) -> bool:
+        return self._stamp() != self._stamps
+
+    def may_be_stale(self) -> bool:
+        """A YAML file takes in prompts and schemas that are not watched, and is cheap to read again."""
+        cheap = self._file.suffix != ".py"
+        return self.is_changed() or (cheap and time.monotonic() - self._read_at > _FRESH_SECONDS)
+
+    def wait_until_saved(self) -> None:
+        """Half of a file can be a valid pipeline, such as one that stops short of its `approved_by`."""
+        while (stamps := self._stamp()) != self._stamps:
+            self._stamps = stamps
+            time.sleep(_QUIET_SECONDS)
+
+    def read(self) -> Program:
+        self._read_at = time.monotonic()
+        program = authoring.load(self.source)
+        if self._file.suffix == ".py":
+            imported = [file for file in _modules_beside(self._file) if file not in self._watched]
+            self._watched = [*self._watched, *imported]
+            self._stamps = [*self._stamps, *map(_stamp_of, imported)]
+        required = [name for name, declared in program.spec.inputs.items() if declared.required]
+        if program.spec.schedule is not None and required:
+            raise PipelineError(
+                f'{self.source}: the input "{required[0]}" has no default, and a schedule cannot give one. '
+                "Give it a default, or take the schedule out."
+            )
+        return program
+
+    def _stamp(self) -> list[object]:
+        return list(map(_stamp_of, self._watched))
+
+
+class Catalog:
+    """Raises `UsageError` unless every file is good to begin with."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        self._served: list[Served] = []
+        self._reloads: dict[Served, asyncio.Task[None]] = {}
+        for source in dict.fromkeys(sources):
+            served = Served(source)
+            self._check_name(served, served.name)
+            self._served.append(served)
+
+    def __iter__(self) -> Iterator[Served]:
+        return iter(self._served)
+
+    def get(self, name: str) -> Served | None:
+        return next((served for served in self if served.name == name), None)
+
+    def named(self, name: str) -> Served:
+        if (served := self.get(name)) is None:
+            names = [served.name for served in self]
+            advice = did_you_mean(name, names) or f" It serves: {', '.join(names) or 'none'}."
+            raise UsageError(f'This server was not given a pipeline "{name}".{advice}')
+        return served
+
+    def serving(self, run: Run) -> Served | None:
+        """A name is not enough: every file called pipeline.yaml has the same one by default."""
+        served = self.get(run.pipeline)
+        if served and (run.source == served.program.source or run.definition == served.program.digest):
+            return served
+        return None
+
+    async def reload_changed(self) -> None:
+        for served in self:
+            if served.is_changed():
+                self._reload(served)
+
+    async def current(self, served: Served) -> Program:
+        """What a run that starts now should use. A script that hangs as it loads delays it only so long."""
+        reloading = self._reloads.get(served)
+        if (reloading is not None and not reloading.done()) or served.may_be_stale():
+            await asyncio.wait([self._reload(served)], timeout=_PATIENCE_SECONDS)
+        return served.program
+
+    def _reload(self, served: Served) -> asyncio.Task[None]:
+        if served not in self._reloads or self._reloads[served].done():
+            self._reloads[served] = asyncio.create_task(self._read_again(served))
+        return self._reloads[served]
+
+    async def _read_again(self, served: Served) -> None:
+        try:
+            await asyncio.to_thread(served.wait_until_saved)
+            program = await asyncio.to_thread(served.read)
+            self._check_name(served, program.spec.name)
+        except UsageError as error:
+            if served.problem != str(error):
+                _log.warning("%s\n  Keeping the last good version of %s.", error, served.name)
+            served.problem = str(error)
+            return
+        if served.problem or program.digest != served.program.digest or program.functions:
+            _log.info("Reloaded %s.", served.source)
+            served.program, served.problem = program, None
+
+    def _check_name(self, served: Served, name: str) -> None:
+        other = self.get(name)
+        if other is not None and other is not served:
+            raise UsageError(f'{other.source} and {served.source} are both named "{name}". Rename one.')
+
+
+def _stamp_of(file: str) -> object:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _modules_beside(script: Path) -> Iterator[str]:
+    for name, module in list(sys.modules.items()):
+        home = str(script.parent / name.partition(".")[0])
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and (file == f"{home}.py" or file.startswith(home + os.sep)):
+            yield file

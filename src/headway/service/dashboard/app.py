@@ -1,0 +1,74 @@
+"""Every address that the server answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from headway.errors import ArtifactError, HeadwayError, UsageError
+from headway.service.dashboard import actions, api, events, metrics, pages, run_pages
+from headway.service.dashboard.guard import Guard
+from headway.service.dashboard.rendering import compile_templates, error_response
+from headway.service.unattended import Service
+
+MAX_BODY_BYTES = 10**6
+_STATUS_CODES = {UsageError: 409, ArtifactError: 500, HeadwayError: 503, ClientDisconnect: 400}
+
+_post = partial(Route, methods=["POST"])
+_ROUTES = [
+    Route("/", pages.home),
+    Route("/pipelines", pages.pipelines),
+    Route("/runs", pages.runs),
+    Route("/runs/{id}", run_pages.run),
+    Route("/runs/{id}/stages/{stage}", run_pages.stage),
+    Route("/dead-letters", pages.letters),
+    Route("/breakers", pages.breakers),
+    Route("/events", events.stream),
+    Route("/metrics", metrics.metrics),
+    Route("/healthz", metrics.health),
+    Route("/api/pipelines", api.pipelines),
+    Route("/api/runs", api.runs),
+    _post("/api/runs", actions.start),
+    Route("/api/runs/{id}", api.run),
+    Route("/api/runs/{id}/logs", api.logs),
+    Route("/api/runs/{id}/artifact", api.artifact),
+    _post("/api/runs/{id}/approve", partial(actions.decide, approved=True)),
+    _post("/api/runs/{id}/reject", partial(actions.decide, approved=False)),
+    _post("/api/runs/{id}/cancel", actions.cancel),
+    _post("/api/runs/{id}/resume", actions.resume),
+    _post("/api/runs/{id}/retry", actions.retry),
+    _post("/api/runs/{id}/reconcile", actions.reconcile),
+    Route("/api/dead-letters", api.letters),
+    Route("/api/dead-letters/{id}", api.letter),
+    _post("/api/dead-letters/{id}/retry", actions.retry_letter),
+    *(
+        _post(f"/api/dead-letters/{{id}}/{verb}", partial(actions.move_letter, status=status))
+        for verb, status in actions.LETTER_MOVES.items()
+    ),
+    Route("/api/breakers", api.breakers),
+    _post("/api/breakers/reset", actions.reset_breaker),
+    Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+]
+
+
+def build_app(service: Service, token: str, hosts: Iterable[str]) -> ASGIApp:
+    compile_templates()
+    handlers = dict.fromkeys([HTTPException, *_STATUS_CODES], _on_error)
+    app = Starlette(routes=_ROUTES, exception_handlers=handlers, max_body_size=MAX_BODY_BYTES)
+    app.state.service = service
+    return Guard(app, token, hosts)
+
+
+def _on_error(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        code = next(code for kind, code in _STATUS_CODES.items() if isinstance(error, kind))
+        error = HTTPException(code, str(error))
+    return error_response(request, error)

@@ -1,0 +1,102 @@
+"""Does anything need me?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from headway.core.state import Run
+from headway.core.status import RunStatus
+from headway.policies.shared_breakers import list_breakers
+from headway.queries import ListedRun, list_runs
+from headway.service.unattended import Service
+from headway.store import Store, overview
+from headway.store.letters import LetterStatus
+
+UNHANDLED = (LetterStatus.PENDING, LetterStatus.INVESTIGATING)
+_SHOWN_OF_A_KIND = 6
+_MISSED_SECONDS = 86400
+
+
+class Need(NamedTuple):
+    status: str
+    subject: str
+    text: str
+    href: str | None = None
+    action: str = "Look"
+    at: float | None = None
+
+
+class Attention:
+    def __init__(self, service: Service, now: float) -> None:
+        self._service = service
+        self._store = store = service.store
+        waiting, interrupted, self.running = (
+            list(list_runs(store, status=status))
+            for status in (RunStatus.WAITING, RunStatus.INTERRUPTED, RunStatus.RUNNING)
+        )
+        faults = list(self._faults())
+        self.count = len(waiting) + len(interrupted) + len(faults) + store.letters.count(statuses=UNHANDLED)
+        self.needs = [
+            *map(self._approval, waiting[:_SHOWN_OF_A_KIND]),
+            *faults,
+            *self._letters(),
+            *map(self._interruption, interrupted[:_SHOWN_OF_A_KIND]),
+        ]
+        self.notices = list(self._notices(now))
+        """Worth knowing, though they may pass by themselves."""
+
+    def _approval(self, listed: ListedRun) -> Need:
+        run = listed.run
+        return Need(
+            "WAITING", run.pipeline, "A stage is waiting for approval.", _href(run), "Review", run.started_at
+        )
+
+    def _interruption(self, listed: ListedRun) -> Need:
+        run = listed.run
+        text = self._service.rescuer.obstacles.get(run.run_id, "Its owner died, and nothing is driving it.")
+        return Need("INTERRUPTED", run.pipeline, text, _href(run), at=run.started_at)
+
+    def _letters(self) -> Iterator[Need]:
+        """Doubt comes first, however many newer failures there are."""
+        db = self._store.db
+        doubtful = self._store.runs.newest(status=RunStatus.NEEDS_ATTENTION, limit=50)
+        briefs = (overview.letter_brief(db, run) for run in doubtful)
+        first = islice((brief for brief in briefs if brief and brief.status in UNHANDLED), _SHOWN_OF_A_KIND)
+        newest = overview.letter_briefs(db, UNHANDLED, limit=_SHOWN_OF_A_KIND)
+        for brief in {brief.id: brief for brief in (*first, *newest)}.values():
+            action = "Answer" if brief.run_status is RunStatus.NEEDS_ATTENTION else "Look"
+            yield Need(
+                brief.run_status, brief.pipeline, brief.error, f"/runs/{brief.id}", action, brief.filed_at
+            )
+
+    def _faults(self) -> Iterator[Need]:
+        for served in self._service.catalog:
+            if served.problem:
+                text = f"{served.problem} The last good version is still in use."
+                yield Need("broken_file", served.name, text, "/pipelines")
+        for what, why in list(self._service.troubles.current.items()):
+            yield Need("held_up", what, why)
+
+    def _notices(self, now: float) -> Iterator[Need]:
+        for breaker in islice((b for b in list_breakers(self._store) if b.state == "open"), _SHOWN_OF_A_KIND):
+            yield Need(
+                "open", breaker.name, f"Its breaker is open after: {breaker.failure_kind}.", "/breakers"
+            )
+        missed = self._store.runs.newest(status=RunStatus.MISSED, limit=50)
+        for run in {
+            run.pipeline: run for run in reversed(missed) if run.started_at > now - _MISSED_SECONDS
+        }.values():
+            yield Need("MISSED", run.pipeline, "A scheduled slot did not start.", _href(run), at=run.slot)
+        if unsent := unsent_alerts(self._store):
+            text = f"{unsent} could not be sent, and will be tried again. The server's log says why."
+            yield Need("held_up", "Alerts", text)
+
+
+def unsent_alerts(store: Store) -> int:
+    return sum(alert.tries > 0 for alert in store.outbox.owed().values())
+
+
+def _href(run: Run) -> str:
+    return f"/runs/{run.run_id}"

@@ -1,0 +1,124 @@
+"""The pages that span runs. Like every handler that is not async, they run off the event loop."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Literal, NamedTuple
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from headway import dead_letters
+from headway.clock import active_clock
+from headway.core.schedule import next_slot
+from headway.core.spec import InputSpec
+from headway.core.status import RunStatus
+from headway.masking import mask
+from headway.policies.shared_breakers import list_breakers
+from headway.queries import ListedRun, list_runs
+from headway.service.catalog import Served
+from headway.service.dashboard.attention import Attention
+from headway.service.dashboard.reading import RunFilter, query_of, service_of
+from headway.service.dashboard.rendering import page
+from headway.service.unattended import Service
+from headway.store import overview
+from headway.store.letters import OPEN, LetterStatus
+
+_HISTORY = 30
+_RECENT = 8
+_LETTERS_A_PAGE = 50
+_MOST_OTHER_PIPELINES = 30
+
+
+class PipelineCard(NamedTuple):
+    name: str
+    served: Served | None
+    history: list[ListedRun]
+    """Newest first."""
+    next_slot: float | None
+
+
+class _LetterFilter(msgspec.Struct):
+    status: Literal["open", "resolved", "discarded"] = "open"
+    before: float = float("inf")
+
+
+def home(request: Request) -> Response:
+    service, now = service_of(request), active_clock.get().wall()
+    return page(
+        "home",
+        attention=Attention(service, now),
+        cards=[_card(service, served.name, now) for served in service.catalog],
+        recent=list(islice(list_runs(service.store), _RECENT)),
+        now=now,
+    )
+
+
+def pipelines(request: Request) -> Response:
+    service, now = service_of(request), active_clock.get().wall()
+    others = [name for name in overview.pipeline_names(service.store.db) if not service.catalog.get(name)]
+    return page(
+        "pipelines",
+        cards=[_card(service, served.name, now) for served in service.catalog],
+        others=[_card(service, name, now) for name in others[:_MOST_OTHER_PIPELINES]],
+        default_text=_default_text,
+    )
+
+
+def runs(request: Request) -> Response:
+    service, wanted = service_of(request), query_of(request, RunFilter)
+    found = list_runs(
+        service.store, pipeline=wanted.pipeline, status=wanted.status, before_number=wanted.before
+    )
+    listed = list(islice(found, wanted.limit + 1))
+    return page(
+        "runs",
+        wanted=wanted,
+        listed=listed[: wanted.limit],
+        has_older=len(listed) > wanted.limit,
+        names=pipeline_names(service),
+        statuses=list(RunStatus),
+        now=active_clock.get().wall(),
+    )
+
+
+def letters(request: Request) -> Response:
+    service, wanted = service_of(request), query_of(request, _LetterFilter)
+    store, statuses = service.store, OPEN if wanted.status == "open" else [LetterStatus(wanted.status)]
+    briefs = overview.letter_briefs(store.db, statuses, before=wanted.before, limit=_LETTERS_A_PAGE + 1)
+    shown = briefs[:_LETTERS_A_PAGE]
+    return page(
+        "letters",
+        shown=wanted.status,
+        total=store.letters.count(statuses=statuses),
+        letters=[(brief, service.catalog.serving(store.runs.find(brief.id))) for brief in shown],
+        older=shown[-1].filed_at if len(briefs) > len(shown) else None,
+        moves=dead_letters.MOVES,
+    )
+
+
+def breakers(request: Request) -> Response:
+    return page("breakers", breakers=list_breakers(service_of(request).store))
+
+
+def pipeline_names(service: Service) -> list[str]:
+    """Those that are served, then the others that have runs."""
+    served = [served.name for served in service.catalog]
+    return list(dict.fromkeys([*served, *overview.pipeline_names(service.store.db)]))
+
+
+def _card(service: Service, name: str, now: float) -> PipelineCard:
+    served = service.catalog.get(name)
+    schedule = served.program.spec.schedule if served else None
+    history = list(islice(list_runs(service.store, pipeline=name), _HISTORY))
+    return PipelineCard(name, served, history, next_slot(schedule, now) if schedule else None)
+
+
+def _default_text(declared: InputSpec) -> str:
+    value = declared.default
+    return (
+        ""
+        if value is None
+        else mask(value if isinstance(value, str) else msgspec.json.encode(value).decode())
+    )

@@ -1,0 +1,62 @@
+"""The part of an artifact, log or input that a page shows, as plain text."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+import msgspec
+
+from headway.cli.output import inert
+from headway.core.state import Artifact, Attempt, Run
+from headway.errors import ArtifactError
+from headway.masking import mask_bytes
+from headway.records import RunRecord
+from headway.store import Store
+from headway.store.artifacts import CHUNK_BYTES
+
+
+class Preview(NamedTuple):
+    text: str
+    size: int
+    """Of the whole."""
+    is_cut: bool = False
+    problem: str | None = None
+
+
+def artifact_preview(record: RunRecord, artifact: Artifact, limit: int) -> Preview:
+    """Its start. Past one chunk, its digest is checked only when it is downloaded or used."""
+    blob = artifact.body
+    try:
+        data = (
+            record.artifacts.read(blob) if blob.size <= CHUNK_BYTES else next(record.artifacts.chunks(blob))
+        )
+    except ArtifactError as error:
+        return Preview("", blob.size, problem=str(error))
+    return _start_of(data, blob.size, limit, is_json=artifact.format == "json")
+
+
+def input_preview(record: RunRecord, limit: int) -> Preview:
+    return _start_of(record.state.input, len(record.state.input), limit, is_json=True)
+
+
+def log_preview(store: Store, run: Run, attempt: Attempt, limit: int) -> Preview:
+    """Its end. The secrets in a log were masked as it was written."""
+    try:
+        with store.files.log_path(run, attempt).open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - limit))
+            data = file.read(limit)
+    except FileNotFoundError:
+        data = store.files.read_log(run, attempt)
+        size, data = len(data), data[-limit:]
+    return Preview(inert(data.decode(errors="replace")), size, size > limit)
+
+
+def _start_of(data: bytes, size: int, limit: int, *, is_json: bool) -> Preview:
+    if is_json and size <= limit:
+        laid_out = msgspec.json.format(data)
+        data = laid_out if len(laid_out) <= limit else data
+    # Masked before it is cut, so that no cut leaves the first half of a secret.
+    data = mask_bytes(data[: 2 * limit])
+    return Preview(inert(data[:limit].decode(errors="replace")), size, max(size, len(data)) > limit)

@@ -1,0 +1,122 @@
+"""A run's page, and the page of one of its stages or items."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from headway import dead_letters
+from headway.clock import active_clock
+from headway.core.explain import NEEDS_PERSON, unit_line, unit_name
+from headway.core.graph import Graph
+from headway.core.status import BUSY, ArtifactState, RunStatus, StageStatus
+from headway.queries import choose_unit
+from headway.records import RunRecord, StageRecord
+from headway.service.dashboard.excerpt import Excerpt
+from headway.service.dashboard.previews import artifact_preview, input_preview, log_preview
+from headway.service.dashboard.reading import Number, query_of, refused_as, run_in, service_of
+from headway.service.dashboard.rendering import page
+from headway.service.dashboard.timeline import Timeline
+from headway.store import overview
+
+_STAGES_IN_FULL = 20
+_MOST_QUESTIONS = 20
+_MOST_REVIEWS = 3
+_ITEMS_A_PAGE = 100
+
+
+class Review(NamedTuple):
+    stage: StageRecord
+    content: list[StageRecord]
+    """All that the effect will be handed, the nearest stage first."""
+
+
+class _RunView(msgspec.Struct):
+    scale: Literal["deadline", "fit"] | None = None
+
+
+class _StageView(msgspec.Struct):
+    item: Number | None = None
+    start: Number = 0
+    only: Literal["unsuccessful"] | None = None
+
+
+def run(request: Request) -> Response:
+    service, view = service_of(request), query_of(request, _RunView)
+    excerpt = Excerpt(service.store, run_in(request))
+    record, stages = excerpt.record, list(excerpt.record.stages.values())
+    return page(
+        "run",
+        **_shared(request, excerpt),
+        timeline=Timeline(record, active_clock.get().wall(), view.scale and view.scale == "deadline"),
+        in_full=_most_telling(stages),
+        reviews=[_review(record, s) for s in stages if s.status is StageStatus.WAITING][:_MOST_REVIEWS],
+        questions=_questions(record),
+        letter=overview.letter_brief(service.store.db, excerpt.run),
+        moves=dead_letters.MOVES,
+        served=service.catalog.serving(excerpt.run),
+        obstacle=service.rescuer.obstacles.get(record.run_id),
+        input_preview=partial(input_preview, record),
+    )
+
+
+def stage(request: Request) -> Response:
+    view = query_of(request, _StageView)
+    excerpt = Excerpt(service_of(request).store, run_in(request))
+    with refused_as(404):
+        whole = excerpt.record.stage(request.path_params["stage"])
+        excerpt.items(whole.row, [] if view.item is None else [view.item])
+        unit = choose_unit(excerpt.record, whole.name, view.item)
+    if view.only:
+        items = excerpt.unsuccessful_items(whole.row, start=view.start, limit=_ITEMS_A_PAGE + 1)
+    else:
+        items = excerpt.items(whole.row, range(view.start, unit.row.count or 0)[: _ITEMS_A_PAGE + 1])
+    return page(
+        "stage",
+        **_shared(request, excerpt),
+        unit=unit,
+        view=view,
+        items=items[:_ITEMS_A_PAGE],
+        next_item=items[_ITEMS_A_PAGE].index if len(items) > _ITEMS_A_PAGE else None,
+    )
+
+
+def _shared(request: Request, excerpt: Excerpt) -> dict[str, Any]:
+    record = excerpt.record
+    return {
+        "excerpt": excerpt,
+        "record": record,
+        "run": excerpt.run,
+        "api": f"/api/runs/{record.run_id}",
+        "is_live": record.status in (RunStatus.RUNNING, RunStatus.WAITING),
+        "unit_name": unit_name,
+        "unit_line": partial(unit_line, record.state),
+        "artifact_preview": partial(artifact_preview, record),
+        "log_preview": partial(log_preview, service_of(request).store, excerpt.run),
+    }
+
+
+def _most_telling(stages: list[StageRecord]) -> list[StageRecord]:
+    """In the order written. In a long pipeline: those that are busy or went wrong, then the latest."""
+    begun = [stage for stage in stages if stage.started_at or stage.error or stage.status in BUSY]
+    ranked = sorted(begun[::-1], key=lambda stage: stage.status is StageStatus.SUCCEEDED)
+    chosen = {stage.name for stage in ranked[:_STAGES_IN_FULL]}
+    return [stage for stage in begun if stage.name in chosen]
+
+
+def _review(record: RunRecord, waiting: StageRecord) -> Review:
+    graph = Graph(record.spec)
+    ancestors = graph.ancestors(waiting.name)
+    before = (record.stage(name) for name in reversed(graph.nodes) if name in ancestors)
+    return Review(waiting, [stage for stage in before if stage.artifact_state is ArtifactState.VALIDATED])
+
+
+def _questions(record: RunRecord) -> list[StageRecord]:
+    if record.status is not RunStatus.NEEDS_ATTENTION:
+        return []
+    units = [unit for unit in record.state.units() if unit.status in NEEDS_PERSON and unit.count is None]
+    return [StageRecord(record, unit) for unit in units[:_MOST_QUESTIONS]]

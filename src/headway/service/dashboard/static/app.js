@@ -1,0 +1,123 @@
+// The server draws every page. This keeps one up to date, and sends its forms to the JSON API.
+
+import { morph } from "./morph.js";
+
+const main = document.querySelector("main");
+const offline = document.querySelector("#offline");
+const refusal = document.querySelector("#refusal");
+
+// Times
+
+const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+const absolute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
+
+function showTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    const moment = new Date(time.dateTime);
+    const seconds = (moment - Date.now()) / 1000;
+    const [unit, length] = UNITS.find(([, length]) => Math.abs(seconds) >= 1.5 * length) ?? UNITS.at(-1);
+    const text = Math.abs(seconds) < 2 ? "now" : relative.format(Math.round(seconds / length), unit);
+    if (time.textContent !== text) time.textContent = text;
+    time.title = absolute.format(moment);
+  }
+}
+
+// Staying current
+
+let refreshing = false;
+let stale = false;
+
+async function refresh() {
+  stale = true;
+  if (refreshing) return;
+  refreshing = true;
+  while (stale) {
+    stale = false;
+    const began = performance.now();
+    await fetchPage().catch(() => (offline.hidden = false));
+    // A page that is slow to draw is drawn less often.
+    await new Promise((resume) => setTimeout(resume, 3 * (performance.now() - began)));
+  }
+  refreshing = false;
+}
+
+async function fetchPage() {
+  const response = await fetch(location.href);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  showTimes(fresh);
+  document.title = fresh.title;
+  morph(main, fresh.querySelector("main"));
+  offline.hidden = true;
+}
+
+let events = null;
+
+// Only a visible tab listens: a browser allows six connections to a host.
+function listen() {
+  events?.close();
+  if (document.hidden) return;
+  events = new EventSource("/events");
+  events.addEventListener("change", refresh);
+  events.addEventListener("tick", () => (main.hasAttribute("data-moving") ? refresh() : showTimes(main)));
+  events.addEventListener("error", () => {
+    offline.hidden = false;
+    events.close();
+    setTimeout(listen, 2000);
+  });
+}
+
+// Forms
+
+function bodyOf(form, button) {
+  const body = {};
+  for (const field of form.elements) {
+    if (!field.name || field.value === "" || (field.type === "submit" && field !== button)) continue;
+    const typed = "json" in field.dataset ? JSON.parse(field.value) : field.value;
+    const value = field.type === "checkbox" ? field.checked : typed;
+    const [name, member] = field.name.split(".");
+    body[name] = member ? { ...body[name], [member]: value } : value;
+  }
+  return JSON.stringify(body);
+}
+
+async function send(form, button) {
+  const response = await fetch(button?.getAttribute("formaction") ?? form.getAttribute("action"), {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: bodyOf(form, button),
+  });
+  const reply = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
+  if (!response.ok) throw new Error(reply.error);
+  if ("openRun" in form.dataset) location.assign(`/runs/${reply.run_id}`);
+  else await fetchPage();
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") !== "post") return;
+  event.preventDefault();
+  if (form.hasAttribute("aria-busy")) return;
+  form.setAttribute("aria-busy", "true");
+  refusal.hidden = true;
+  try {
+    await send(form, event.submitter);
+  } catch (error) {
+    refusal.hidden = false;
+    refusal.querySelector("p").textContent = error.message;
+  } finally {
+    form.removeAttribute("aria-busy");
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  refusal.hidden = true;
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = false;
+});
+
+refusal.querySelector("button").addEventListener("click", () => (refusal.hidden = true));
+document.addEventListener("visibilitychange", listen);
+for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+showTimes(main);
+listen();

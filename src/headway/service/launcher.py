@@ -1,0 +1,109 @@
+"""Runs that go on in the background of `serve`, whoever asked for them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from headway.core.quantities import format_duration
+from headway.core.status import RunStatus
+from headway.engines.engine import Detached, Engine, Update, Watcher
+from headway.errors import HeadwayError
+from headway.records import RunRecord
+
+Work = Callable[[Watcher], Coroutine[Any, Any, RunRecord]]
+
+_DETACH_SECONDS = 10.0
+_log = logging.getLogger("headway.serve")
+
+
+class Stopping(HeadwayError):
+    def __init__(self) -> None:
+        super().__init__("The server is stopping. Try again once it is back.")
+
+
+class Launcher:
+    """Cancelling a task that drives a run cancels the run, so these tasks are never cancelled."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.stopping = False
+        self._engine = engine
+        self._work: dict[asyncio.Task[None], RunRecord | None] = {}
+
+    def launch(self, work: Work, verb: str = "started") -> asyncio.Future[RunRecord]:
+        """The future is done once the run exists, or has the error that refused it."""
+        if self.stopping:
+            raise Stopping
+        begun: asyncio.Future[RunRecord] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._see_through(work, verb, begun))
+        self._work[task] = None
+        task.add_done_callback(self._work.pop)
+        return begun
+
+    def run_ids(self) -> set[str]:
+        return {record.run_id for record in self._work.values() if record is not None}
+
+    async def stop(self, drain: float, hurry: asyncio.Event) -> None:
+        """Leave the runs for the next start. An effect that is cut off is in doubt, so those get `drain`."""
+        self.stopping = True
+        loop = asyncio.get_running_loop()
+        give_up_at = loop.time() + drain
+        if self._effects_are_running():
+            _log.info(
+                "Waiting up to %s for running effects. Signal again to stop now.", format_duration(drain)
+            )
+        while self._effects_are_running() and loop.time() < give_up_at and not hurry.is_set():
+            await asyncio.sleep(0.02)
+        give_up_at = loop.time() + _DETACH_SECONDS
+        while self._work and loop.time() < give_up_at:
+            # More than once: a start that was waiting for the store may since have got its run.
+            self._engine.detach()
+            await asyncio.wait(self._work, timeout=0.1)
+
+    def _effects_are_running(self) -> bool:
+        for record in filter(None, self._work.values()):
+            effects = {stage.name for stage in record.spec.stages if stage.effect}
+            for (stage, _), attempts in record.state.attempts.items():
+                if stage in effects and attempts and attempts[-1].finished_at is None:
+                    return True
+        return False
+
+    async def _see_through(self, work: Work, verb: str, begun: asyncio.Future[RunRecord]) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+
+        def watch(update: Update) -> None:
+            record = self._work[task] = update.record
+            if not begun.done():
+                begun.set_result(record)
+                if record.finished_at is None:
+                    _log.info("%s: run %s %s.", record.pipeline, record.run_id, verb)
+
+        try:
+            record = await work(watch)
+        except Exception as error:
+            if not begun.done():
+                begun.set_exception(Stopping() if isinstance(error, Detached) else error)
+            elif (left := self._work[task]) is not None:
+                _report_interruption(left, error)
+            return
+        if not begun.done():
+            begun.set_result(record)
+        if record.status is RunStatus.SUCCEEDED:
+            _log.info("%s: run %s %s.", record.pipeline, record.run_id, record.status)
+        else:
+            _log.warning(
+                "%s: run %s %s. %s", record.pipeline, record.run_id, record.status, record.error or ""
+            )
+
+
+def _report_interruption(record: RunRecord, error: Exception) -> None:
+    if isinstance(error, Detached):
+        _log.info("%s: run %s is left for the next start.", record.pipeline, record.run_id)
+    else:
+        unexpected = None if isinstance(error, HeadwayError) else error
+        _log.error(
+            "%s: run %s was interrupted: %s", record.pipeline, record.run_id, error, exc_info=unexpected
+        )

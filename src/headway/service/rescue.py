@@ -1,0 +1,89 @@
+"""Taking over the served pipelines' runs whose owner has died."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from headway.clock import active_clock
+from headway.core.state import Run
+from headway.core.status import RunStatus
+from headway.engines.engine import Engine, Watcher
+from headway.errors import UsageError
+from headway.queries import list_runs
+from headway.records import RunRecord
+from headway.service.catalog import Catalog, Served
+from headway.service.launcher import Launcher, Stopping
+
+_PATIENCE_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 30.0
+_NEVER_RAN = (RunStatus.MISSED, RunStatus.SKIPPED_OVERLAP)
+_log = logging.getLogger("headway.serve")
+
+
+class _Try(NamedTuple):
+    begun: asyncio.Future[RunRecord]
+    at: float
+    pause: float
+    """Before the next try. It grows, so that a run that always crashes its owner does not spin."""
+
+
+class Rescuer:
+    def __init__(self, engine: Engine, catalog: Catalog, launcher: Launcher) -> None:
+        self.obstacles: dict[str, str] = {}
+        """By run id: why a run is still interrupted."""
+        self._engine = engine
+        self._catalog = catalog
+        self._launcher = launcher
+        self._tries: dict[str, _Try] = {}
+
+    async def sweep(self) -> None:
+        """Returns once the runs have their owner, so that a slot that follows sees them as live."""
+        orphans = await asyncio.to_thread(self._orphans)
+        clock = active_clock.get()
+        for name in {run.pipeline for run in orphans if run.deadline_at < clock.wall()}:
+            await self._engine.close_abandoned(name)
+        self._tries = {run.run_id: self._tries[run.run_id] for run in orphans if run.run_id in self._tries}
+        self.obstacles = {id: why for id, why in self.obstacles.items() if id in self._tries}
+        ours = self._launcher.run_ids()
+        for run in orphans:
+            served, last = self._catalog.serving(run), self._tries.get(run.run_id)
+            if served is None or run.run_id in ours or run.deadline_at < clock.wall():
+                continue
+            if last is None or (last.begun.done() and clock.steady() >= last.at + last.pause):
+                begun = self._launcher.launch(partial(self._resume, run, served), "resumed")
+                begun.add_done_callback(partial(self._note_obstacle, run))
+                pause = min(2 * last.pause if last else 1.0, _LONGEST_PAUSE_SECONDS)
+                self._tries[run.run_id] = _Try(begun, clock.steady(), pause)
+                # One at a time, so that of two runs that may not overlap, the second finds the first.
+                await asyncio.wait([begun], timeout=_PATIENCE_SECONDS)
+
+    def _orphans(self) -> list[Run]:
+        """Oldest first."""
+        found = list_runs(self._engine.store, status=RunStatus.INTERRUPTED)
+        return [run for run, _ in found if self._catalog.serving(run)][::-1]
+
+    async def _resume(self, run: Run, served: Served, watch: Watcher) -> RunRecord:
+        program = served.program
+        if program.spec.overlap == "replace" and run.ending is None:
+            newer = await asyncio.to_thread(self._successor, run)
+            if newer is not None:
+                raise UsageError(
+                    f"Run {newer.run_id} has taken its place. End it with: headway cancel {run.run_id}"
+                )
+        return await self._engine.resume(run.run_id, program=program, watch=watch)
+
+    def _successor(self, run: Run) -> Run | None:
+        listed = (other for other, _ in list_runs(self._engine.store, pipeline=run.pipeline))
+        newer = takewhile(lambda other: other.number > run.number, listed)
+        return next((other for other in newer if other.status not in _NEVER_RAN), None)
+
+    def _note_obstacle(self, run: Run, begun: asyncio.Future[RunRecord]) -> None:
+        error = begun.exception()
+        if error is not None and not isinstance(error, Stopping):
+            if self.obstacles.get(run.run_id) != str(error):
+                _log.warning("%s: run %s was not resumed. %s", run.pipeline, run.run_id, error)
+            self.obstacles[run.run_id] = str(error)

@@ -1,0 +1,126 @@
+"""Starting each slot once. The store refuses a second run for a slot, whoever asks and however often."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from math import inf
+
+from msgspec import Struct
+
+from headway.clock import active_clock
+from headway.core.program import Program
+from headway.core.schedule import due, next_slot
+from headway.core.spec import Schedule
+from headway.engines.admission import record_missed
+from headway.engines.engine import Engine
+from headway.errors import UsageError
+from headway.records import iso
+from headway.service.catalog import Catalog, Served
+from headway.service.chores import Troubles
+from headway.service.launcher import Launcher
+
+_SCHEDULES = "schedules"
+_log = logging.getLogger("headway.serve")
+
+
+class Position(Struct, frozen=True):
+    """Every slot up to `through` was run, recorded as missed, or came before the schedule was served."""
+
+    schedule: Schedule
+    through: float
+
+
+class _Track:
+    """How far this scheduler has got with one pipeline's schedule."""
+
+    def __init__(self, name: str, schedule: Schedule | None, since: float) -> None:
+        self.name = name
+        self.schedule = schedule
+        self.through = since
+        self.next_at = -inf
+
+    def follows(self, program: Program) -> bool:
+        return (self.name, self.schedule) == (program.spec.name, program.spec.schedule)
+
+
+class Scheduler:
+    def __init__(self, engine: Engine, catalog: Catalog, launcher: Launcher, troubles: Troubles) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._catalog = catalog
+        self._launcher = launcher
+        self._tracks: dict[Served, _Track] = {}
+        self._busy: dict[Served, asyncio.Task[None]] = {}
+        self._troubles = troubles
+
+    async def tick(self) -> None:
+        """Returns at once: one pipeline that waits to replace its old run holds up no other."""
+        now = active_clock.get().wall()
+        for served in self._catalog:
+            if served in self._busy:
+                continue
+            track = self._tracks.get(served)
+            if track is None or not track.follows(served.program):
+                track = self._tracks[served] = _Track(served.name, served.program.spec.schedule, now)
+            if not track.through <= now < track.next_at:
+                self._busy[served] = asyncio.create_task(self._settle(served, track))
+
+    async def settled(self, timeout: float | None = None) -> None:
+        if self._busy:
+            await asyncio.wait(self._busy.values(), timeout=timeout)
+
+    async def _settle(self, served: Served, track: _Track) -> None:
+        """If this fails, the track has not moved, and the next tick tries again."""
+        try:
+            with self._troubles.noted(f"Scheduling {served.source}"):
+                program = served.program if track.next_at == -inf else await self._catalog.current(served)
+                if track.follows(program):
+                    await self._advance(program, track)
+        finally:
+            del self._busy[served]
+
+    async def _advance(self, program: Program, track: _Track) -> None:
+        schedule = track.schedule
+        stored = await asyncio.to_thread(self._store.shared.get, _SCHEDULES, track.name, Position)
+        now = active_clock.get().wall()
+        if schedule is None:
+            # Else, when the schedule is put back, the pause would count as missed slots.
+            if stored is not None:
+                await asyncio.to_thread(self._save, track.name, None)
+            track.through, track.next_at = -inf, inf
+            return
+        known = stored is not None and _same_slots(stored.schedule, schedule)
+        since = stored.through if stored is not None and known else track.through
+        # After a step back of the clock, slots come round again, and find that they have their run.
+        start, missed = due(schedule, min(since, now), now)
+        if missed:
+            await self._miss(program, missed, first=next_slot(schedule, since))
+        if start is not None:
+            await self._start(program, start)
+        await asyncio.to_thread(self._save, track.name, Position(schedule, now))
+        track.through, track.next_at = now, next_slot(schedule, now) or inf
+
+    async def _start(self, program: Program, slot: float) -> None:
+        if await asyncio.to_thread(self._store.runs.by_slot, program.spec.name, slot):
+            return
+        try:
+            await self._launcher.launch(lambda watch: self._engine.run(program, {}, slot=slot, watch=watch))
+        except UsageError as error:
+            await self._miss(program, [slot], refusal=str(error))
+
+    async def _miss(
+        self, program: Program, slots: list[float], *, first: float | None = None, refusal: str | None = None
+    ) -> None:
+        remark = "" if first in (None, slots[-1]) else f"It is the last of several missed since {iso(first)}."
+        if await asyncio.to_thread(record_missed, self._store, program, slots, refusal, remark):
+            _log.warning(
+                "%s: the slot at %s was MISSED. %s", program.spec.name, iso(slots[-1]), refusal or remark
+            )
+
+    def _save(self, name: str, position: Position | None) -> None:
+        self._store.shared.update(_SCHEDULES, name, Position, lambda _: (position, None))
+
+
+def _same_slots(one: Schedule, other: Schedule) -> bool:
+    return (one.cron, one.timezone) == (other.cron, other.timezone)

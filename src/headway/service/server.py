@@ -1,0 +1,125 @@
+"""The `serve` process: its socket, its signals and its end."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import signal
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import uvicorn
+
+from headway.engines import open_engine
+from headway.errors import UsageError
+from headway.service.catalog import Catalog
+from headway.service.dashboard.app import build_app
+from headway.service.dashboard.token import read_token
+from headway.service.unattended import Service
+
+# `timeout`, and launchers that pass signals on, deliver one signal twice.
+_SAME_SIGNAL_SECONDS = 0.1
+
+
+class Settings(NamedTuple):
+    host: str
+    port: int
+    allowed_hosts: Sequence[str]
+    token_file: Path | None
+    drain: float
+
+
+def serve(catalog: Catalog, settings: Settings, announce: Callable[[str], object]) -> None:
+    """Returns after SIGINT or SIGTERM. `announce` gets the link, once it can be opened."""
+    engine = open_engine()
+    token = read_token(settings.token_file or engine.store.home / "dashboard.token")
+    with _listen(settings.host, settings.port) as listener:
+        service = Service(engine, catalog)
+        app = build_app(service, token, [settings.host, *settings.allowed_hosts])
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # The link's token is part of a request line.
+            server_header=False,
+            date_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        link = f"{_address(listener)}/?token={token}"
+        # Not `asyncio.run`: it ends by cancelling the tasks that are left, and that would cancel their runs.
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(_run(service, _Web(config), listener, settings.drain, lambda: announce(link)))
+
+
+async def _run(
+    service: Service, web: _Web, listener: socket.socket, drain: float, announce: Callable[[], object]
+) -> None:
+    loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    first_at = 0.0
+
+    def on_signal() -> None:
+        nonlocal first_at
+        if not stop.is_set():
+            first_at = loop.time()
+            stop.set()
+        elif loop.time() - first_at > _SAME_SIGNAL_SECONDS:
+            hurry.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_signal)
+    announce()
+    serving = asyncio.create_task(web.serve([listener]))
+    working = asyncio.create_task(service.work())
+    for task in (serving, working):
+        task.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    working.cancel()
+    await service.stop(drain, hurry)
+    web.done.set()
+    await serving
+    if not working.cancelled():
+        await working
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.remove_signal_handler(number)
+
+
+class _Web(uvicorn.Server):
+    """Leaves signals to us, and sleeps where uvicorn would wake ten times a second."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.done = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        await self.done.wait()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP
+        )[0]
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise UsageError(
+                f"Port {port} is in use, perhaps by another headway serve. Choose one with --port."
+            ) from None
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None
+    # asyncio turns Nagle's algorithm off only on sockets that name TCP; with it on, replies wait 40 ms.
+    return socket.socket(family, kind, protocol, listener.detach())
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,44 @@
+"""Everything that `serve` does with nobody watching: reloading, resuming, scheduling and alerting."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+
+from headway.engines.engine import Engine
+from headway.service.alerts import Courier
+from headway.service.catalog import Catalog
+from headway.service.chores import Troubles
+from headway.service.launcher import Launcher
+from headway.service.rescue import Rescuer
+from headway.service.scheduler import Scheduler
+
+_RESUMING = "Resuming interrupted runs"
+
+
+class Service:
+    def __init__(self, engine: Engine, catalog: Catalog) -> None:
+        self.engine = engine
+        self.store = engine.store
+        self.catalog = catalog
+        self.troubles = Troubles()
+        self.launcher = Launcher(engine)
+        self.rescuer = Rescuer(engine, catalog, self.launcher)
+        self._scheduler = Scheduler(engine, catalog, self.launcher, self.troubles)
+
+    async def work(self) -> None:
+        """Until it is cancelled, which touches no run."""
+        # Interrupted runs come first: under `forbid` they keep their place against a slot that is due.
+        with self.troubles.noted(_RESUMING):
+            await self.rescuer.sweep()
+        repeat, send_alerts = self.troubles.repeat, partial(asyncio.to_thread, Courier(self.store).send_soon)
+        await asyncio.gather(
+            repeat("Reloading files", self.catalog.reload_changed, 1),
+            repeat("Scheduling", self._scheduler.tick, 1),
+            repeat(_RESUMING, self.rescuer.sweep, 2),
+            repeat("Sending alerts", send_alerts, 2),
+        )
+
+    async def stop(self, drain: float, hurry: asyncio.Event) -> None:
+        await self.launcher.stop(drain, hurry)
+        await self._scheduler.settled(timeout=1.0)

@@ -1,0 +1,141 @@
+"""Reads whose cost stays small however large the store, or a run in it, has grown."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
+from headway.core.status import RunStatus, StageStatus
+from headway.store.database import Database
+from headway.store.letters import LetterStatus
+
+_UNIT, _ATTEMPT = msgspec.json.Decoder(Unit), msgspec.json.Decoder(Attempt)
+_ITEMS = "FROM units WHERE run = ? AND stage = ? AND item >= ? AND item < ?"
+_BRIEF_CHARS = 4000
+
+
+class LetterBrief(msgspec.Struct):
+    """A dead letter short of its input and history, which can run to many megabytes."""
+
+    id: str
+    pipeline: str
+    run_status: RunStatus
+    error: str
+    status: LetterStatus = LetterStatus.PENDING
+    filed_at: float = 0.0
+
+
+class Tally(NamedTuple):
+    started: int
+    succeeded: int
+
+
+def pipeline_names(db: Database) -> list[str]:
+    """One step through the index for each name, where DISTINCT would read all of it."""
+    sql = "SELECT pipeline FROM runs WHERE pipeline > ? ORDER BY pipeline LIMIT 1"
+    names: list[str] = []
+    while rows := db.execute(sql, (names[-1] if names else "",)):
+        names.append(rows[0][0])
+    return names
+
+
+def newest_number(db: Database, pipeline: str | None = None) -> int:
+    where, values = ("", ()) if pipeline is None else ("WHERE pipeline = ?", (pipeline,))
+    return int(db.execute(f"SELECT MAX(number) FROM runs {where}", values)[0][0] or 0)
+
+
+def run_counts(db: Database) -> dict[tuple[str, RunStatus], int]:
+    """By pipeline and stored status. Successes, which are most of it, are counted without a sort."""
+    counts: dict[tuple[str, RunStatus], int] = {}
+    with db.snapshot():
+        rest: dict[str, int] = dict(db.execute("SELECT pipeline, COUNT(*) FROM runs GROUP BY pipeline"))
+        for status in RunStatus:
+            if status is not RunStatus.SUCCEEDED:
+                sql = "SELECT pipeline, COUNT(*) FROM runs WHERE status = ? GROUP BY pipeline"
+                for pipeline, count in db.execute(sql, (status.value,)):
+                    counts[pipeline, status] = count
+                    rest[pipeline] -= count
+    return counts | {(pipeline, RunStatus.SUCCEEDED): count for pipeline, count in rest.items()}
+
+
+def letter_briefs(
+    db: Database, statuses: Collection[LetterStatus], *, before: float = float("inf"), limit: int
+) -> list[LetterBrief]:
+    """Newest first."""
+    clause = "status = ? AND created_at < ? ORDER BY created_at DESC LIMIT ?"
+    found = [brief for status in statuses for brief in _briefs(db, clause, (status.value, before, limit))]
+    return sorted(found, key=lambda brief: -brief.filed_at)[:limit]
+
+
+def letter_brief(db: Database, run: Run) -> LetterBrief | None:
+    return next(iter(_briefs(db, "id = ?", (run.run_id,))), None)
+
+
+def _briefs(db: Database, clause: str, values: Sequence[object]) -> list[LetterBrief]:
+    sql = f"SELECT status, created_at, substr(body, 1, {_BRIEF_CHARS}) FROM dead_letters WHERE {clause}"
+    briefs = []
+    for status, filed_at, start in db.execute(sql, values):
+        brief = msgspec.json.decode(start.partition(',"input":')[0] + "}", type=LetterBrief)
+        brief.status, brief.filed_at = LetterStatus(status), filed_at
+        briefs.append(brief)
+    return briefs
+
+
+def add_stages(db: Database, state: RunState, stages: Sequence[str]) -> None:
+    """Read the stages' own rows into `state`, and none of their items."""
+    _add_rows(db, state, f"stage IN ({_marks(stages)}) AND item = {WHOLE}", stages)
+
+
+def add_items(db: Database, state: RunState, stage: str, items: Sequence[int]) -> None:
+    if items:
+        _add_rows(db, state, f"stage = ? AND item IN ({_marks(items)})", [stage, *items])
+
+
+def tally_items(db: Database, run: Run, stage: Unit) -> Tally:
+    sql = f"SELECT COUNT(*), COUNT(*) FILTER (WHERE body LIKE ?) {_ITEMS}"
+    values = (_having(StageStatus.SUCCEEDED), run.number, stage.stage, 0, stage.count)
+    return Tally(*db.execute(sql, values)[0])
+
+
+def find_items(
+    db: Database,
+    run: Run,
+    stage: Unit,
+    status: StageStatus,
+    *,
+    negate: bool = False,
+    start: int = 0,
+    limit: int,
+) -> list[int]:
+    """The first from `start` on that have the status, or with `negate` any other."""
+    sql = f"SELECT item {_ITEMS} AND body {'NOT' * negate} LIKE ? ORDER BY item LIMIT ?"
+    values = (run.number, stage.stage, start, stage.count, _having(status), limit)
+    return [item for (item,) in db.execute(sql, values)]
+
+
+def _having(status: StageStatus) -> str:
+    """The two databases share no JSON operator. Quotes inside a row's texts are escaped, so cannot match."""
+    return f'%"status":"{status.value}"%'
+
+
+def _add_rows(db: Database, state: RunState, where: str, values: Sequence[object]) -> None:
+    values = [state.run.number, *values]
+    for (body,) in db.execute(f"SELECT body FROM units WHERE run = ? AND {where}", values):
+        unit = _UNIT.decode(body)
+        if unit.item == WHOLE:
+            state.stages[unit.stage] = unit
+        else:
+            state.items.setdefault(unit.stage, {})[unit.item] = unit
+    attempts: dict[tuple[str, int], list[Attempt]] = {}
+    sql = f"SELECT body FROM attempts WHERE run = ? AND {where} ORDER BY stage, item, sequence"
+    for (body,) in db.execute(sql, values):
+        attempt = _ATTEMPT.decode(body)
+        attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
+    state.attempts.update(attempts)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
