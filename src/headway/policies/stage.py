@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headway.context import StageContext, active_stage
+from headway.core.failures import FailureKind
 from headway.core.state import CallRecord
 from headway.errors import CircuitOpenError
 from headway.policies.classify import classify
@@ -90,3 +92,23 @@ def tell_runner(report: dict[str, object]) -> None:
     if path and current_stage() is _SCRIPT_STAGE:
         with open(path, "ab") as usage:
             usage.write(msgspec.json.encode(report) + b"\n")
+
+
+def announce_call(model: str, started_at: float, *, repeat: bool) -> None:
+    """Tell the runner of a request about to be made, in case this process is stopped before it ends."""
+    stage = current_stage()
+    if stage is None:
+        return
+    call = CallRecord(
+        model=model, status="FAILED", failure_kind=FailureKind.TIMEOUT, repeat=repeat, started_at=started_at
+    )
+    if stage is _SCRIPT_STAGE:
+        tell_runner(msgspec.to_builtins(call))
+    elif announce := getattr(stage.calls, "announce", None):
+        announce(call)
+
+
+def without_superseded(calls: Sequence[CallRecord]) -> list[CallRecord]:
+    """An announced request stays on record, as cut off, only if no word of its end came."""
+    ended = {(call.model, call.started_at) for call in calls if call.finished_at is not None}
+    return [call for call in calls if call.finished_at or (call.model, call.started_at) not in ended]
