@@ -28,9 +28,8 @@ class InputFolder:
     def __init__(self, root: str) -> None:
         self.path = f"{root}/in"
         self.input_path = f"{root}/input.json"
-        self.discard = weakref.finalize(self, _remove_own, root, os.getpid())
         self.filling = asyncio.Lock()
-        self._root = root
+        self.root = root
         self._artifacts: dict[str, Artifact] = {}
         self._stamps: dict[str, dict[str, _Stamp]] = {}
         """For each stage, and for "" (the folder itself and the input): its paths as we left them."""
@@ -61,14 +60,14 @@ class InputFolder:
         """Items that are running go on reading from it, so what is sound stays where it is."""
         if os.path.islink(self.path) or not os.path.isdir(self.path):
             remove(self.path)
-            os.makedirs(self._root, 0o700, exist_ok=True)
+            os.makedirs(self.root, 0o700, exist_ok=True)
             os.mkdir(self.path)
         os.chmod(self.path, 0o700)
         known = {path for stamps in self._stamps.values() for path in stamps}
         for name in os.listdir(self.path):
             if (path := f"{self.path}/{name}") not in known:
                 remove(path)
-        with open(f"{self._root}/new", "wb") as file:
+        with open(f"{self.root}/new", "wb") as file:
             file.write(input_json)
         os.replace(file.name, self.input_path)
         self._stamps[""] = {
@@ -130,13 +129,19 @@ def _stamp(path: str) -> _Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+class _SharedFolder(InputFolder):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self.discard = weakref.finalize(self, _remove_own, root, os.getpid())
+
+
 def _remove_own(root: str, owner: int) -> None:
     if os.getpid() == owner:
         remove(root)
 
 
-_in_use: dict[int, tuple[Inputs, InputFolder]] = {}
-_left_over: weakref.WeakKeyDictionary[RunArtifacts, InputFolder] = weakref.WeakKeyDictionary()
+_in_use: dict[int, tuple[Inputs, _SharedFolder]] = {}
+_left_over: weakref.WeakKeyDictionary[RunArtifacts, _SharedFolder] = weakref.WeakKeyDictionary()
 
 
 def folder_of(scope: Scope, *, alone: bool = False) -> InputFolder:
@@ -146,7 +151,7 @@ def folder_of(scope: Scope, *, alone: bool = False) -> InputFolder:
         return InputFolder(scope.scratch_path())
     key = id(job.inputs)
     if key not in _in_use:
-        folder = _left_over.pop(job.artifacts, None) or InputFolder(scratch_of(job.store).new_path())
+        folder = _left_over.pop(job.artifacts, None) or _SharedFolder(scratch_of(job.store).new_path())
         _in_use[key] = job.inputs, folder
         artifacts = job.artifacts
         job.inputs.on_close(lambda: _leave(key, artifacts))

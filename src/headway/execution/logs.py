@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 
 from headway.core.quantities import format_size
+from headway.errors import StoreError
 from headway.execution.environment import own_variables
 from headway.execution.job import Job
 
@@ -31,9 +32,12 @@ class Log:
         self._left_out = 0
         self._tail_start = _HEAD_BYTES
         self._file: int | None = None
-        job.store.files.make_folder(job.run)
         self._path = job.store.files.log_path(job.run, job.attempt)
-        self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            job.store.files.make_folder(job.run)
+            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        except (OSError, StoreError) as error:
+            self._give_up(error)
 
     def write(self, data: bytes) -> None:
         with self._guard:
@@ -49,7 +53,8 @@ class Log:
         with self._guard:
             self._append(self._held)
             self._let_go()
-        self._job.store.files.keep_log(self._job.run, self._job.attempt)
+        if self._size:
+            self._job.store.files.keep_log(self._job.run, self._job.attempt)
 
     def _append(self, data: bytes) -> None:
         if self._file is None:
@@ -59,10 +64,13 @@ class Log:
                 self._drop_middle(self._file)
             self._size += os.pwrite(self._file, data, self._size)
         except OSError as error:
-            import logging
+            self._give_up(error)
 
-            logging.getLogger("headway").warning("The log %s is cut short: %s.", self._path, error.strerror)
-            self._let_go()
+    def _give_up(self, error: Exception) -> None:
+        import logging
+
+        self._let_go()
+        logging.getLogger("headway").warning("The log %s is cut short: %s", self._path, error)
 
     def _drop_middle(self, file: int) -> None:
         tail = os.pread(file, _LEAST_TAIL_BYTES, self._size - _LEAST_TAIL_BYTES)

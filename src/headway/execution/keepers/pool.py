@@ -74,8 +74,8 @@ class Pool:
             self._limit = int(text)
             (self._for_workers if workers else self._for_commands).start()
 
-    def close_inherited(self) -> None:
-        """In a forked child: its copies of our lines would hide the runner's death from the keepers."""
+    def close(self) -> None:
+        """Let go of every process. No attempt may be under way in this process."""
         self._close_stocked()
         self._for_commands.close()
         self._for_workers.close()
@@ -258,8 +258,9 @@ def shared_pool() -> Pool:
 
 
 def _leave_pool_to_parent() -> None:
+    """A forked child's copies of our lines would hide the runner's death from the keepers."""
     global _pool
-    _pool.close_inherited()
+    _pool.close()
     _pool = Pool()
 
 

@@ -61,6 +61,7 @@ class PythonCall:
                 await self._run_here(route.local)
         except CallFailed as failed:
             scope.outcome.acted |= failed.acted and self._purpose is Purpose.STAGE
+            self._output.write(failed.refused)
             raise Ending(Ended.FAILED, failed.failure) from None
 
     async def _gather_values(self) -> None:

@@ -37,11 +37,15 @@ class Purpose(StrEnum):
 
 
 class CallFailed(Exception):
-    def __init__(self, failure: Failure, *, began: bool = True, acted: bool = False) -> None:
+    def __init__(
+        self, failure: Failure, *, began: bool = True, acted: bool = False, refused: bytes = b""
+    ) -> None:
         super().__init__(failure.message)
         self.failure = failure
         self.began = began
         self.acted = acted
+        self.refused = refused
+        """The result that failed its annotation, for people to look at."""
 
 
 def complaint(message: str) -> Failure:
@@ -81,7 +85,8 @@ class Function:
         try:
             return shape.dump(returned)
         except Mismatch as error:
-            raise CallFailed(complaint(_printable(f"The result was refused: {error}")), acted=True) from None
+            failure = complaint(_printable(f"The result was refused: {error}"))
+            raise CallFailed(failure, acted=True, refused=_shown(returned)) from None
 
     def verify(self, subject: Value | None) -> Result:
         shape = self._shapes.get("return", _ANYTHING)
@@ -106,6 +111,13 @@ class Function:
             and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         ]
         return stage if stage in free else next(iter(free), None)
+
+
+def _shown(result: Any) -> bytes:
+    with suppress(Mismatch):
+        if isinstance(data := _ANYTHING.dump(result)[0], bytes):
+            return data
+    return b""
 
 
 def _judged(verdict: Any) -> Result:

@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import machinery
+from importlib.util import cache_from_source
 from operator import attrgetter
 from types import CodeType, ModuleType
 from typing import Any
@@ -45,18 +47,35 @@ def function_in(module: object, target: str) -> Callable[..., Any]:
 
 
 class _SourceLoader(machinery.SourceFileLoader):
-    """Python takes cached bytecode for current if the size and the second of an edit are the same."""
+    """Python takes cached bytecode for current after an edit that kept the file's size and second."""
 
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
+    def get_code(self, fullname: str) -> CodeType | None:
+        with suppress(OSError):
+            cached = cache_from_source(self.path)
+            if os.stat(cached).st_mtime_ns <= os.stat(self.path).st_ctime_ns:
+                os.unlink(cached)
+        return super().get_code(fullname)
 
 
-def read_from_source(folder: str) -> None:
-    """Have the modules that lie directly in `folder` compiled afresh whenever they are imported."""
-    sys.path_importer_cache[folder] = machinery.FileFinder(
-        folder,
+_watched_folders: set[str] = set()
+
+
+def distrust_bytecode_in(folder: str) -> None:
+    if not _watched_folders:
+        sys.path_hooks.insert(0, _finder_for)
+    if folder + os.sep not in _watched_folders:
+        _watched_folders.add(folder + os.sep)
+        sys.path_importer_cache.pop(folder, None)
+
+
+def _finder_for(path: str) -> machinery.FileFinder:
+    if not (path + os.sep).startswith(tuple(_watched_folders)) or is_library(path) or not os.path.isdir(path):
+        raise ImportError("not a folder of a pipeline")
+    return machinery.FileFinder(
+        path,
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (_SourceLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
     )
 
 
@@ -115,7 +134,8 @@ def import_here(target: str, folder: str) -> Callable[..., Any]:
         shadowed = {name: sys.modules.pop(name) for name in _namesakes(folder)}
         sys.modules.update(sources.modules)
         sources.ignore_imports()
-        read_from_source(folder)
+        distrust_bytecode_in(folder)
+        importlib.invalidate_caches()
         sys.path.insert(0, folder)
         try:
             return import_function(target)

@@ -39,7 +39,13 @@ from headway.execution.python.function import (
 )
 from headway.execution.python.leftovers import Baseline, StageLoop
 from headway.execution.python.messages import Began, Called, Chunk, Definition, News, Reply, Request
-from headway.execution.python.modules import Sources, file_of, import_function, is_library, read_from_source
+from headway.execution.python.modules import (
+    Sources,
+    distrust_bytecode_in,
+    file_of,
+    import_function,
+    is_library,
+)
 
 _CHUNK_BYTES = 256 * 1024
 _MAX_CALLS = 50_000
@@ -114,8 +120,7 @@ class Worker:
         os.environ[wire.MARKER] = marker
         self._cwd = cwd
         sys.path[:] = [*import_path, *sys.path]
-        sys.path_importer_cache.pop(import_path[0], None)
-        read_from_source(import_path[0])
+        distrust_bytecode_in(import_path[0])
         sys.stdout, sys.stderr = (
             io.TextIOWrapper(
                 io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True
@@ -161,7 +166,8 @@ class Worker:
             with suppress(OSError):
                 os.write(2, traceback_of(error))
             ended = failure_from(error, request.purpose, request.policy)
-            reply = Reply(failure=ended.failure, began=ended.began, acted=ended.acted)
+            reply = self._deliver((ended.refused, "text"))
+            reply.failure, reply.began, reply.acted = ended.failure, ended.began, ended.acted
         self._sources.note_imports(started)
         reply.spent = not (self._loop.settle() and self._baseline.holds())
         return reply
