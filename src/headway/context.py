@@ -29,6 +29,7 @@ class StageContext(Struct, kw_only=True, omit_defaults=True):
     item: Any = None
     index: int | None = None
     effect: bool = False
+    idempotent: bool = False
     spend_stage: float | None = None
     spend_run: float | None = None
     spend_day: float | None = None

@@ -75,8 +75,13 @@ def test_inner_retries_draw_on_the_runs_quota(run):
     assert run("down", quota=2)[1] == 3
 
 
-def test_an_effect_that_timed_out_once_ends_in_doubt(run):
+def test_inside_an_effect_a_try_that_may_have_landed_is_not_repeated(run):
     stage, calls = run("lost_then_busy", ", effect: true")
+    assert (stage["status"], calls) == ("IN_DOUBT", 1)
+
+
+def test_an_idempotent_effect_repeats_it_and_stays_in_doubt_after_a_clean_failure(run):
+    stage, calls = run("lost_then_busy", ", idempotent: true")
     assert (stage["status"], calls) == ("IN_DOUBT", 2)
 
 

@@ -88,6 +88,7 @@ class JobMaker:
             item=item,
             index=index,
             effect=stage.effect is not None and attempt.role is Role.MAIN,
+            idempotent=stage.effect is not None and stage.effect.idempotent,
             spend_stage=stage.spend,
             spend_run=spec.spend_run,
             spend_day=spec.spend_day,

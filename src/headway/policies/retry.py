@@ -14,6 +14,7 @@ from headway.clock import active_clock
 from headway.core.quantities import Duration, parse_duration
 from headway.core.spec import RetryPolicy
 from headway.errors import DeadlineExceeded, UsageError
+from headway.policies.classify import classify
 from headway.policies.deadline import block_ends_at, deadline, remaining
 from headway.policies.layers import Layer, give_up, next_serial
 from headway.policies.stage import RecordedTry, current_stage
@@ -105,6 +106,8 @@ class _Retrying:
             layer.policy = replace(self.policy, never=_ANYTHING)
         elif isinstance(error, self.on):
             layer.policy = replace(self.policy, on=_ANYTHING)
+        elif _may_have_landed_in_effect(error):
+            layer.policy = replace(self.policy, attempts=1)
         return layer.failed(error)
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
@@ -172,6 +175,16 @@ class _Within:
         except DeadlineExceeded as error:
             give_up(error)
             raise
+
+
+def _may_have_landed_in_effect(error: Exception) -> bool:
+    """Such a try may be the effect itself, which is never repeated while its outcome is unknown."""
+    stage = current_stage()
+    if stage is None or not stage.effect or stage.idempotent:
+        return False
+    from headway.core.classify.exceptions import doubt_left_by
+
+    return doubt_left_by(error, classify(error)) is not None
 
 
 def _refuse_if_late(function: Callable[..., Any]) -> None:
