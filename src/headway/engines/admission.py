@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -55,12 +55,23 @@ class Admission(msgspec.Struct):
     to_replace: list[Run] = []
 
 
-def admit(store: Store, request: Request, *, skip_as: RunStatus | None = None) -> Admission:
-    """With `skip_as` the run is recorded as ended in that status, unless its key or slot was seen before."""
+def admit(
+    store: Store,
+    request: Request,
+    *,
+    skip_as: RunStatus | None = None,
+    hand_to: Callable[[Run], object] | None = None,
+) -> Admission:
+    """With `skip_as` the run is recorded as ended in that status, unless its key or slot was seen before.
+
+    `hand_to` is called in the transaction that makes a run, which this process then does not claim.
+    """
     spec, record = request.program.spec, None
     contested = request.key is not None or request.slot is not None or spec.overlap != "allow"
     try:
-        with store.db.transaction(sync=skip_as is not None, lock=f"admit:{spec.name}" if contested else None):
+        with store.db.transaction(
+            sync=bool(skip_as or hand_to), lock=f"admit:{spec.name}" if contested else None
+        ):
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first)
             rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)
@@ -69,6 +80,9 @@ def admit(store: Store, request: Request, *, skip_as: RunStatus | None = None) -
             record = _create(store, request, RunStatus.SKIPPED_OVERLAP if rivals else skip_as)
             if record.state.run.finished_at is not None:
                 _alert_skipped(store, record)
+                return Admission(existing=record.state.run)
+            if hand_to is not None:
+                hand_to(record.state.run)
                 return Admission(existing=record.state.run)
             # A process whose own transaction failed may hold this number's lock a moment longer.
             while store.owners.claim(record.state.run) is not Claim.WON:

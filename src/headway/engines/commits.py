@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import Protocol
 
 from msgspec import Struct, field
 
 from headway.core.state import Run
+from headway.execution.job import Lease
 from headway.store import Store
 from headway.store.artifacts import save_blobs
 from headway.store.letters import DeadLetter, LetterStatus
@@ -25,6 +25,8 @@ class Commit(Struct):
     alerts: list[Alert] = []
     handled_signals: list[int] = []
     sync: bool = False
+    lease: Lease | None = None
+    """On a shared store, where a commit is one run's: what it is made under."""
 
     def write(self, store: Store) -> None:
         with store.db.transaction(sync=self.sync):
@@ -72,19 +74,11 @@ class CommitQueue:
         try:
             for committer in waiting:
                 follow_ups[committer] = committer.add_to(commit)
-            if self._store.db.remote:
-                writing = self._loop.run_in_executor(None, commit.write, self._store)
-                return writing.add_done_callback(partial(self._written_remotely, follow_ups))
             commit.write(self._store)
         except Exception as error:
             self._finish(dict.fromkeys(waiting, _nothing), error)
         else:
             self._finish(follow_ups, None)
-
-    def _written_remotely(
-        self, follow_ups: dict[Committer, Callable[[], None]], done: asyncio.Future[None]
-    ) -> None:
-        self._finish(follow_ups, done.exception())
 
     def _finish(self, follow_ups: dict[Committer, Callable[[], None]], error: BaseException | None) -> None:
         for committer, follow_up in follow_ups.items():

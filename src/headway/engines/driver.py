@@ -7,6 +7,7 @@ import contextvars
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
+from math import inf
 from typing import Any
 
 from headway.clock import active_clock
@@ -26,6 +27,7 @@ from headway.errors import ArtifactError
 from headway.execution.job import Executor, StopSignal
 from headway.records import RunRecord
 from headway.store import Store
+from headway.store.database import LeaseLost
 from headway.store.letters import LetterStatus
 from headway.store.shared import RUN_RETRIES
 
@@ -68,8 +70,13 @@ class Driver:
         self._timer_at: float | None = None
         self._signals_seen: set[int] = set()
         self._signals_handled: list[int] = []
-        self._reopened = self._run.finished_at is not None
-        self._retrying = self._letter_marked = False
+        # Only a run with a past can have a dead letter. An earlier owner may have reopened it.
+        self._reopened = bool(record.state.stages) or self._run.finished_at is not None
+        self._letter_marked = self._run.finished_at is None
+        self._retrying = False
+        self._lease = store.owners.lease(self._run)
+        self._longest_idle: float | None = None
+        self._undecided = False
         self._ended = False
         self._error: BaseException | None = None
         self._wakeup: asyncio.Future[None] | None = None
@@ -77,13 +84,32 @@ class Driver:
     def now(self) -> float:
         return self._epoch + self._steady()
 
+    @property
+    def wake_at(self) -> float | None:
+        return self._coordinator.wake_at
+
+    @property
+    def running(self) -> list[tuple[str, int]]:
+        """The stage and item of each attempt that is being carried out."""
+        return list(self._stops)
+
+    def park_if_idle(self, seconds: float) -> None:
+        """`until_ended` returns early once the run has nothing to do for longer than this."""
+        self._longest_idle = seconds
+
+    def pause(self) -> None:
+        """Start nothing more. After the next event, `until_ended` returns as soon as nothing runs."""
+        self._coordinator.pause()
+        self._longest_idle = -inf
+
     def take_over(self, first: Event, signals: Sequence[tuple[int, events.Signal]] = ()) -> None:
         """Raises `UsageError` if the coordinator refuses. A waiting cancel goes first, so nothing starts."""
         if isinstance(first, events.Proceed):
             for signal_id, signal in signals:
                 if isinstance(signal, events.Cancel):
                     self.receive(signal_id, signal)
-        self._retrying = isinstance(first, events.Retry)
+        goes_on_with_retry = self._run.finished_at is None and self._run.times_retried > 0
+        self._retrying = isinstance(first, events.Retry) or goes_on_with_retry
         self._coordinator.handle(first, self.now())
         self._commits.request(self)
         for signal_id, signal in signals:
@@ -116,11 +142,14 @@ class Driver:
             self._coordinator.handle(event, self.now())
         except Exception as error:
             return self.crash(error)
+        self._undecided = True
         self._commits.request(self)
 
     def catch_up(self) -> None:
         """The event loop's timers stand still while the machine sleeps; the run's clock does not."""
-        if self._timer_at is not None and self._timer_at <= self.now():
+        if self._lease is not None and self._lease.ends_at <= self._steady():
+            self.crash(LeaseLost())
+        elif self._timer_at is not None and self._timer_at <= self.now():
             self._tick()
 
     def add_to(self, commit: Commit) -> Callable[[], None]:
@@ -130,6 +159,7 @@ class Driver:
         commit.blobs += blobs
         commit.rows.add(run, decision.run_changed, decision.units.values(), decision.attempts.values())
         commit.sync |= decision.sync
+        commit.lease, self._undecided = self._lease, False
         if self._signals_handled:
             commit.handled_signals += self._signals_handled
             self._signals_handled = []
@@ -172,10 +202,13 @@ class Driver:
                 running.request()
         if decision.notices:
             self._on_alerts()
-        if ended:
+        if ended or (self._longest_idle is not None and self._is_idle_for(self._longest_idle)):
             self._end()
         else:
             self._set_timer(self._coordinator.wake_at)
+
+    def _is_idle_for(self, seconds: float) -> bool:
+        return not (self._tasks or self._undecided) and (self.wake_at or inf) - self.now() > seconds
 
     def _report(self, decision: Decision) -> None:
         if self._watch is not None:

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
 
 from headway.core.events import Signal
 from headway.engines.commits import CommitQueue
 from headway.engines.driver import Driver
+from headway.engines.remote import ask_store
 from headway.errors import StoreError
 from headway.store import Store
 
 POLL_SECONDS = 0.1
-_T = TypeVar("_T")
-
-
-async def ask_store(store: Store, call: Callable[[], _T]) -> _T:
-    return await asyncio.to_thread(call) if store.db.remote else call()
 
 
 class Host:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop, listen: bool) -> None:
         self.loop = loop
-        self.commits = CommitQueue(store, loop)
+        self.commits = _commit_queue(store, loop)
         self.drivers: dict[int, Driver] = {}
         self._store = store
         self._listen = listen
@@ -58,3 +52,11 @@ class Host:
             self.deliver(await ask_store(self._store, self._store.inbox.waiting))
         except StoreError:
             return  # Signals keep until the next poll. If the fault lasts, a commit will report it.
+
+
+def _commit_queue(store: Store, loop: asyncio.AbstractEventLoop) -> CommitQueue:
+    if not store.db.remote:
+        return CommitQueue(store, loop)
+    from headway.engines.fenced_commits import FencedCommitQueue
+
+    return FencedCommitQueue(store, loop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,16 +19,18 @@ from headway.core.program import Program
 from headway.core.state import WHOLE, Artifact, Run
 from headway.core.status import RunStatus
 from headway.engines import programs
-from headway.engines.admission import Request, admit, live_runs
+from headway.engines.admission import Admission, Request, admit, live_runs
 from headway.engines.driver import Driver
 from headway.engines.engine import Detached, Update, Watcher
-from headway.engines.hosting import POLL_SECONDS, Host, ask_store
+from headway.engines.hosting import POLL_SECONDS, Host
+from headway.engines.remote import ask_store
 from headway.engines.verdicts import send_verdict
 from headway.errors import UsageError
 from headway.execution.job import Executor
 from headway.records import RunRecord
 from headway.service.alerts import Courier
 from headway.store import Store
+from headway.store.database import Unreachable
 from headway.store.owners import Claim
 from headway.store.shared import RUN_RETRIES
 
@@ -72,7 +75,7 @@ class LocalEngine:
         await self.close_abandoned(program.spec.name, sparing_key=key)
         skip_as = None
         while True:
-            admission = await ask_store(self.store, partial(admit, self.store, request, skip_as=skip_as))
+            admission = await ask_store(self.store, partial(self._admit, request, skip_as))
             if admission.owned is not None:
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
             if admission.existing is not None:
@@ -165,7 +168,7 @@ class LocalEngine:
             store, run, approved=approved, by=by, stage=stage, digest=digest, note=note
         )
         found, give_up_at = before.state.run, clock.steady() + _VERDICT_PATIENCE_SECONDS
-        self._host().deliver(store.inbox.waiting())
+        await self._signals_sent(found)
         while store.owners.is_owned(found) and clock.steady() < give_up_at:
             if all(signal != verdict for _, _, signal in store.inbox.waiting()):
                 record = RunRecord.load(store, found)
@@ -178,7 +181,8 @@ class LocalEngine:
     async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
         store, now = self.store, active_clock.get().wall()
         for run in await ask_store(store, partial(store.runs.unfinished, pipeline, due_before=now)):
-            if (sparing_key is None or run.key != sparing_key) and store.owners.claim(run) is Claim.WON:
+            spared = (sparing_key is not None and run.key == sparing_key) or store.owners.is_owned(run)
+            if not spared and store.owners.claim(run) is Claim.WON:
                 record = self._load_claimed(run)
                 if record.finished_at is None and record.state.run.deadline_at < now:
                     await self._drive(Program(record.spec), record, events.Abandon(), None)
@@ -202,6 +206,12 @@ class LocalEngine:
         self._executor.prepare(program)
         return program
 
+    def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
+        return admit(self.store, request, skip_as=skip_as)
+
+    async def _signals_sent(self, run: Run) -> None:
+        self._host().deliver(self.store.inbox.waiting())
+
     def _host(self) -> Host:
         loop = asyncio.get_running_loop()
         if loop not in self._hosts:
@@ -220,27 +230,36 @@ class LocalEngine:
         is_new: bool = False,
     ) -> RunRecord:
         """Takes a run that this process has claimed, and lets go of it whatever happens."""
-        store, host, run = self.store, self._host(), record.state.run
         try:
-            if run.finished_at is not None:
-                store.inbox.clear(run)
-            signals = (
-                [] if is_new else [(i, s) for i, number, s in store.inbox.waiting() if number == run.number]
-            )
-            driver = Driver(store, host.commits, self._executor, program, record, watch, self._send_alerts)
-            driver.take_over(first, signals)
-            if isinstance(first, events.Retry):
-                with store.db.transaction():
-                    store.runs.replace_input(run, record.state.input)
-                    store.shared.update(RUN_RETRIES, run.run_id, int, lambda _: (None, None))
-            host.add(driver)
-            try:
-                await driver.until_ended()
-            finally:
-                host.remove(driver)
+            await self._take_turn(self._driver(program, record, watch), first, is_new=is_new)
         finally:
-            store.owners.release(run)
+            await ask_store(self.store, partial(self._let_go, record.state.run))
         return await self._reported(record)
+
+    def _driver(self, program: Program, record: RunRecord, watch: Watcher | None) -> Driver:
+        commits = self._host().commits
+        return Driver(self.store, commits, self._executor, program, record, watch, self._send_alerts)
+
+    async def _take_turn(self, driver: Driver, first: events.Event, *, is_new: bool = False) -> None:
+        store, host, state = self.store, self._host(), driver.record.state
+        run = state.run
+        if run.finished_at is not None:
+            store.inbox.clear(run)
+        signals = [] if is_new else [(i, s) for i, number, s in store.inbox.waiting() if number == run.number]
+        driver.take_over(first, signals)
+        if isinstance(first, events.Retry):
+            with store.db.transaction():
+                store.runs.replace_input(run, state.input)
+                store.shared.update(RUN_RETRIES, run.run_id, int, lambda _: (None, None))
+        host.add(driver)
+        try:
+            await driver.until_ended()
+        finally:
+            host.remove(driver)
+
+    def _let_go(self, run: Run) -> None:
+        self.store.files.tidy(run)
+        self.store.owners.release(run)
 
     def _send_alerts(self) -> None:
         if self._courier is not None:
@@ -258,36 +277,47 @@ class LocalEngine:
         store, clock, shown_at = self.store, active_clock.get(), 0.0
         cancelled: asyncio.CancelledError | None = None
         times_detached = self._times_detached
-        while (run := store.runs.find(run.run_id)).finished_at is None:
+        while (run := await self._read_again(run)).finished_at is None:
             if self._times_detached != times_detached:
                 raise Detached(run.run_id)
-            if not store.owners.is_owned(run):
+            if not await self._is_owned(run):
                 first, runnable = self._way_to_go_on(run, program, cancelling or cancelled is not None)
                 if store.owners.claim(run) is Claim.WON:
                     record = self._load_claimed(run)
                     if record.finished_at is None and record.state.run.definition == run.definition:
                         if isinstance(first, events.Proceed) and not (cancelling or cancelled):
                             self._refuse_overlap_once_claimed(record.state.run, runnable)
-                        await self._drive(runnable, record, first, watch)
+                        record = await self._drive(runnable, record, first, watch)
                         break
                     store.owners.release(run)
             elif watch is not None and clock.steady() >= shown_at:
                 began = clock.steady()
-                _show_all(RunRecord.load(store, run), watch)
+                with suppress(Unreachable):
+                    _show_all(await ask_store(store, partial(RunRecord.load, store, run)), watch)
                 shown_at = began + 10 * (clock.steady() - began)  # A large run is read less often.
             try:
-                await asyncio.sleep(POLL_SECONDS / 2)
+                await self._wait_for_news(run)
             except asyncio.CancelledError as error:
                 if cancelled is None:
                     store.inbox.send(run, events.Cancel(insist=False))
+                    await self._signals_sent(run)
                 cancelled = error
         else:
-            record = await self._reported(RunRecord.load(store, run))
+            record = await self._reported(await ask_store(store, partial(RunRecord.load, store, run)))
             if watch is not None:
                 _show_all(record, watch)
         if cancelled is not None:
             raise cancelled
         return record
+
+    async def _read_again(self, run: Run) -> Run:
+        return await ask_store(self.store, partial(self.store.runs.find, run.run_id))
+
+    async def _is_owned(self, run: Run) -> bool:
+        return await ask_store(self.store, partial(self.store.owners.is_owned, run))
+
+    async def _wait_for_news(self, run: Run) -> None:
+        await asyncio.sleep(POLL_SECONDS / 2)
 
     def _way_to_go_on(
         self, run: Run, given: Program | None, cancelling: bool
@@ -306,7 +336,7 @@ class LocalEngine:
     ) -> RunRecord:
         if run.finished_at is None:
             self.store.inbox.send(run, events.Cancel(insist))
-            self._host().deliver(self.store.inbox.waiting())
+            await self._signals_sent(run)
             if wait or not self.store.owners.is_owned(run):
                 return await self._follow(run, program, None, cancelling=True)
         return RunRecord.load(self.store, run)

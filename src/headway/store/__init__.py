@@ -81,6 +81,10 @@ def _connect(home: Path, url: str | None) -> Store:
         from headway.store.sqlite import SqliteDatabase
 
         return Store(home, None, SqliteDatabase(home / "headway.db"), FileLockOwners(home), RunFiles(home))
+    if url.startswith(("postgresql://", "postgres://")):
+        from headway.store.postgres import connect
+
+        return connect(home, url)
     raise UsageError("The store's address must start with postgresql://. Check HEADWAY_STORE or store=.")
 
 

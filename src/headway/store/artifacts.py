@@ -10,7 +10,6 @@ from functools import partial
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
@@ -52,8 +51,9 @@ class RunFiles:
             finally:
                 os.close(descriptor)
 
-    def open_blob(self, run: Run, blob: Blob) -> BinaryIO:
-        return (self.folder(run) / blob.digest).open("rb")
+    def blob_chunks(self, run: Run, blob: Blob) -> Iterator[bytes]:
+        with (self.folder(run) / blob.digest).open("rb") as file:
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
     def log_path(self, run: Run, attempt: Attempt) -> Path:
         """Where the attempt's log is written, if it has one. The writer makes the folder (mode 0700)."""
@@ -62,6 +62,12 @@ class RunFiles:
 
     def keep_log(self, run: Run, attempt: Attempt) -> None:
         """Called when an attempt that wrote a log has ended, for stores that other machines read."""
+
+    def save_logs(self) -> None:
+        """Blocks until other machines can read the logs that were kept."""
+
+    def tidy(self, run: Run) -> None:
+        """Called when this process has no more to write for the run."""
 
     def read_log(self, run: Run, attempt: Attempt) -> bytes:
         try:
@@ -171,8 +177,7 @@ class RunArtifacts:
     def _stored_chunks(self, blob: Blob) -> Iterator[bytes]:
         if blob.size > INLINE_BYTES:
             try:
-                with self._files.open_blob(self._run, blob) as file:
-                    yield from iter(partial(file.read, CHUNK_BYTES), b"")
+                yield from self._files.blob_chunks(self._run, blob)
             except OSError as error:
                 raise self._lost(blob, f"cannot be read ({error.strerror})") from error
         elif (data := self._cache.get(blob.digest, self._unsaved.get(blob.digest))) is not None:

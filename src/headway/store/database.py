@@ -15,6 +15,18 @@ from headway.errors import StoreError
 Row = tuple[Any, ...]
 
 
+class Unreachable(StoreError):
+    """The server is not answering. Whether a commit that was under way landed is unknown."""
+
+
+class LeaseLost(StoreError):
+    def __str__(self) -> str:
+        return (
+            "This process could not renew its lease on the run in time, so it stopped the run's attempts. "
+            "Was it suspended, or PostgreSQL out of reach?"
+        )
+
+
 class Database(Protocol):
     """Parameters are written `?`. Every fault is raised as `StoreError`. Each thread has its own session."""
 

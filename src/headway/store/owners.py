@@ -53,9 +53,9 @@ class FileLockOwners:
 
     def claim(self, run: Run) -> Claim:
         with self._guard:
-            if run.number in self._ours or not self._try_lock(2 * run.number):
+            if run.number in self._ours or not _try_lock(self._fd, 2 * run.number):
                 return Claim.OWNED
-            if self._locked_by_keepers(run):
+            if is_held(self._fd, self.hold(run)[1]):
                 fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, 2 * run.number)
                 return Claim.STOPPING
             self._ours.add(run.number)
@@ -84,16 +84,18 @@ class FileLockOwners:
     def lease(self, run: Run) -> Lease | None:
         return None
 
-    def _locked_by_keepers(self, run: Run) -> bool:
-        _, byte = self.hold(run)
-        if not self._try_lock(byte):
-            return True
-        fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, byte)
-        return False
 
-    def _try_lock(self, byte: int) -> bool:
-        try:
-            fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-        except (BlockingIOError, PermissionError):
-            return False
+def is_held(lock_file: int, byte: int) -> bool:
+    """Whether another process has any lock on the byte."""
+    if not _try_lock(lock_file, byte):
         return True
+    fcntl.lockf(lock_file, fcntl.LOCK_UN, 1, byte)
+    return False
+
+
+def _try_lock(lock_file: int, byte: int) -> bool:
+    try:
+        fcntl.lockf(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True

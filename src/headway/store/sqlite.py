@@ -20,6 +20,7 @@ _TYPES = {
     "integer": "INTEGER",
     "real": "REAL",
     "bytes": "BLOB",
+    "name": "TEXT",
     "clustered": "WITHOUT ROWID",
 }
 _BUSY_SECONDS = 120

@@ -1,0 +1,46 @@
+"""Using a store across the network without holding up the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from headway.store import Store
+
+_T = TypeVar("_T")
+
+
+@cache
+def store_threads() -> Executor:
+    """Not the loop's own, which stages can fill."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(4, "headway-store")
+
+
+async def ask_store(store: Store, call: Callable[[], _T]) -> _T:
+    """Its result is never lost, which could be a claim: a cancellation waits for the caller's next await."""
+    if not store.db.remote:
+        return call()
+    loop = asyncio.get_running_loop()
+    answer = loop.run_in_executor(store_threads(), contextvars.copy_context().run, call)
+    task, cancelled = asyncio.current_task(), False
+    while not answer.done():
+        try:
+            await asyncio.wait([answer])
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled and task is not None:
+        task.uncancel()
+        task.cancel()
+    return answer.result()
+
+
+os.register_at_fork(after_in_child=store_threads.cache_clear)

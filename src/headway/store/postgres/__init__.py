@@ -1,0 +1,33 @@
+"""The store that machines share.
+
+connections  the pool, and what its faults mean    leases   the right to act, on the database's clock
+database     the `Database`                        owners   the `Owners`
+files        large artifacts and logs              queued   runs in Temporal's care
+format       its own tables and functions          errands  fan-out items sent to other workers
+presence     seeing a death in the same home
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from headway.errors import UsageError
+from headway.store import Store
+
+
+def connect(home: Path, url: str) -> Store:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError:
+        raise UsageError("A PostgreSQL store needs an extra: pip install 'headway[postgres]'") from None
+    from headway.store.postgres.database import PostgresDatabase
+    from headway.store.postgres.files import ChunkedFiles
+    from headway.store.postgres.leases import Leases, lease_seconds
+    from headway.store.postgres.owners import LeaseOwners
+
+    seconds = lease_seconds()
+    db = PostgresDatabase(url, patience=seconds)
+    db.set_up()
+    # Renewals have connections of their own, so that they never wait behind other work.
+    leases = Leases(db, PostgresDatabase(url, patience=0.0, connections=2), home, seconds)
+    return Store(home, url, db, LeaseOwners(db, leases, home), ChunkedFiles(home, db))

@@ -1,0 +1,150 @@
+"""Connections to PostgreSQL: few, closed when idle, and made again after a restart of the server."""
+
+from __future__ import annotations
+
+import select
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from headway.clock import steady
+from headway.errors import StoreError, UsageError
+from headway.store.database import LeaseLost, Unreachable
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+SCHEMA = "headway"
+FENCED = "HW001"
+"""The SQLSTATE that the function `fence` raises."""
+_IDLE_SECONDS = 5.0
+_DEFAULTS = {
+    "application_name": "headway",
+    "connect_timeout": 4,
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+}
+# The timeout frees the locks of a process that froze inside a transaction.
+_SETTINGS = f"""
+    SET search_path = {SCHEMA};
+    SET idle_in_transaction_session_timeout = '10s';
+    SET default_transaction_isolation = 'read committed';
+    SET extra_float_digits = 3;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+# libpq gives no SQLSTATE for a connection that was refused.
+_BUSY = ("too many", "connection slots", "starting up")
+_ADVICE = {
+    "53100": "Nothing stored was lost. Free some disk space on the server.",
+    "42501": f"Its user must own the schema {SCHEMA}, or be allowed to create it.",
+    "25006": "Point HEADWAY_STORE at the primary server.",
+    "42P01": "It is damaged. Restore it from a backup.",
+    "XX001": "It is damaged. Restore it from a backup.",
+}
+
+
+class Connections:
+    """Once the server has been reached, a connection is waited for up to `patience` seconds."""
+
+    def __init__(self, url: str, patience: float, limit: int) -> None:
+        given = _parse(url)
+        host, port = given.get("host", "localhost"), given.get("port", 5432)
+        self.where = f"PostgreSQL at {host}:{port}/{given.get('dbname', '')}".removesuffix("/")
+        """Without the password."""
+        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+        self._patience = patience
+        self._reached = False
+        self._room = threading.Semaphore(limit)
+        self._guard = threading.Lock()
+        self._idle: deque[tuple[Connection, float]] = deque()
+        self._closing_idle = False
+
+    def take(self) -> Connection:
+        self._room.acquire()
+        try:
+            return self._take_idle() or self._connect()
+        except BaseException:
+            self._room.release()
+            raise
+
+    def give_back(self, connection: Connection) -> None:
+        if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+            connection.close()
+        else:
+            with self._guard:
+                self._idle.append((connection, steady()))
+                if not self._closing_idle:
+                    self._closing_idle = True
+                    threading.Thread(target=self._close_idle, name="headway-postgres", daemon=True).start()
+        self._room.release()
+
+    def explained(self, error: psycopg.Error, connection: Connection) -> StoreError:
+        cause = _first_line(error)
+        if error.sqlstate == FENCED:
+            return LeaseLost()
+        if connection.closed:
+            return Unreachable(f"The connection to {self.where} was lost: {cause}. Check that it is running.")
+        advice = _ADVICE.get(error.sqlstate or "", "See the server's log.")
+        return StoreError(f"Cannot use {self.where}: {cause}. {advice}")
+
+    def _take_idle(self) -> Connection | None:
+        with self._guard:
+            while self._idle:
+                connection, _ = self._idle.pop()
+                poller = select.poll()
+                poller.register(connection.fileno(), select.POLLIN)
+                if not poller.poll(0):
+                    return connection
+                connection.close()  # All that a server says unasked is goodbye.
+        return None
+
+    def _connect(self) -> Connection:
+        give_up_at = steady() + self._patience
+        while True:
+            try:
+                connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+                connection.execute(_SETTINGS)
+            except psycopg.Error as error:
+                if steady() >= give_up_at or not (self._reached or any(s in str(error) for s in _BUSY)):
+                    raise Unreachable(
+                        f"Cannot connect to {self.where}: {_first_line(error)}. "
+                        "Check that it is running, and the address in HEADWAY_STORE."
+                    ) from None
+                time.sleep(0.1)
+            else:
+                self._reached = True
+                return connection
+
+    def _close_idle(self) -> None:
+        while True:
+            time.sleep(_IDLE_SECONDS / 2)
+            with self._guard:
+                while self._idle and self._idle[0][1] < steady() - _IDLE_SECONDS:
+                    self._idle.popleft()[0].close()
+                if not self._idle:
+                    self._closing_idle = False
+                    return
+
+
+def _parse(url: str) -> dict[str, Any]:
+    # The parser's own message quotes the address, and a password with a bare @ or / spills into other parts.
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        given = None
+    if given is None or any("@" in str(given.get(part, "")) for part in ("host", "port", "dbname")):
+        raise UsageError(
+            "The store's address cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE in "
+            "HEADWAY_STORE or store=, with any @ / ? or % of the password percent-encoded."
+        )
+    return given
+
+
+def _first_line(error: psycopg.Error) -> str:
+    line = str(error).strip().partition("\n")[0]
+    return " ".join(line.rpartition("failed: ")[2].split()).removeprefix("FATAL: ").rstrip(".")

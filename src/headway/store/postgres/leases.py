@@ -1,0 +1,157 @@
+"""The right to act for a run, for a while. Only the database's clock says when it has passed to another.
+
+A holder counts its lease from before it asked, on its own steady clock, and the database from when it
+answered, plus a margin. So whoever finds a lease expired knows that its keepers have killed their trees.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from headway.clock import steady
+from headway.core.quantities import format_duration, parse_duration
+from headway.errors import StoreError, UsageError
+from headway.store.database import Database, LeaseLost, Unreachable
+from headway.store.postgres.presence import Presence
+
+OWNER = ""
+"""The `seat` of a run's owner. A worker that carries out one attempt for it has a seat of its own."""
+MAX_SKEW_SECONDS = 2.0
+_DEFAULT_SECONDS = 10.0
+_LEAST_SECONDS = 1.0
+_MARGIN_SECONDS = 1.0
+_RETRY_SECONDS = 0.1
+_RENEW = """
+    UPDATE leases SET expires_at = unix_now() + ? WHERE (run, seat) IN (
+        SELECT run, seat FROM leases WHERE token = ANY(?) AND expires_at > unix_now()
+        ORDER BY run, seat FOR UPDATE)
+    RETURNING token"""
+
+
+def lease_seconds() -> float:
+    try:
+        seconds = parse_duration(os.environ.get("HEADWAY_LEASE") or _DEFAULT_SECONDS)
+    except UsageError as error:
+        raise UsageError(f"HEADWAY_LEASE: {error}") from None
+    if seconds < _LEAST_SECONDS:
+        raise UsageError("HEADWAY_LEASE is too short to be renewed in time. Make it 1s or more.")
+    return seconds
+
+
+class Lease:
+    def __init__(self, run: int, seat: str, ends_at: float) -> None:
+        self.run = run
+        self.seat = seat
+        self.token = os.urandom(12).hex()
+        self.ends_at = ends_at
+        """On the steady clock. Once that has passed, it never moves again."""
+        self.commits = 0
+
+    @property
+    def lapsed(self) -> bool:
+        return steady() >= self.ends_at
+
+
+class Leases:
+    """This process's leases, and the thread that renews them."""
+
+    def __init__(self, db: Database, renewals: Database, home: Path, seconds: float) -> None:
+        self.seconds = seconds
+        self.presence = Presence(home)
+        self._db = db
+        self._renewals = renewals
+        self._guard = threading.Lock()
+        self._held: dict[str, Lease] = {}
+        self._renewing = False
+
+    def take(self, run: int, seat: str) -> Lease | None:
+        """None if the seat has a lease, even an expired one. Call it inside a transaction."""
+        holder = self.presence.announce()
+        lease, asked_at = Lease(run, seat, steady() + self.seconds), time.time()
+        rows = self._db.execute(
+            "INSERT INTO leases VALUES (?, ?, ?, ?, unix_now() + ?, 0) "
+            "ON CONFLICT DO NOTHING RETURNING unix_now()",
+            (run, seat, lease.token, holder, self.seconds + _MARGIN_SECONDS),
+        )
+        if not rows:
+            return None
+        check_clock(asked_at, rows[0][0])
+        return lease
+
+    def keep(self, lease: Lease) -> None:
+        """Renew it until it is given up."""
+        with self._guard:
+            self._held[lease.token] = lease
+            if not self._renewing:
+                self._renewing = True
+                threading.Thread(target=self._renew_all, name="headway-leases", daemon=True).start()
+
+    def give_up(self, lease: Lease) -> None:
+        """It takes effect at once, whatever becomes of the caller's transaction. Failing that, it expires."""
+        with self._guard:
+            self._held.pop(lease.token, None)
+            lease.ends_at = min(lease.ends_at, steady())
+        with suppress(StoreError):
+            self._renewals.execute_many("SELECT give_up(?, ?, ?)", [(lease.run, lease.seat, lease.token)])
+
+    def commit(self, leases: Sequence[Lease], write: Callable[[], object], *, sync: bool) -> None:
+        """One transaction that lands only while all of `leases` stand. Else it raises `LeaseLost`.
+
+        It is sent again for as long as they last, so `write` must be safe to repeat. Commits are
+        numbered: a stray copy of an old one is refused, and so is one that follows a commit which a
+        crash of the server undid.
+        """
+        in_order = sorted(leases, key=lambda lease: (lease.run, lease.seat))
+        fences = [(lease.run, lease.seat, lease.token, lease.commits + 1) for lease in in_order]
+        outage: Unreachable | None = None
+        while not any(lease.lapsed for lease in leases):
+            try:
+                with self._db.transaction(sync=sync):
+                    self._db.execute_many("SELECT fence(?, ?, ?, ?)", fences)
+                    write()
+            except Unreachable as error:
+                outage = error
+                time.sleep(_RETRY_SECONDS)
+            else:
+                for lease in leases:
+                    lease.commits += 1
+                return
+        raise outage or LeaseLost()
+
+    def _renew_all(self) -> None:
+        pause = self.seconds / 5
+        while True:
+            time.sleep(pause)
+            with self._guard:
+                held = self._held = {token: lease for token, lease in self._held.items() if not lease.lapsed}
+                tokens = list(held)
+                if not tokens:
+                    self._renewing = False
+                    return
+            ends_at = steady() + self.seconds
+            try:
+                renewed = self._renewals.execute(_RENEW, (self.seconds + _MARGIN_SECONDS, tokens))
+            except StoreError:
+                pause = _RETRY_SECONDS
+                continue
+            pause = self.seconds / 5
+            with self._guard:
+                for (token,) in renewed:
+                    if (lease := held.get(token)) is not None and not lease.lapsed:
+                        lease.ends_at = ends_at
+
+
+def check_clock(asked_at: float, database_time: float) -> None:
+    """Deadlines are instants that one machine writes and another keeps, so their clocks must agree."""
+    skew = max(asked_at - database_time, database_time - time.time())
+    if skew > MAX_SKEW_SECONDS:
+        direction = "ahead of" if asked_at > database_time else "behind"
+        raise StoreError(
+            f"This machine's clock is {format_duration(skew)} {direction} PostgreSQL's, and deadlines "
+            f"allow for {MAX_SKEW_SECONDS:g}s. Set both from NTP."
+        )

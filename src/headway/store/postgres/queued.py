@@ -1,0 +1,77 @@
+"""Runs in Temporal's care. The row is written first, so whatever Temporal misses can be told to it again."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from headway.core.state import Run
+from headway.store.database import Database
+from headway.store.postgres.format import HANDOVER_SECONDS
+from headway.store.postgres.leases import OWNER
+
+_UNTENDED = f"""
+    NOT EXISTS (SELECT FROM leases WHERE leases.run = queued.run AND seat = '{OWNER}'
+                AND expires_at > unix_now())"""
+
+
+class Ticket(NamedTuple):
+    run_id: str
+    queue: str
+    deadline_at: float
+
+
+class QueuedRuns:
+    """A row leaves when the owner that ended its run lets go."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    @cached_property
+    def store_id(self) -> str:
+        """Tells this store from others that use the same Temporal namespace."""
+        return str(self._db.execute("SELECT id FROM identity")[0][0])
+
+    def add(self, run: Run, queue: str, *, is_new: bool = False) -> None:
+        """A run that has not begun has nothing to put right, so it is not kept past its deadline."""
+        self._db.execute_many(
+            "INSERT INTO queued VALUES (?, ?, GREATEST(?, unix_now() + ?), unix_now()) "
+            "ON CONFLICT (run) DO UPDATE "
+            "SET queue = excluded.queue, kept_until = excluded.kept_until, due_at = excluded.due_at",
+            [(run.number, queue, run.deadline_at, 0.0 if is_new else HANDOVER_SECONDS)],
+        )
+
+    def queue_of(self, run: Run) -> str | None:
+        rows = self._db.execute("SELECT queue FROM queued WHERE run = ?", (run.number,))
+        return str(rows[0][0]) if rows else None
+
+    def due_in(self, run: Run, seconds: float) -> None:
+        """A worker should have the run again by then."""
+        self._db.execute_many(
+            "UPDATE queued SET due_at = unix_now() + ?, kept_until = GREATEST(kept_until, ?, unix_now() + ?) "
+            "WHERE run = ?",
+            [(seconds, run.deadline_at, seconds + HANDOVER_SECONDS, run.number)],
+        )
+
+    def lacks_worker(self, run: Run, for_seconds: float) -> bool:
+        sql = f"SELECT 1 FROM queued WHERE run = ? AND due_at < unix_now() - ? AND {_UNTENDED}"
+        return bool(self._db.execute(sql, (run.number, for_seconds)))
+
+    def take_late(self, by_seconds: float, *, hide_seconds: float, limit: int) -> list[Ticket]:
+        """Runs that no worker has though one should. Others who ask do not get them for a while."""
+        rows = self._db.execute(
+            f"""UPDATE queued SET reminded_at = unix_now() FROM runs WHERE number = run AND run IN (
+                    SELECT run FROM queued WHERE reminded_at < unix_now() - ? AND {_UNTENDED}
+                        AND (due_at < unix_now() - ? OR run IN (SELECT run FROM inbox))
+                    ORDER BY reminded_at LIMIT ? FOR UPDATE SKIP LOCKED)
+                RETURNING run_id, queue, deadline_at""",
+            (hide_seconds, by_seconds, limit),
+        )
+        return [Ticket(*row) for row in rows]
+
+    def overdue_pipelines(self, by_seconds: float) -> list[str]:
+        sql = (
+            "SELECT DISTINCT pipeline FROM queued JOIN runs ON number = run "
+            f"WHERE kept_until < unix_now() - ? AND {_UNTENDED}"
+        )
+        return [pipeline for (pipeline,) in self._db.execute(sql, (by_seconds,))]
