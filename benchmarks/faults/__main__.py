@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.faults.table import main
+
+main(sys.argv[1:])
