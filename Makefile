@@ -6,6 +6,7 @@ export PATH := $(BIN):$(PATH)
 .PHONY: setup demo test test-cluster cluster lint bench
 
 setup: $(VENV)/.installed
+	@$(BIN)/python -m compileall -q src
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -3,11 +3,13 @@
 Each figure comes from a fresh process and a fresh store. Systems take turns, and the median round counts.
 """
 
+import compileall
 import contextlib
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -51,6 +53,8 @@ def table(title, entrants, mode, count, rounds, show):
 
 
 def main():
+    # pip compiled the peers as it installed them; an editable install is not compiled.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     with_effects = [("headway", "process-effects"), ("headway", "task-effects")]
     table("One run", PEERS + OURS + with_effects, "one", 300, 5, lambda s: f"{s * 1000:.2f} ms")
     table(
