@@ -8,13 +8,14 @@ import os
 import sys
 import time
 from typing import Any, BinaryIO, Literal, TypedDict
+from unittest.mock import Mock
 
 import pytest
 from pydantic import BaseModel, Field
 
 import headway
 from headway.core.events import Ended
-from headway.core.spec import Effect
+from headway.core.spec import Call, Effect
 from headway.execution.executor import AttemptExecutor
 
 
@@ -262,3 +263,9 @@ def test_in_process_a_plain_function_finds_things_as_in_a_worker(rig):
     rig.executor = AttemptExecutor(in_process=True)
     assert rig.output(stage, env={"OWN": "1"}) == f'["1","{rig.folder}",{os.getpid()}]'
     assert "OWN" not in os.environ
+
+
+def test_a_mock_can_be_a_stage(rig):
+    rig.executor = AttemptExecutor(in_process=True)
+    rig.functions["mock"] = Mock(return_value="mocked")
+    assert rig.output(Call("mock", inline=True)) == "mocked"

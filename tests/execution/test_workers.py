@@ -286,3 +286,61 @@ with multiprocessing.get_context("fork").Pool(1) as children:
 
 def test_a_forked_runner_gets_workers_of_its_own(tmp_path):
     assert run_script(tmp_path, FORKING, "-W", "ignore", "script.py") == "True True\n"
+
+
+DATACLASSES = """
+from __future__ import annotations
+import datetime
+from dataclasses import dataclass, field
+from headway import Pipeline, RunFailed
+Days = list[datetime.date]
+@dataclass
+class Section:
+    days: Days
+@dataclass
+class Plan:
+    sections: list[Section] = field(default_factory=list)
+blog = Pipeline("blog", deadline="5m", retry={"attempts": 1})
+@blog.stage
+def planner() -> Plan:
+    return {"sections": [{"days": ["2020-01-02"]}]}
+@blog.stage
+def writer(planner: Plan):
+    raise ValueError(type(planner.sections[0]).__name__, planner.sections[0].days[0].year)
+try:
+    blog.run()
+except RunFailed as failed:
+    print(failed.run.stages["writer"].error)
+"""
+
+
+def test_a_scripts_own_types_and_source_lines_reach_the_worker(tmp_path):
+    assert run_script(tmp_path, DATACLASSES) == "ValueError: ('Section', 2020)\n"
+    log = run_script(tmp_path, DATACLASSES, "-m", "headway", "logs", "last", "writer")
+    assert 'script.py", line 19, in writer' in log
+
+
+KOREAN = """
+name: 블로그
+deadline: 5m
+inputs: {주제: 밀물}
+stages:
+  계획:
+    run: printf "%s" "$A"; echo 글 > "$HEADWAY_OUT/파일"
+    env: {A: 썰물}
+    gate: {run: test -s "$HEADWAY_ARTIFACT"}
+  쓰기: {run: 'cd "$HEADWAY_IN"; cat 계획 계획.files/파일'}
+  검토: {call: "steps:review"}
+"""
+
+
+def test_korean_passes_in_a_locale_that_cannot_spell_it(tmp_path, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HEADWAY_HOME", str(tmp_path / "집"))
+    (tmp_path / "p.yaml").write_text(KOREAN, "utf-8")
+    (tmp_path / "steps.py").write_text("def review(계획, 쓰기, 주제): return 주제 + 계획 + 쓰기", "utf-8")
+    done = subprocess.run(
+        [sys.executable, "-m", "headway", "run", "p.yaml"], cwd=tmp_path, capture_output=True
+    )
+    assert done.stdout.decode() == "밀물썰물썰물글\n", done.stderr

@@ -32,7 +32,9 @@ class Setting:
 
     def __init__(self, ambient: _Ambient, folder: str, stage: StageSpec) -> None:
         self.own = {name: expand(value) for name, value in stage.env.items()}
-        self.cwd = os.path.join(folder, os.path.expanduser(expand(stage.cwd))) if stage.cwd else folder
+        self.cwd = (
+            os.path.join(folder, as_path(os.path.expanduser(expand(stage.cwd)))) if stage.cwd else folder
+        )
         self.variables = ambient.inherited | encoded({"PWD": os.path.normpath(self.cwd), **self.own})
         self.import_path = [folder, *(os.path.abspath(entry) for entry in ambient.path)]
 
@@ -86,8 +88,20 @@ def own_variables(stage: StageSpec) -> dict[str, str]:
     return variables
 
 
+def to_os(text: str) -> bytes:
+    """UTF-8, but in a locale whose own encoding can spell it otherwise."""
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape")
+
+
+def as_path(text: str) -> str:
+    return os.fsdecode(to_os(text))
+
+
 def encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+    return {to_os(name): to_os(value) for name, value in variables.items()}
 
 
 def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
@@ -128,8 +142,10 @@ def fits(text: str, limit: int) -> bool:
 
 
 def context_variable(context: StageContext, ends_at: float) -> str:
-    """The item and the feedback have variables of their own, and the store's address may hold a password."""
-    shared = msgspec.structs.replace(context, ends_at=ends_at, feedback=None, calls=[], store_url=None)
+    """Without what has a variable of its own."""
+    shared = msgspec.structs.replace(
+        context, ends_at=ends_at, feedback=None, calls=[], home="", store_url=None
+    )
     # HEADWAY_ITEM alone cannot tell the text "1" from the number.
     shared.item = None if context.index is None else "text" if isinstance(context.item, str) else "json"
     return msgspec.json.encode(shared).decode()
@@ -141,6 +157,7 @@ def context_from_environment() -> StageContext | None:
     if not described:
         return None
     context = msgspec.json.decode(described, type=StageContext)
+    context.home = os.environ.get("HEADWAY_HOME", "")
     context.store_url = os.environ.get("HEADWAY_STORE") or None
     item = os.environ.get("HEADWAY_ITEM")
     context.item = msgspec.json.decode(item) if item and context.item == "json" else item

@@ -20,6 +20,7 @@ from headway.execution.python.routes import Routes
 from headway.execution.roles import ROLES
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, refusal
+from headway.execution.usage import for_the_journal
 from headway.store.database import disk_errors
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class AttemptExecutor:
             outcome.ended = ending.ended
             outcome.failure = ending.failure and _for_the_record(ending.failure, scope)
         if job.context.calls:
-            outcome.calls = tuple(job.context.calls)
+            outcome.calls = for_the_journal(job.context.calls)
         if scope.handed and outcome.began:
             outcome.inputs = tuple([artifact.fingerprint for artifact in scope.handed.values()])
         return outcome

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from headway.core.state import Artifact, Blob
+from headway.execution.environment import as_path
 from headway.execution.job import Inputs, Job
 from headway.execution.output import off_loop
 from headway.execution.scope import Scope
@@ -50,6 +51,9 @@ class InputFolder:
             elif missing or unwanted:
                 self._change(job.artifacts, set(unwanted), missing)
 
+    def path_of(self, stage: str) -> str:
+        return f"{self.path}/{as_path(stage)}"
+
     def _is_intact(self, stage: str) -> bool:
         try:
             return all(_stamp(path) == stamp for path, stamp in self._stamps[stage].items())
@@ -79,10 +83,10 @@ class InputFolder:
         os.chmod(self.path, 0o700)
         for stage in unwanted | (missing.keys() & self._artifacts.keys()):
             del self._artifacts[stage], self._stamps[stage]
-            remove(f"{self.path}/{stage}")
-            remove(f"{self.path}/{stage}.files")
+            remove(self.path_of(stage))
+            remove(f"{self.path_of(stage)}.files")
         for stage, artifact in missing.items():
-            self._stamps[stage] = write_artifact(artifacts, artifact, f"{self.path}/{stage}")
+            self._stamps[stage] = write_artifact(artifacts, artifact, self.path_of(stage))
             self._artifacts[stage] = artifact
         self._stamps[""][self.path] = _seal(self.path, 0o500)
 
@@ -91,7 +95,8 @@ def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> di
     """Read-only, as `path` and, if it has files, the folder `path.files`."""
     blobs: dict[str, Blob] = {path: artifact.body}
     folders: set[str] = set()
-    for name, blob in (artifact.files or {}).items():
+    for stored_name, blob in (artifact.files or {}).items():
+        name = as_path(stored_name)
         blobs[f"{path}.files/{name}"] = blob
         parts = name.split("/")
         folders.update("/".join([f"{path}.files", *parts[:depth]]) for depth in range(len(parts)))
@@ -104,7 +109,7 @@ def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> di
 
 async def scratch_copy(scope: Scope, artifact: Artifact) -> str:
     """The path of a copy that lasts as long as the attempt."""
-    path = f"{scope.scratch_folder()}/{scope.job.stage.name}"
+    path = f"{scope.scratch_folder()}/{as_path(scope.job.stage.name)}"
     if _takes_long([artifact]):
         await off_loop(write_artifact, scope.job.artifacts, artifact, path)
     else:

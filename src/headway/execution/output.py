@@ -14,6 +14,7 @@ from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
 from headway.core.state import Artifact, Blob
 from headway.errors import ArtifactError
+from headway.execution.environment import as_path
 from headway.execution.scope import Scope
 from headway.execution.supervisor import TAIL_BYTES
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
@@ -123,7 +124,7 @@ class Output:
 
     def _store_file(self, name: str) -> Blob:
         try:
-            return self._scope.job.artifacts.put_file(f"{self.folder}/{name}")
+            return self._scope.job.artifacts.put_file(f"{self.folder}/{as_path(name)}")
         except PermissionError as error:
             raise _unstorable(name, f"cannot be read ({error.strerror})") from None
 
@@ -132,11 +133,11 @@ class Output:
         folders, count = [""] if self._has_files() else [], 0
         for folder in folders:
             try:
-                entries = list(os.scandir(f"{self.folder}/{folder}"))
+                entries = list(os.scandir(f"{self.folder}/{as_path(folder)}"))
             except (PermissionError, NotADirectoryError) as error:
                 raise _unstorable(folder, f"cannot be read ({error.strerror})") from None
             for entry in entries:
-                name, count = folder + entry.name, count + 1
+                name, count = folder + os.fsencode(entry.name).decode(errors="surrogateescape"), count + 1
                 if count > MAX_FILES:
                     raise _unstorable("", f"holds more than {MAX_FILES:,} files, the limit")
                 if name.encode(errors="replace").decode() != name:

@@ -45,8 +45,6 @@ class Usage:
                 )
         # Headway's own calls, which are the ones with a start, have settled with the caps themselves.
         self.unsettled_usd = sum(call.cost_usd or 0.0 for call in self.calls if call.started_at is None)
-        if len(self.calls) > _MAX_RECORDS:
-            self.calls = _summed(self.calls)
 
     def amend(self, failure: Failure) -> Failure:
         from headway.core.classify import after_report
@@ -64,8 +62,13 @@ class Usage:
             self.calls.append(msgspec.structs.replace(call, count=line.calls))
 
 
-def _summed(calls: list[CallRecord]) -> list[CallRecord]:
-    """One record for each sort of call, so that a busy stage does not swell the journal."""
+def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
+    """Past a thousand, one record for each sort of call, so that a busy stage does not swell the journal."""
+    from headway.policies.stage import without_superseded
+
+    calls = without_superseded(calls)
+    if len(calls) <= _MAX_RECORDS:
+        return tuple(calls)
     sums: dict[object, CallRecord] = {}
     for call in calls:
         sort = call.model, call.tool, call.status, call.failure_kind, call.repeat, call.cost_usd is None
@@ -77,4 +80,4 @@ def _summed(calls: list[CallRecord]) -> list[CallRecord]:
             }
             call = msgspec.structs.replace(earlier, **totals, finished_at=call.finished_at)
         sums[sort] = call
-    return list(sums.values())
+    return tuple(sums.values())

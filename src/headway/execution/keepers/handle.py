@@ -42,7 +42,7 @@ class NurseryHandle:
                         (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                         (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                     ],
-                    setsid=True,
+                    setpgroup=0,  # Ctrl-C is for the runner to act on.
                     setsigmask=(),
                     setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
                 )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from headway.execution.environment import to_os
 from headway.execution.keepers import wire
 from headway.execution.keepers.watch import NotStarted, Sink, Watch
 from headway.execution.keepers.wire import Cause, Report
@@ -58,9 +59,9 @@ async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
 
 def _send(watch: Watch, launch: Launch, pipes: ExitStack) -> None:
     """Pipes are never used twice: one that a stray process kept could write into another artifact."""
-    argv = [os.fsencode(word) for word in launch.argv]
+    argv = [to_os(word) for word in launch.argv]
     env = launch.env | {wire.MARKER.encode(): watch.keeper.marker.encode()}
-    cwd = os.fsencode(launch.cwd)
+    cwd = to_os(launch.cwd)
     if not argv or not argv[0] or b"\0" in b"".join([cwd, *argv, *env.values()]):
         raise OSError(errno.EINVAL, "it is empty, or it or a variable holds a NUL", "The command")
     with ExitStack() as given_away:

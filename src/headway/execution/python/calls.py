@@ -91,7 +91,7 @@ class PythonCall:
         await folder.fill(self._scope.job, artifacts, exactly=False)
         self.variables["HEADWAY_IN"] = folder.path
         for name, artifact in artifacts.items():
-            self.values[name] = Value(format=artifact.format, path=f"{folder.path}/{name}")
+            self.values[name] = Value(format=artifact.format, path=folder.path_of(name))
 
     def _value(self, artifact: Artifact, path: str | None) -> Value:
         if path is not None:

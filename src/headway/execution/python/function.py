@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
@@ -101,8 +103,6 @@ class Function:
 
     def _subject_parameter(self, values: Mapping[str, object], stage: str) -> str | None:
         """The one named after the stage, else the first that nothing else fills."""
-        import inspect
-
         parameters = inspect.signature(self.call).parameters
         free = [
             name
@@ -170,15 +170,7 @@ def _printable(text: str) -> str:
 
 def hints_of(call: Callable[..., Any]) -> dict[str, Any]:
     """A parameter whose annotation cannot be evaluated gets plain data; a gate cannot be let go so."""
-    while not isinstance(call, types.FunctionType | type) or hasattr(call, "__wrapped__"):
-        inner = (
-            getattr(call, "__wrapped__", None)
-            or getattr(call, "func", None)
-            or getattr(call, "__func__", None)
-        )
-        call = inner or type(call).__call__
-        if inner is None and not isinstance(call, types.FunctionType):
-            return {}
+    call = _annotated(call)
     hints = {}
     for name, written in getattr(call, "__annotations__", {}).items():
         try:
@@ -190,6 +182,16 @@ def hints_of(call: Callable[..., Any]) -> dict[str, Any]:
                     "Define or import that type at the top level of the module, not under TYPE_CHECKING."
                 ) from None
     return hints
+
+
+def _annotated(call: Any) -> Any:
+    """The function under any decorators, partials and methods."""
+    call = inspect.unwrap(call)
+    if isinstance(call, partial):
+        return _annotated(call.func)
+    if isinstance(call, types.MethodType):
+        return _annotated(call.__func__)
+    return call if isinstance(call, types.FunctionType | type) else inspect.unwrap(type(call).__call__)
 
 
 def _evaluated(written: Any, call: Any) -> Any:

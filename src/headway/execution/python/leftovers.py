@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from headway.execution.environment import raw_environment
+from headway.execution.environment import raw_environment, to_os
 
 if TYPE_CHECKING:
     import asyncio
@@ -37,7 +37,7 @@ class Baseline:
             os.environb.pop(key, None)
             self._environment.pop(key, None)
         else:
-            os.environb[key] = self._environment[key] = os.fsencode(value)
+            os.environb[key] = self._environment[key] = to_os(value)
 
     def holds(self) -> bool:
         for stream in (sys.stdout, sys.stderr):

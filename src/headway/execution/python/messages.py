@@ -1,8 +1,10 @@
-"""What the runner and a worker say to each other. Requests are JSON, like items; news is MessagePack."""
+"""What the runner and a worker say to each other."""
 
 from __future__ import annotations
 
-from msgspec import Struct
+import marshal
+
+from msgspec import Struct, convert, to_builtins
 
 from headway.context import StageContext
 from headway.core.failures import Failure
@@ -29,6 +31,14 @@ class Request(Struct, array_like=True):
     terms: Terms
     policy: RetryPolicy | None
     variables: dict[str, str]
+
+    # JSON cannot hold a path that is not UTF-8, nor MessagePack an item's integer beyond 64 bits.
+    def encode(self) -> bytes:
+        return marshal.dumps(to_builtins(self, builtin_types=(bytes,)))
+
+    @staticmethod
+    def decode(message: bytes) -> Request:
+        return convert(marshal.loads(message), Request, builtin_types=(bytes,))
 
 
 class _News(Struct, tag=True, array_like=True, gc=False):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import machinery
 from importlib.util import cache_from_source
 from operator import attrgetter
@@ -39,6 +40,19 @@ def file_of(module: object) -> str | None:
 def import_function(target: str) -> Callable[..., Any]:
     with only_loading():
         return function_in(importlib.import_module(target.partition(":")[0]), target)
+
+
+def unpack(pickled: bytes) -> Any:
+    """The other end of `Packer.pack`."""
+    import pickle
+
+    with only_loading(), io.BytesIO(pickled) as file:
+        unpickler = pickle.Unpickler(file)
+        value = unpickler.load()
+        while file.tell() < len(pickled):
+            module, name, named = unpickler.load()
+            setattr(sys.modules.setdefault(module, ModuleType(module)), name, named)
+    return value
 
 
 def function_in(module: object, target: str) -> Callable[..., Any]:
@@ -121,16 +135,21 @@ _by_folder: dict[str, Sources] = {}
 
 
 def import_here(target: str, folder: str) -> Callable[..., Any]:
-    """Into the runner itself, where another pipeline or the application may have a module of that name."""
     with _importing:
-        sources = _by_folder.get(folder)
-        if sources is None or sources.were_edited():
-            for name, module in sources.modules.items() if sources else ():
-                if sys.modules.get(name) is module:
-                    del sys.modules[name]
-            sources = _by_folder[folder] = Sources()
-        if (loaded := sources.modules.get(target.partition(":")[0])) is not None:
+        if (loaded := _current_sources(folder).modules.get(target.partition(":")[0])) is not None:
             return function_in(loaded, target)
+        with importing_from(folder):
+            return import_function(target)
+
+
+@contextmanager
+def importing_from(folder: str) -> Iterator[None]:
+    """In the runner itself, where another pipeline or the application may have modules of the same names.
+
+    Inside the block, imports find the folder's own modules first, as they are on disk now.
+    """
+    with _importing:
+        sources = _current_sources(folder)
         shadowed = {name: sys.modules.pop(name) for name in _namesakes(folder)}
         sys.modules.update(sources.modules)
         sources.ignore_imports()
@@ -138,13 +157,24 @@ def import_here(target: str, folder: str) -> Callable[..., Any]:
         importlib.invalidate_caches()
         sys.path.insert(0, folder)
         try:
-            return import_function(target)
+            yield
         finally:
             sources.note_imports()
             sys.modules.update(shadowed)
-            sys.path.remove(folder)
+            with suppress(ValueError):
+                sys.path.remove(folder)
             if folder not in sys.path:
                 sys.path.append(folder)  # For what its functions import when they are called.
+
+
+def _current_sources(folder: str) -> Sources:
+    sources = _by_folder.get(folder)
+    if sources is None or sources.were_edited():
+        for name, module in sources.modules.items() if sources else ():
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+        sources = _by_folder[folder] = Sources()
+    return sources
 
 
 def _namesakes(folder: str) -> list[str]:

@@ -25,7 +25,6 @@ from headway.execution.timekeeper import Ending
 
 _QUICK_SECONDS = 0.0008
 _LAST_WORDS_BYTES = 4096
-_encode = msgspec.json.Encoder().encode
 _decode = msgspec.msgpack.Decoder(News).decode
 
 
@@ -74,7 +73,7 @@ class RemoteCall:
             retry if retry.on or retry.never else None,
             variables,
         )
-        message = wire.frame(_encode(request))
+        message = wire.frame(request.encode())
         if not keeper.loaded:
             message = wire.frame(marshal.dumps((*marshal.loads(setup), keeper.marker))) + message
         keeper.loaded[route.slot] = definition
@@ -116,7 +115,10 @@ class RemoteCall:
             return NotStarted(OSError(report.status, os.strerror(report.status), "A Python worker"))
         if report.cause != Cause.EXITED:
             return Ending(Ended.TIMED_OUT)
-        return Ending(Ended.FAILED, _death(report.status, self._last_words, began=self._scope.outcome.began))
+        return Ending(
+            Ended.FAILED,
+            _death(report.status, self._last_words, self._purpose, began=self._scope.outcome.began),
+        )
 
     def _write_log(self, data: bytes) -> None:
         self._last_words = (self._last_words + data[-_LAST_WORDS_BYTES:])[-_LAST_WORDS_BYTES:]
@@ -146,10 +148,11 @@ class RemoteCall:
             shared_pool().note_libraries(self._watch.keeper.kind, news.libraries)
 
 
-def _death(status: int, last_words: bytes, *, began: bool) -> Failure:
+def _death(status: int, last_words: bytes, purpose: Purpose, *, began: bool) -> Failure:
     from headway.core.classify import classify_exit
 
     failure = classify_exit(status if status < 0 else 1, "", last_words.decode(errors="replace"))
     words = failure.message if status < 0 else failure.message.replace("exit 1", f"exit {status}", 1)
-    message = f"Its worker process ended without a result, {words}"
+    whose = "Its gate's" if purpose in (Purpose.GATE, Purpose.VERIFY) else "Its"
+    message = f"{whose} worker process ended without a result, {words}"
     return msgspec.structs.replace(failure, message=message, killed=began, harmless=not began, rejected=False)

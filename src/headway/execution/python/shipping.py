@@ -1,43 +1,28 @@
-"""Packing a function that was given as an object, so that a worker can call it.
-
-What a worker can import travels by name. The rest (a script's or notebook's functions, closures, and the
-values that they use) travels whole, so no script's top-level code ever runs again.
-"""
+"""A function that was given as an object, packed for workers, and whether it has changed since."""
 
 from __future__ import annotations
 
-import io
-import os
 import sys
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from importlib.machinery import PathFinder
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from headway.errors import UsageError
 from headway.execution.python.function import hints_of
-from headway.execution.python.modules import file_of, is_library
+from headway.execution.python.pickling import Packer
 
 _UNCHANGING = (str, bytes, int, float, bool, type(None), ModuleType)
 _ABSENT = object()
-_packing = threading.Lock()
-_run_at_import: weakref.WeakSet[ModuleType] = weakref.WeakSet()
 
 
 class Parcel:
     """A function as it was when this was made."""
 
     def __init__(self, function: Callable[..., Any], folder: str) -> None:
-        self._folder = folder
-        self._importable: dict[str, bool] = {}
+        self._packer = Packer(folder)
         hints = hints_of(function)
         try:
-            self.pickled = self._pickle((function, hints))
+            self.pickled = self._packer.pack((function, hints))
         except Exception as error:
             raise UsageError(self._advice(function, error)) from None
         self._names: list[tuple[Mapping[str, Any], str, object]] = []
@@ -57,40 +42,15 @@ class Parcel:
             )
         )
 
-    def _pickle(self, value: object) -> bytes:
-        registered: list[ModuleType] = []
-        parcel = self
-
-        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-            def reducer_override(self, part: object) -> Any:
-                if isinstance(part, FunctionType | type | ModuleType):
-                    name = part.__name__ if isinstance(part, ModuleType) else part.__module__
-                    if name in sys.modules and name != "__main__" and not parcel._is_importable(name):
-                        _register(sys.modules[name], registered)
-                return super().reducer_override(part)
-
-        with _packing, io.BytesIO() as file:
-            try:
-                Pickler(file).dump(value)
-            finally:
-                for module in registered:
-                    cloudpickle.unregister_pickle_by_value(module)
-            return file.getvalue()
-
-    def _is_importable(self, name: str) -> bool:
-        if name not in self._importable:
-            self._importable[name] = name in sys.modules and _is_importable(name, self._folder)
-        return self._importable[name]
-
     def _travels_by_name(self, value: Any) -> bool:
         module = getattr(value, "__module__", None) or ""
         return (
-            self._is_importable(module)
+            self._packer.is_importable(module)
             and getattr(sys.modules.get(module), value.__qualname__, None) is value
         )
 
     def _holds_own_class(self, hint: Any) -> bool:
-        if isinstance(hint, type) and not self._is_importable(hint.__module__):
+        if isinstance(hint, type) and not self._packer.is_importable(hint.__module__):
             return True
         return any(map(self._holds_own_class, getattr(hint, "__args__", ())))
 
@@ -134,39 +94,10 @@ class Parcel:
         )
         for name, value in used.items():
             try:
-                self._pickle(value)
+                self._packer.pack(value)
             except Exception:
                 return self._culprit(value, seen) or f'"{name}"'
         return None
-
-
-def _register(module: ModuleType, registered: list[ModuleType]) -> None:
-    if module.__name__ in sys.modules and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-        cloudpickle.register_pickle_by_value(module)
-        registered.append(module)
-
-
-def _is_importable(name: str, folder: str) -> bool:
-    """Whether a worker that imports `name` gets the same file, and can do so without starting a run."""
-    module = sys.modules[name]
-    file, spec = file_of(module), getattr(module, "__spec__", None)
-    if file is not None and is_library(file) and name != "__main__":
-        return True
-    if getattr(spec, "_initializing", False):
-        _run_at_import.add(module)
-    if name == "__main__" or module in _run_at_import:
-        return False
-    top = name.partition(".")[0]
-    if file is None:
-        return spec is not None or (top != name and top in sys.modules and _is_importable(top, folder))
-    found = PathFinder.find_spec(top, [folder, *sys.path])
-    for finder in sys.meta_path:  # That of an editable install, for one.
-        with suppress(Exception):
-            found = found or finder.find_spec(top, None)
-    if found is None:
-        return False
-    places = [found.origin or "", *(place + os.sep for place in found.submodule_search_locations or ())]
-    return os.path.abspath(file).startswith(tuple(filter(None, places)))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

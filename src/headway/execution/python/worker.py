@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import marshal
 import os
-import pickle
 import socket
 import sys
 import threading
@@ -18,7 +17,6 @@ from typing import Any
 
 import msgspec
 
-from headway.authoring.loading import only_loading
 from headway.clock import steady
 from headway.context import active_stage
 from headway.core.state import CallRecord
@@ -45,6 +43,7 @@ from headway.execution.python.modules import (
     file_of,
     import_function,
     is_library,
+    unpack,
 )
 
 _CHUNK_BYTES = 256 * 1024
@@ -76,6 +75,9 @@ class _ReportedCalls(list[CallRecord]):
         super().append(call)
         self._worker.tell(Called(call))
 
+    def announce(self, call: CallRecord) -> None:
+        self._worker.tell(Called(call))
+
     def extend(self, calls: Iterable[CallRecord]) -> None:
         for call in calls:
             self.append(call)
@@ -100,9 +102,8 @@ class Worker:
         if (setup := wire.read_frame(self._channel)) is None:
             return
         self._set_up(*marshal.loads(setup))
-        decoder = msgspec.json.Decoder(Request)
         while (message := wire.read_frame(self._channel)) is not None:
-            self._answer(decoder.decode(message))
+            self._answer(Request.decode(message))
 
     def tell(self, news: News) -> None:
         if os.getpid() == self._pid:
@@ -195,8 +196,7 @@ class Worker:
                 call = import_function(definition.target)
                 function = Function(call, hints_of(call))
             else:
-                with only_loading():
-                    function = Function(*pickle.loads(definition.pickled))
+                function = Function(*unpack(definition.pickled))
         except BaseException as error:
             os.write(2, traceback_of(error))
             raise unusable(
