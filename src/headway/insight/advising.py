@@ -1,0 +1,187 @@
+"""`advise`: limits that raise completion, and how far to trust them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from headway.core.graph import Graph
+from headway.core.quantities import format_duration, format_size
+from headway.insight import rewriting, timeouts
+from headway.insight.advice import Advice, Comparison, Estimate, StageAdvice
+from headway.insight.evidence import Evidence, LatencyFiles, gather, listed
+from headway.insight.latency import latency_of_samples
+from headway.insight.limits import Limits, with_stages
+from headway.insight.samples import comes_in_bursts
+from headway.insight.search import MOST_TRIALS, Search
+from headway.insight.simulation import measure
+from headway.insight.slis import Report
+from headway.insight.sources import (
+    Home,
+    Progress,
+    Since,
+    Source,
+    StoreLike,
+    instant_of,
+    no_progress,
+    program_of,
+    store_of,
+)
+from headway.insight.survival import wilson_interval
+from headway.insight.tally import needs_all_of
+from headway.insight.world import SampledWorld, runs_within
+
+LEAST_SAMPLES = 20
+# Simulated attempts in one trial. The work is bounded by count, not time, so that a seed repeats exactly.
+_TRIAL_ATTEMPTS = 7_500
+_JUDGED_ATTEMPTS = 20_000
+_JUDGEMENTS = 8
+_NOISE = 0.005
+
+
+def advise(
+    pipeline: Source,
+    *,
+    latencies: LatencyFiles = None,
+    items: Mapping[str, int] | None = None,
+    seed: int = 0,
+    write: str | os.PathLike[str] | None = None,
+    since: Since = None,
+    limit: int | None = None,
+    home: Home = None,
+    store: StoreLike = None,
+    progress: Progress = no_progress,
+) -> Advice:
+    """Recommend `budget`, `attempt_timeout` and `reserve`. `write` saves a YAML pipeline with them in it."""
+    program, opened = program_of(pipeline), store_of(pipeline, home, store)
+    rewrite = None if write is None else rewriting.Rewrite(program, write)
+    evidence = gather(program.spec, opened, latencies, items=items, since=instant_of(since), limit=limit)
+    if scarce := evidence.stages_with_fewer_than(LEAST_SAMPLES):
+        counts = listed([f"{name} has {len(evidence.samples[name])}" for name in scarce])
+        note = (
+            f"Too little data to recommend anything: each stage needs {LEAST_SAMPLES} attempts, and "
+            f"{counts}. Run the pipeline more, or add --latencies STAGE=FILE.csv."
+        )
+        return Advice(program.spec.name, False, False, {}, None, None, [note])
+    advice = _Adviser(program.graph, evidence, seed, progress).advice()
+    if rewrite is not None:
+        advice.notes += rewrite.save({name: stage.recommended for name, stage in advice.stages.items()})
+    return advice
+
+
+class _Adviser:
+    def __init__(self, graph: Graph, evidence: Evidence, seed: int, progress: Progress) -> None:
+        self._graph, self._evidence, self._seed, self._progress = graph, evidence, seed, progress
+        self._steps = 0
+        self._doing = "Fitting"
+
+    def advice(self) -> Advice:
+        graph, evidence = self._graph, self._evidence
+        advised, halves = self._fit(evidence), evidence.halves()
+        fitted = [graph if advised is graph else self._fit(half) for half in halves]
+        self._doing, self._steps = "Judging", 3 * MOST_TRIALS
+        unseen = [SampledWorld(half) for half in reversed(halves)]
+        held_out = self._compare(fitted, unseen)
+        notes = []
+        if held_out.after.completion < held_out.before.completion - _NOISE:
+            notes.append(
+                "Other limits did worse on attempts that they were not fitted to "
+                f"({held_out.after.completion:.1%} against {held_out.before.completion:.1%}), so the current ones stay."
+            )
+            advised, held_out = graph, Comparison(held_out.before, held_out.before, 0.0)
+        elif advised is graph:
+            notes.append("No other limits did better than the current ones.")
+        elif held_out.after.completion < held_out.before.completion + _NOISE:
+            notes.append("These limits gain nothing on the attempts seen. They guard against a hang.")
+        in_order = self._compare([advised], [SampledWorld(evidence, in_order=True)])
+        world = SampledWorld(evidence)
+        stages = self._stages(advised, world)
+        notes += [*_cautions(graph, world, stages, held_out, in_order), *evidence.notes]
+        self._progress(self._doing, 1, 1)
+        changed = any(stage.current != stage.recommended for stage in stages.values())
+        return Advice(graph.spec.name, True, changed, stages, held_out, in_order, notes)
+
+    def _step(self) -> None:
+        self._steps += 1
+        self._progress(self._doing, self._steps, 3 * MOST_TRIALS + _JUDGEMENTS + 1)
+
+    def _fit(self, evidence: Evidence) -> Graph:
+        return Search(
+            self._graph, evidence, runs_within(evidence, _TRIAL_ATTEMPTS), self._seed, self._step
+        ).best()
+
+    def _measure(self, graph: Graph, world: SampledWorld, attempts: int = _JUDGED_ATTEMPTS) -> Report:
+        found = measure(graph, world, runs_within(self._evidence, attempts), self._seed + 1)
+        self._step()
+        return found
+
+    def _compare(self, advised: Sequence[Graph], worlds: Sequence[SampledWorld]) -> Comparison:
+        before = after = self._estimate([self._measure(self._graph, world) for world in worlds])
+        if any(graph is not self._graph for graph in advised):
+            after = self._estimate(list(map(self._measure, advised, worlds)))
+        return Comparison(before, after, after.retry_amplification / before.retry_amplification - 1)
+
+    def _estimate(self, reports: Sequence[Report]) -> Estimate:
+        """The interval is that of as many runs as the attempts seen would make up."""
+        evidence, drawn = self._evidence, Counter[int]()
+        for name, samples in evidence.samples.items():
+            drawn[id(samples)] += max(1, round(fmean(evidence.item_counts.get(name, [1]))))
+        seen = min(len(samples) / drawn[id(samples)] for samples in evidence.samples.values())
+        ratio = fmean(report.end_to_end_completion_ratio or 0.0 for report in reports)
+        low, high = wilson_interval(ratio, 1 / (1 / seen + 1 / sum(report.runs for report in reports)))
+        return Estimate(ratio, low, high, fmean(report.retry_amplification or 1.0 for report in reports))
+
+    def _stages(self, advised: Graph, world: SampledWorld) -> dict[str, StageAdvice]:
+        curves = {}
+        for label, graph in (("current", self._graph), ("recommended", advised)):
+            lifted = {
+                name: replace(node.spec, budget=(), reserve=node.reserve)
+                for name, node in graph.nodes.items()
+                if needs_all_of(node.spec)
+            }
+            curves[label] = self._measure(with_stages(graph.spec, lifted), world, _TRIAL_ATTEMPTS).stages
+        distinct = {id(samples): samples for samples in self._evidence.samples.values()}
+        seen = {key: (latency_of_samples(own), comes_in_bursts(own)) for key, own in distinct.items()}
+        return {
+            stage.name: StageAdvice(
+                Limits.of(stage),
+                Limits.of(advised.nodes[stage.name].spec),
+                *seen[id(self._evidence.samples[stage.name])],
+                {label: own[stage.name].completion_by_budget for label, own in curves.items()},
+            )
+            for stage in self._graph.spec.stages
+        }
+
+
+def _cautions(
+    graph: Graph,
+    world: SampledWorld,
+    stages: dict[str, StageAdvice],
+    held_out: Comparison,
+    in_order: Comparison,
+) -> Iterator[str]:
+    if bursty := [name for name, stage in stages.items() if stage.bursts]:
+        yield (
+            f"Slow or failed attempts come in bursts ({listed(bursty)}), so retrying helps less: with "
+            f"attempts kept in order, completion goes from {in_order.before.completion:.1%} to "
+            f"{in_order.after.completion:.1%}."
+        )
+    for name, draws in world.draws.items():
+        latency = stages[name].latency_seconds
+        if cut := max(timeouts.unknown_beyond(part) or 0.0 for part in draws.classes):
+            yield (
+                f"{name}: {latency.cut_off:,} of {latency.count:,} attempts were cut off, at up to "
+                f"{format_duration(cut)}. That is a lower bound: they are counted as never finishing, and "
+                "may only have needed longer. Run with a higher limit, then advise again."
+            )
+        if draws.edges:
+            yield f"{name}: input size matters, with a step at {listed(list(map(format_size, draws.edges)))}."
+    if held_out.after.completion < 0.9:
+        yield (
+            "Limits alone leave many runs incomplete. Look at the failures, the retry policy and the "
+            f"deadline ({format_duration(graph.spec.deadline)}) with: headway simulate"
+        )

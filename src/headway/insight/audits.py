@@ -1,0 +1,101 @@
+"""The two SLIs that must be 0, checked against what a run recorded and not against what it intended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf
+
+from headway.core.spec import HUMAN, Effect
+from headway.core.state import FINGERPRINT_CHARS, WHOLE, Approval
+from headway.core.status import Role, StageStatus
+from headway.store.history import AnyAttempt, AnyRun, AnyUnit
+
+_ROUNDING = 1e-6
+_SUCCEEDED = StageStatus.SUCCEEDED
+_MAIN, _VERIFY = Role.MAIN, Role.VERIFY
+
+
+def validated_at(units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]) -> dict[str, float]:
+    """When each artifact of a run was first validated, by fingerprint."""
+    first: dict[str, float] = {}
+    for attempt in attempts:
+        if attempt.status is _SUCCEEDED and (attempt.role is _MAIN or attempt.role is _VERIFY):
+            artifact, at = attempt.artifact, attempt.finished_at
+            if artifact is not None and at is not None:
+                fingerprint = artifact.body.digest[:FINGERPRINT_CHARS]
+                if first.setdefault(fingerprint, at) > at:
+                    first[fingerprint] = at
+    for unit in units:
+        for fingerprint, at in unit.gathered:
+            first[fingerprint] = min(at, first.get(fingerprint, inf))
+    return first
+
+
+def leaks(attempts: Sequence[AnyAttempt], validated: Mapping[str, float]) -> list[tuple[AnyAttempt, str]]:
+    """Each input that had not been validated in this run by the time its attempt started."""
+    return [
+        (attempt, fingerprint)
+        for attempt in attempts
+        for fingerprint in attempt.inputs
+        if fingerprint not in validated or validated[fingerprint] > attempt.started_at
+    ]
+
+
+def unsafe_effects(
+    run: AnyRun, units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt], stage: str, effect: Effect
+) -> list[tuple[AnyAttempt, str]]:
+    """Each attempt of an effect that should not have started, and why."""
+    own = [attempt for attempt in attempts if attempt.stage == stage]
+    found = []
+    if effect.approved_by is not None:
+        verdicts = [v for unit in units if unit.stage == stage and unit.item == WHOLE for v in unit.verdicts]
+        for attempt in own:
+            if attempt.role is not _MAIN or _was_approved(attempt, verdicts, effect, units, attempts):
+                continue
+            # Before a retry the pipeline may not have asked for an approval.
+            if run.retried_at is None or attempt.started_at >= run.retried_at or attempt.approval:
+                found.append((attempt, "started without its approval"))
+    if len(own) > 1 and not effect.idempotent:
+        found += [
+            (attempt, "was repeated while its outcome was unknown") for attempt in _repeats(own, effect)
+        ]
+    return found
+
+
+def _was_approved(
+    attempt: AnyAttempt,
+    verdicts: Sequence[Approval],
+    effect: Effect,
+    units: Sequence[AnyUnit],
+    attempts: Sequence[AnyAttempt],
+) -> bool:
+    in_force = None
+    for verdict in verdicts:
+        if verdict.at <= attempt.started_at:
+            in_force = verdict
+    if in_force is None or not in_force.approved or in_force.digest != attempt.approval:
+        return False
+    if in_force.by != effect.approved_by or effect.approved_by == HUMAN:
+        return True
+    for review in attempts:
+        is_review = review.stage == in_force.by and review.status is _SUCCEEDED
+        if is_review and review.artifact and review.artifact.body.digest.startswith(in_force.digest):
+            return True
+    return any(in_force.digest in dict(unit.gathered) for unit in units if unit.stage == in_force.by)
+
+
+def _repeats(attempts: Sequence[AnyAttempt], effect: Effect) -> Iterator[AnyAttempt]:
+    standing: dict[int, AnyAttempt] = {}
+    """By item: the last attempt that may have left a mark."""
+    for attempt in sorted(attempts, key=lambda attempt: attempt.sequence):
+        earlier = standing.get(attempt.item)
+        if attempt.role is _MAIN and attempt.began:
+            # A new key means that it was compensated, or that a person asked for the repeat.
+            if earlier is not None and earlier.key_epoch == attempt.key_epoch:
+                yield attempt
+            if attempt.failure is None or not attempt.failure.harmless:
+                standing[attempt.item] = attempt
+        elif attempt.happened is False and earlier is not None:
+            settled_at = (earlier.finished_at or inf) + effect.settle - _ROUNDING
+            if attempt.role is Role.ANSWER or attempt.started_at >= settled_at:
+                del standing[attempt.item]

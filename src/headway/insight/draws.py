@@ -1,0 +1,82 @@
+"""Drawing a stage's attempts from its samples."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from math import inf
+from statistics import median
+
+from headway.core.events import Ended, Outcome
+from headway.core.state import Artifact, Blob
+from headway.engines.simulated import Behaviour
+from headway.insight.samples import Sample, size_classes
+from headway.insight.survival import kaplan_meier_weights
+
+ARTIFACT = Artifact(Blob("0" * 64, 0))
+_PLAIN_SUCCESS = Outcome(Ended.OK, artifact=ARTIFACT)
+
+
+class Distribution:
+    """Attempts on inputs of one size class.
+
+    A cut-off sample is drawn as one that lasted longer, or as a hang if none did. `wary` allows for what
+    has not been seen: after n attempts, the next is slower than them all once in n + 1 times.
+    """
+
+    def __init__(self, samples: Sequence[Sample], *, wary: bool = False) -> None:
+        self.samples = samples
+        ordered = sorted(samples, key=lambda sample: (sample.seconds, sample.cut_off))
+        weights, self.hang_share = kaplan_meier_weights([sample.cut_off for sample in ordered])
+        seen = len(samples) / (len(samples) + 1) if wary else 1.0
+        self.hang_share = 1 - (1 - self.hang_share) * seen
+        self.ended = [
+            (sample, weight * seen) for sample, weight in zip(ordered, weights, strict=True) if weight
+        ]
+        """Ascending, each with its probability."""
+        lags = [sample.stop_seconds for sample in samples if sample.stop_seconds is not None]
+        self._stop_seconds = median(lags) if lags else 0.0
+        self._cumulative = list(accumulate(weight for _, weight in self.ended))
+        self._seconds = [sample.seconds for sample, _ in self.ended]
+        self._behaviours = [self._behaviour(sample) for sample, _ in self.ended]
+        hang = Behaviour(inf, _PLAIN_SUCCESS, self._stop_seconds)
+        self._behaviours.append(hang if self.hang_share > 1e-9 else self._behaviours[-1])
+
+    def draw(self, roll: float) -> Behaviour:
+        return self._behaviours[bisect_right(self._cumulative, roll)]
+
+    def replay(self, position: int, roll: float) -> Behaviour:
+        sample = self.samples[position % len(self.samples)]
+        if not sample.cut_off:
+            return self._behaviour(sample)
+        shorter = bisect_right(self._seconds, sample.seconds)
+        passed = self._cumulative[shorter - 1] if shorter else 0.0
+        return self.draw(passed + roll * (1 - passed))
+
+    def _behaviour(self, sample: Sample) -> Behaviour:
+        if sample.failure is not None:
+            outcome = Outcome(Ended.FAILED, sample.failure, calls=sample.calls)
+        else:
+            outcome = (
+                Outcome(Ended.OK, None, ARTIFACT, calls=sample.calls) if sample.calls else _PLAIN_SUCCESS
+            )
+        return Behaviour(sample.seconds, outcome, self._stop_seconds)
+
+
+class StageDraws:
+    """A retry has the same input as the attempt before it, so it is drawn from the same size class."""
+
+    def __init__(self, samples: Sequence[Sample], *, wary: bool = False) -> None:
+        classes = size_classes(samples)
+        self.edges = [part.up_to_bytes for part in classes if part.up_to_bytes is not None]
+        self.classes = [Distribution(part.samples, wary=wary) for part in classes]
+        self._sizes = sorted(sample.input_bytes for sample in samples if sample.input_bytes is not None) or [
+            0
+        ]
+
+    def size_at(self, rank: float) -> int:
+        return self._sizes[int(rank * len(self._sizes))]
+
+    def for_size(self, input_bytes: int) -> Distribution:
+        return self.classes[bisect_left(self.edges, input_bytes)]

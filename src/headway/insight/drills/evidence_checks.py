@@ -1,0 +1,165 @@
+"""What a pipeline's own figures, and the evidence about its stages, say of its limits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from math import inf, sqrt
+
+from headway.core import ledger
+from headway.core.graph import Graph, Node
+from headway.core.quantities import format_duration, format_size
+from headway.core.spec import Prompt, StageSpec
+from headway.insight.drills.verdicts import Observation
+from headway.insight.evidence import Evidence, listed
+from headway.insight.latency import SIZE_EDGES
+from headway.insight.limits import without_limits
+from headway.insight.samples import Sample, duration_at
+from headway.insight.slis import Report
+from headway.insight.tally import LEAK, needs_all_of
+from headway.insight.timeouts import can_retry
+from headway.insight.world import SampledWorld, completed, runs_within
+
+_SIMULATED_ATTEMPTS = 15_000
+_NOTABLE_LOSS = 0.005
+# An attempt that was cut off at its limit is recorded a moment short of it.
+_AT_THE_LIMIT = 0.98
+
+
+class EvidenceChecks:
+    def __init__(self, graph: Graph, evidence: Evidence, history: Report) -> None:
+        self._graph, self._evidence, self._history = graph, evidence, history
+        self._usual = {name: evidence.usual_seconds(node.spec) for name, node in graph.nodes.items()}
+        self._usual_starts: dict[str, float] = {}
+        for name, node in graph.nodes.items():
+            self._usual_starts[name] = max((self._usual_end(need) for need in node.needs), default=0.0)
+
+    def observations(self) -> Iterator[Observation]:
+        yield from self._fit()
+        yield from self._stopping()
+        yield from self._left_downstream()
+        yield from self._calls()
+        for found in self._history.findings:
+            if found.sli == LEAK:
+                yield Observation(
+                    "no_partial_leak", "fail", f"In run {found.run_id}, {found.stage} {found.what}."
+                )
+
+    def _ends_by(self, node: Node) -> float:
+        return self._graph.spec.deadline - node.reserved_downstream - self._graph.grace
+
+    def _usual_end(self, name: str) -> float:
+        return self._end(self._graph.nodes[name], self._usual_starts[name], self._usual[name])
+
+    def _end(self, node: Node, start: float, seconds: float) -> float:
+        budget = max((tier.seconds for tier in node.spec.budget), default=inf)
+        return max(start, min(start + min(seconds, budget), self._ends_by(node)))
+
+    def _fit(self) -> Iterator[Observation]:
+        for node in self._graph.nodes.values():
+            yield from self._p95_over_limit(node)
+        if unseen := self._evidence.stages_with_fewer_than(1):
+            what = (
+                f"Nothing is known of how long {listed(unseen)} take. Run the pipeline, or add --latencies."
+            )
+            yield Observation("normal_runs_fit", "unknown", what)
+            return
+        world, runs = SampledWorld(self._evidence), runs_within(self._evidence, _SIMULATED_ATTEMPTS)
+        limited, bare = (
+            list(map(completed, world.play(graph, runs, 0)))
+            for graph in (self._graph, without_limits(self._graph.spec))
+        )
+        lost, differing = sum(bare) - sum(limited), sum(a != b for a, b in zip(limited, bare, strict=True))
+        what = f"{sum(limited) / runs:.1%} of runs complete, and {sum(bare) / runs:.1%} with no stage limits."
+        is_lower = lost > max(_NOTABLE_LOSS * runs, 3 * sqrt(differing))
+        yield Observation("normal_runs_fit", "fail" if is_lower else "pass", what)
+        fewest = min(map(len, self._evidence.samples.values()))
+        yield Observation(
+            "normal_runs_fit", "pass", f"Each p95 fits its limit, on {fewest:,} or more attempts."
+        )
+
+    def _p95_over_limit(self, node: Node) -> Iterator[Observation]:
+        stage, samples = node.spec, self._evidence.samples[node.spec.name]
+        edges = sorted({*SIZE_EDGES, *(t.up_to_bytes for t in stage.budget if t.up_to_bytes is not None)})
+        by_size: defaultdict[int, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            by_size[bisect_left(edges, sample.input_bytes or 0)].append(sample)
+        for own in by_size.values():
+            size = max(sample.input_bytes or 0 for sample in own)
+            limit = min(ledger.budget_of(stage, size), self._ends_by(node) - self._usual_starts[stage.name])
+            if not can_retry(stage):  # Otherwise a timeout is meant to cut off the slowest, and try again.
+                limit = min(limit, stage.attempt_timeout or inf)
+            p95 = duration_at(own, 0.95) or 0.0
+            was_cut = any(sample.cut_off and sample.seconds == p95 for sample in own)
+            if p95 > limit * (_AT_THE_LIMIT if was_cut else 1):
+                inputs = f" on inputs up to {format_size(size)}" * (len(by_size) > 1)
+                what = (
+                    f"{stage.name}: its p95{inputs} is {'over ' * was_cut}{format_duration(p95)}, "
+                    f"and its limit is {format_duration(limit)}."
+                )
+                yield Observation("normal_runs_fit", "fail", what)
+
+    def _stopping(self) -> Iterator[Observation]:
+        for stage in self._graph.spec.stages:
+            if stage.isolation == "task":
+                what = (
+                    f'{stage.name} cannot be stopped by force, as it is a task. Give it isolation "process".'
+                )
+                yield Observation("stops_on_time", "fail", what)
+        if (lag := self._history.termination_lag_seconds.max) is not None:
+            grace = self._graph.grace
+            what = f"In history, stopping took up to {format_duration(lag)}; the grace is {format_duration(grace)}."
+            yield Observation("stops_on_time", "fail" if lag > grace else "pass", what)
+
+    def _left_downstream(self) -> Iterator[Observation]:
+        """At full scale: one stage takes all that it may, and the others their usual time."""
+        nodes = self._graph.nodes
+        latest: dict[str, tuple[float, str]] = {}
+        """When each stage ends at the latest, with the slow stage that makes it so."""
+        for name, node in nodes.items():
+            stage, usual = node.spec, self._usual[name]
+            ends = [(self._end(node, self._usual_starts[name], _longest(stage)), name)]
+            if node.needs:
+                start, slow = max(latest[need] for need in node.needs)
+                ends.append((self._end(node, start, usual), slow))
+                left = self._ends_by(node) - start
+                wanted = max(node.reserve, usual if needs_all_of(stage) else 0.0)
+                if not stage.optional and left < wanted - 1e-6:
+                    what = (
+                        f"After a slow {slow}, {name} is left {format_duration(left)}, and usually takes "
+                        f"{format_duration(usual)}. Give it that as its reserve, or {slow} a smaller budget."
+                    )
+                    yield Observation("downstream_reserved", "fail", what)
+            latest[name] = max(ends)
+        if unseen := [name for name in self._evidence.stages_with_fewer_than(1) if nodes[name].needs]:
+            yield Observation(
+                "downstream_reserved", "pass", f"Not checked: the usual time of {listed(unseen)}."
+            )
+
+    def _calls(self) -> Iterator[Observation]:
+        stages, invisible = self._graph.spec.stages, []
+        redos = sum(s.effect.on_reject.times for s in stages if s.effect and s.effect.on_reject)
+        for stage in stages:
+            allowed = (stage.retry.attempts + stage.gate.repairs) * max(1, len(stage.models)) * (1 + redos)
+            most = self._evidence.most_calls_per_request.get(stage.name, 0.0)
+            if most > allowed:
+                what = f"In history, {stage.name} made {most:g} calls for one request; its policy allows {allowed}."
+                yield Observation("amplification_measured", "fail", what)
+            is_ours = isinstance(stage.action, Prompt) and not any(entry.agent for entry in stage.models)
+            if not is_ours and not most:
+                invisible.append(stage.name)
+        if invisible:
+            what = (
+                f"No calls are recorded for {listed(invisible)}. If they make any, use headway.govern or "
+                "@headway.retry, or append to $HEADWAY_USAGE."
+            )
+            yield Observation("amplification_measured", "unknown", what)
+
+
+def _longest(stage: StageSpec) -> float:
+    """What its timeouts and retry policy let it take."""
+    if stage.attempt_timeout is None or stage.fan_out is not None:
+        return inf
+    tries = stage.retry.attempts + stage.gate.repairs
+    return tries * stage.attempt_timeout + (stage.retry.attempts - 1) * stage.retry.cap

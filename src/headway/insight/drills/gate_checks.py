@@ -1,0 +1,131 @@
+"""Whether a stage's own gate can tell half of a real artifact from the whole of it."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from headway.core.program import Program
+from headway.core.spec import Call, Command, Gate, InputSpec, PipelineSpec, RetryPolicy, StageSpec
+from headway.core.state import Artifact
+from headway.core.status import ArtifactState, StageStatus
+from headway.errors import ArtifactError, UsageError
+from headway.execution.input_folder import write_artifact
+from headway.insight.drills.trials import Arena
+from headway.insight.drills.verdicts import Observation
+from headway.insight.evidence import listed
+from headway.records import RunRecord
+from headway.store import Store
+
+_RUNS_SEARCHED = 20
+_GATE_SECONDS = 10.0
+_AT_ONCE = 4
+_REPLAY = 'if [ -d "$1.files" ]; then cp -R "$1.files/." "$HEADWAY_OUT"; fi; head -c "$2" "$1"'
+
+
+async def check_gates(program: Program, store: Store, arena: Arena) -> list[Observation]:
+    """A stage with no gate counts if anything comes after it."""
+    graph, places = program.graph, asyncio.Semaphore(_AT_ONCE)
+    wanted = [name for name, node in graph.nodes.items() if node.dependents or _has_gate(node.spec.gate)]
+    found = dict(_real_artifacts(program, store, set(wanted)))
+
+    async def check(name: str) -> Observation:
+        async with places:
+            return await _GateCheck(program, arena, graph.nodes[name].spec, *found[name]).observation()
+
+    observations = list(await asyncio.gather(*map(check, found)))
+    if untried := [name for name in wanted if name not in found]:
+        what = f"Not checked: the gates of {listed(untried)}, as history has no output to halve. Run it once."
+        observations.append(Observation("no_partial_leak", "pass", what))
+    return observations
+
+
+def _has_gate(gate: Gate) -> bool:
+    return replace(gate, repairs=0) != Gate()
+
+
+def _real_artifacts(
+    program: Program, store: Store, wanted: set[str]
+) -> Iterator[tuple[str, tuple[RunRecord, Artifact]]]:
+    for run in store.runs.newest(pipeline=program.spec.name, limit=_RUNS_SEARCHED):
+        if not wanted:
+            return
+        record = RunRecord.load(store, run)
+        for unit in record.state.units():
+            is_own = unit.count is None and unit.artifact_state is ArtifactState.VALIDATED
+            if unit.stage in wanted and is_own and unit.artifact and unit.artifact.body.size > 1:
+                wanted.remove(unit.stage)
+                yield unit.stage, (record, unit.artifact)
+
+
+class _GateCheck:
+    def __init__(
+        self, program: Program, arena: Arena, stage: StageSpec, record: RunRecord, artifact: Artifact
+    ) -> None:
+        self._program, self._arena, self._stage = program, arena, stage
+        self._record, self._artifact = record, artifact
+        self._folder = Path(tempfile.mkdtemp(dir=arena.root))
+
+    async def observation(self) -> Observation:
+        stage, size = self._stage, self._artifact.body.size
+        if isinstance(stage.action, Call) and self._artifact.format == "json":
+            what = "A value that Python returns arrives whole or not at all."
+            return Observation("no_partial_leak", "pass", what)
+        try:
+            given = [self._replaying(name, artifact) for name, artifact in self._inputs()]
+            whole = self._replaying(stage.name, self._artifact)
+            status = await self._gate(given, whole, size // 2)
+            if status is StageStatus.SUCCEEDED:
+                cause = (
+                    "passes its gate" if _has_gate(stage.gate) else "would be passed on, as it has no gate"
+                )
+                what = (
+                    f"{stage.name}: half of its output in run {self._record.run_id} {cause}. Ask for "
+                    "something that only a whole one has: JSON, or a last line."
+                )
+                return Observation("no_partial_leak", "fail", what)
+            # A gate that refuses everything here has shown nothing.
+            if status is StageStatus.FAILED and await self._gate(given, whole, size) is StageStatus.SUCCEEDED:
+                return Observation("no_partial_leak", "pass", "Gates refused half of a real artifact.")
+            trouble = f"it did not pass the whole output of run {self._record.run_id} either."
+        except (ArtifactError, UsageError) as error:
+            trouble = str(error)
+        return Observation(
+            "no_partial_leak", "unknown", f"The gate of {stage.name} was not judged: {trouble}"
+        )
+
+    def _inputs(self) -> Iterator[tuple[str, Artifact]]:
+        """A gate's own code may read what its stage was handed."""
+        if self._stage.gate.check is not None:
+            for name in sorted(self._program.graph.ancestors(self._stage.name)):
+                unit = self._record.state.stages.get(name)
+                if unit is not None and unit.was_validated and unit.artifact is not None:
+                    yield name, unit.artifact
+
+    def _replaying(self, name: str, artifact: Artifact) -> StageSpec:
+        path = str(self._folder / name)
+        write_artifact(self._record.artifacts, artifact, path)
+        replay = Command(("sh", "-c", _REPLAY, "replay", path, str(artifact.body.size)))
+        return StageSpec(
+            name, replay, retry=RetryPolicy(attempts=1), gate=Gate(json=artifact.format == "json")
+        )
+
+    async def _gate(self, given: list[StageSpec], whole: StageSpec, size: int) -> StageStatus:
+        stage, real = self._stage, self._program
+        assert isinstance(whole.action, Command)
+        gated = replace(
+            whole,
+            action=Command((*whole.action.argv[:-1], str(size))),
+            needs=tuple(earlier.name for earlier in given),
+            gate=replace(stage.gate, repairs=0),
+        )
+        if stage.gate.check is not None:
+            gated = replace(gated, env=stage.env, cwd=stage.cwd, isolation=stage.isolation)
+        inputs = dict.fromkeys(self._record.input, InputSpec())
+        spec = PipelineSpec(real.spec.name, _GATE_SECONDS, (*given, gated), real.spec.folder, inputs)
+        played = await self._arena.engine.run(Program(spec, real.functions), self._record.input)
+        return played.state.stages[stage.name].status

@@ -1,0 +1,70 @@
+"""The three settings that advice is about."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.graph import Graph
+from headway.core.quantities import format_size
+from headway.core.spec import BudgetTier, PipelineSpec, StageSpec
+
+OTHER_SIZES = "else"
+
+
+class Limits(Struct, frozen=True):
+    """In seconds. None is not set."""
+
+    budget: float | dict[str, float] | None = None
+    """By input size, it is keyed as in a pipeline file."""
+    attempt_timeout: float | None = None
+    reserve: float | None = None
+
+    @classmethod
+    def of(cls, stage: StageSpec) -> Limits:
+        tiers = {_size_key(tier.up_to_bytes): tier.seconds for tier in stage.budget}
+        return cls(tiers if len(tiers) > 1 else tiers.get(OTHER_SIZES), stage.attempt_timeout, stage.reserve)
+
+    def as_written(self) -> dict[str, str]:
+        """The keys that are set, with their values as YAML."""
+        written = {}
+        for key in self.__struct_fields__:
+            if isinstance(value := getattr(self, key), dict):
+                written[key] = "{" + ", ".join(f"{size}: {exact(time)}" for size, time in value.items()) + "}"
+            elif value is not None:
+                written[key] = exact(value)
+        return written
+
+
+def exact(seconds: float) -> str:
+    """A duration that reads back as the same number."""
+    for unit, length in (("h", 3600), ("m", 60)):
+        if seconds >= length and not seconds % length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
+
+
+def with_stages(spec: PipelineSpec, changed: Mapping[str, StageSpec]) -> Graph:
+    """Raises `PipelineError` if the reserves cannot fit."""
+    return Graph(replace(spec, stages=tuple(changed.get(stage.name, stage) for stage in spec.stages)))
+
+
+def without_limits(spec: PipelineSpec) -> Graph:
+    """The deadline alone."""
+    bare = {s.name: replace(s, budget=(), attempt_timeout=None, reserve=None) for s in spec.stages}
+    return with_stages(spec, {name: replace(stage, min_attempt=0.0) for name, stage in bare.items()})
+
+
+def tiers(edges: list[int], seconds: list[float]) -> tuple[BudgetTier, ...]:
+    """Neighbours with the same budget are one tier."""
+    made = [BudgetTier(time, edge) for time, edge in zip(seconds, [*edges, None], strict=True)]
+    return tuple(t for i, t in enumerate(made) if i + 1 == len(made) or made[i + 1].seconds != t.seconds)
+
+
+def _size_key(up_to_bytes: int | None) -> str:
+    if up_to_bytes is None:
+        return OTHER_SIZES
+    is_round = up_to_bytes < 1000 or len(str(up_to_bytes).rstrip("0")) == 1
+    return format_size(up_to_bytes).replace(" ", "") if is_round else f"{up_to_bytes}B"

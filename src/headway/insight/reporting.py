@@ -1,0 +1,39 @@
+"""`report`: the SLIs of what really ran."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from headway.core.suggestions import did_you_mean
+from headway.insight.slis import Report
+from headway.insight.sources import Home, Since, StoreLike, instant_of, store_of
+from headway.insight.tally import Tally
+from headway.store.history import History
+
+if TYPE_CHECKING:
+    from headway.authoring.pipeline import Pipeline
+
+
+def report(
+    pipeline: Pipeline | str | None = None,
+    *,
+    since: Since = None,
+    limit: int | None = None,
+    home: Home = None,
+    store: StoreLike = None,
+) -> Report:
+    """The SLIs of one pipeline, or of all. `since` and `limit` keep to the newest runs."""
+    name = pipeline if pipeline is None or isinstance(pipeline, str) else pipeline.name
+    opened = store_of(pipeline, home, store)
+    history = History(opened.db)
+    tally = Tally(lambda run: opened.runs.spec(opened.runs.find(run.run_id)))
+    for run, units, attempts in history.runs(name, since=instant_of(since), limit=limit):
+        tally.add(run, units, attempts)
+    found = tally.report(name)
+    if not found.runs_by_status:
+        others = history.pipelines()
+        which = "" if name is None else f' of "{name}"'
+        period = "" if since is None else " in that period"
+        hint = "" if name is None or name in others else did_you_mean(name, others)
+        found.notes.append(f"There are no runs{which}{period}.{hint}")
+    return found

@@ -1,0 +1,131 @@
+"""Writing limits into a pipeline file. Only the values change: comments and layout stay as they were."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from ruamel.yaml import YAML, events
+
+from headway.authoring.definition import Definition
+from headway.authoring.files import read_bytes, read_text
+from headway.authoring.options import FILE
+from headway.authoring.yaml_tree import parse_yaml
+from headway.core.program import Program
+from headway.core.spec import PipelineSpec
+from headway.errors import UsageError
+from headway.insight.limits import Limits
+from headway.insight.saving import check_writable, save_text
+
+_Edit = tuple[int, int, str]
+
+
+class _Node(Struct):
+    """Where a value stands in the text."""
+
+    event: Any
+    end: int
+    last_value_end: int
+    entries: dict[str, tuple[_Node, _Node]] = {}
+
+    @property
+    def start(self) -> int:
+        return int(self.event.start_mark.index)
+
+
+class Rewrite:
+    """Made before the work, so that a refusal comes at once."""
+
+    def __init__(self, program: Program, target: str | os.PathLike[str]) -> None:
+        source = program.source
+        if source is None or re.search(r"\.py(:[^/]*)?$", source):
+            raise UsageError(
+                f"{program.spec.name} is written in Python, and only YAML can be rewritten. Leave out "
+                "--write, and pass the advised limits to each @stage."
+            )
+        self._source, self._target = Path(source), check_writable(target)
+        self._text = read_text(self._source)
+        self._newline = "\r\n" if b"\r\n" in read_bytes(self._source) else "\n"
+
+    def save(self, limits: Mapping[str, Limits]) -> list[str]:
+        """Returns what the user should know about the new file."""
+        text = self._text
+        # A stage that shares settings through an anchor may inherit a change, which another pass overrides.
+        for _ in range(len(limits) + 2):
+            if not (edits := list(self._edits(text, limits))):
+                break
+            for start, end, new in sorted(edits, reverse=True):
+                text = text[:start] + new + text[end:]
+        else:
+            raise self._beyond_us()
+        save_text(self._target, text.replace("\n", self._newline))
+        if self._target.resolve().parent == self._source.resolve().parent:
+            return []
+        return [f"Paths in {self._target} are relative to its own folder. Move it beside {self._source}."]
+
+    def _spec(self, text: str) -> PipelineSpec:
+        try:
+            settings = {"name": self._source.stem, **FILE.read(parse_yaml(text, self._source))}
+            return Definition(settings, settings.pop("stages"), self._source.parent).program().spec
+        except UsageError as error:
+            raise self._beyond_us() from error
+
+    def _edits(self, text: str, limits: Mapping[str, Limits]) -> Iterator[_Edit]:
+        stages, stream = self._spec(text).stages, iter(YAML(typ="safe", pure=True).parse(text))
+        root = _read(next(e for e in stream if isinstance(e, events.MappingStartEvent)), stream, text)
+        for stage in stages:
+            have, want = Limits.of(stage).as_written(), limits[stage.name].as_written()
+            if changes := {key: value for key, value in want.items() if have.get(key) != value}:
+                try:
+                    node = root.entries["stages"][1].entries[stage.name][1]
+                except KeyError:
+                    raise self._beyond_us() from None
+                yield from _set(node, changes, text)
+            elif "attempt_timeout" in have and "attempt_timeout" not in want:
+                raise self._beyond_us()
+
+    def _beyond_us(self) -> UsageError:
+        return UsageError(
+            f"The limits cannot be written into {self._source}, whose stages share settings in a way that "
+            f"they would change. {self._target} was not written. Leave out --write, and copy them in."
+        )
+
+
+def _read(event: Any, stream: Iterator[Any], text: str) -> _Node:
+    if not isinstance(event, events.CollectionStartEvent):
+        end = event.start_mark.index + len(text[event.start_mark.index : event.end_mark.index].rstrip())
+        return _Node(event, end, end)
+    members = []
+    while not isinstance(inner := next(stream), events.CollectionEndEvent):
+        members.append(_read(inner, stream, text))
+    last = members[-1].end if members else event.end_mark.index
+    node = _Node(event, inner.end_mark.index if event.flow_style else last, last)
+    if isinstance(event, events.MappingStartEvent):
+        pairs = zip(members[::2], members[1::2], strict=True)
+        node.entries = {getattr(key.event, "value", ""): (key, value) for key, value in pairs}
+    return node
+
+
+def _set(stage: _Node, changes: dict[str, str], text: str) -> Iterator[_Edit]:
+    added = [f"{key}: {value}" for key, value in changes.items() if key not in stage.entries]
+    if isinstance(stage.event, events.AliasEvent):
+        yield stage.start, stage.end, "{" + ", ".join([f"<<: *{stage.event.anchor} ", *added]) + "}"
+        return
+    for name in changes.keys() & stage.entries.keys():
+        key, old = stage.entries[name]
+        is_anchored = old.event.anchor and not isinstance(old.event, events.AliasEvent)
+        anchor = f"&{old.event.anchor} " if is_anchored else ""
+        # The comments of a budget that took several lines stay, above the one line that replaces it.
+        comments = re.findall(r"(?<=\s)#.*", text[key.end : old.end])
+        above = "".join(f"{comment}\n{' ' * key.event.start_mark.column}" for comment in comments)
+        yield key.start, old.end, f"{above}{name}: {anchor}{changes[name]}"
+    if added and stage.event.flow_style:
+        yield stage.last_value_end, stage.last_value_end, "".join(f", {entry}" for entry in added)
+    elif added:
+        indent = " " * next(iter(stage.entries.values()))[0].event.start_mark.column
+        line_end = (text + "\n").index("\n", stage.end)
+        yield line_end, line_end, "".join(f"\n{indent}{entry}" for entry in added)

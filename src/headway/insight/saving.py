@@ -1,0 +1,36 @@
+"""Files that the user asks for, written whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from headway.errors import UsageError
+
+
+def check_writable(target: str | os.PathLike[str]) -> Path:
+    path = Path(target).expanduser()
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file to write.")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
+    return path
+
+
+def save_text(path: Path, text: str) -> None:
+    real = path.resolve()
+    draft = real.with_name(f".{real.name}.{os.getpid()}.new")
+    try:
+        if path.exists() and not path.is_file():  # Such as a pipe, which must not be replaced.
+            path.write_bytes(text.encode())
+            return
+        try:
+            draft.write_bytes(text.encode())
+            if real.exists():
+                shutil.copymode(real, draft)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. It was left as it was.") from None

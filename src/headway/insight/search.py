@@ -1,0 +1,158 @@
+"""Fitting limits to evidence. Formulas propose a few sets, and the real coordinator decides among them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.graph import Graph
+from headway.core.spec import StageSpec
+from headway.core.status import StageStatus
+from headway.errors import PipelineError
+from headway.insight import timeouts
+from headway.insight.draws import Distribution
+from headway.insight.evidence import Evidence
+from headway.insight.limits import tiers, with_stages
+from headway.insight.samples import duration_at
+from headway.insight.survival import percentile, round_up
+from headway.insight.tally import needs_all_of
+from headway.insight.world import SampledWorld, completed
+
+_AVERSIONS = (0.0, 1.5, 4.0, 10.0)
+"""In units of one over the run's spare time."""
+MOST_TRIALS = len(_AVERSIONS) + 9
+# Doubling the calls must buy two points of completion, and any change at all a third of one.
+_PRICE_OF_CALLS = 0.02
+_WORTH_A_CHANGE = 0.003
+# What may be given up so that every stage is sure of its usual time.
+_PRICE_OF_RESERVES = 0.012
+_BUDGET_HEADROOM = 1.25
+
+Stages = dict[str, StageSpec]
+
+
+class _Trial(Struct):
+    stages: Stages
+    loss: float
+    seconds: dict[str, list[list[float]]]
+    """How long each stage took to succeed, by size class."""
+
+
+class Search:
+    def __init__(
+        self, graph: Graph, evidence: Evidence, runs: int, seed: int, step: Callable[[], object]
+    ) -> None:
+        self._graph, self._runs, self._seed, self._step = graph, runs, seed, step
+        self._deadline = graph.spec.deadline
+        self._usual = {stage.name: evidence.usual_seconds(stage) for stage in graph.spec.stages}
+        self._world = SampledWorld(evidence, wary=True)
+        self._trials: list[_Trial] = []
+
+    def best(self) -> Graph:
+        """The pipeline as it is, unless other limits do better."""
+        present = self._first_of_the_best([{name: node.spec for name, node in self._graph.nodes.items()}])
+        timed = self._first_of_the_best(self._with_timeouts())
+        budgeted = {name: self._with_budget(stage, timed) for name, stage in timed.stages.items()}
+        advised = self._first_of_the_best(self._with_reserves(budgeted, timed), _PRICE_OF_RESERVES)
+        if advised.loss > present.loss:
+            advised = self._first_of_the_best(self._with_reserves(budgeted, timed))
+        # Where the present limits do as well, they stay. A stage with none gets them even at no gain.
+        is_bounded = all(stage.budget or stage.attempt_timeout for stage in self._graph.spec.stages)
+        if present.loss - advised.loss < (_WORTH_A_CHANGE if is_bounded else -_WORTH_A_CHANGE):
+            return self._graph
+        return with_stages(self._graph.spec, advised.stages)
+
+    def _first_of_the_best(self, candidates: Iterable[Stages], within: float = _WORTH_A_CHANGE) -> _Trial:
+        """Candidates come most cautious first."""
+        trials = []
+        for stages in candidates:
+            with suppress(PipelineError):
+                trials.append(
+                    next((t for t in self._trials if t.stages == stages), None) or self._try(stages)
+                )
+        least = min(trial.loss for trial in trials)
+        return next(trial for trial in trials if trial.loss <= least + within)
+
+    def _try(self, stages: Stages) -> _Trial:
+        graph, draws = with_stages(self._graph.spec, stages), self._world.draws
+        seconds: dict[str, list[list[float]]] = {name: [[] for _ in draws[name].classes] for name in stages}
+        missed = attempts = units = 0
+        for state in self._world.play(graph, self._runs, self._seed):
+            missed += not completed(state)
+            attempts += sum(map(len, state.attempts.values()))
+            units += len(state.attempts)
+            for name, unit in state.stages.items():
+                if unit.status is StageStatus.SUCCEEDED:
+                    took = unit.spent + (unit.finished_at or 0.0) - (unit.started_at or 0.0)
+                    seconds[name][bisect_left(draws[name].edges, unit.input_bytes)].append(took)
+        self._step()
+        self._trials.append(
+            _Trial(stages, missed / self._runs + _PRICE_OF_CALLS * attempts / (units or 1), seconds)
+        )
+        return self._trials[-1]
+
+    def _with_timeouts(self) -> Iterator[Stages]:
+        """Budgets are lifted meanwhile, except where one says how much of an optional result is wanted."""
+        lifted = {
+            stage.name: replace(stage, budget=() if needs_all_of(stage) else stage.budget, reserve=0.0)
+            for stage in self._graph.spec.stages
+        }
+        ends: dict[str, float] = {}
+        for name, node in self._graph.nodes.items():
+            ends[name] = self._usual[name] + max((ends[need] for need in node.needs), default=0.0)
+        spare = max(self._deadline - max(ends.values()), self._deadline / 20)
+        for aversion in _AVERSIONS:
+            yield {name: self._with_timeout(stage, aversion / spare) for name, stage in lifted.items()}
+        yield lifted
+
+    def _with_timeout(self, stage: StageSpec, aversion: float) -> StageSpec:
+        if not timeouts.can_retry(stage):
+            generous = round_up(max(timeouts.generous_limit(p, self._deadline) for p in self._classes(stage)))
+            return replace(
+                stage, attempt_timeout=stage.attempt_timeout and max(stage.attempt_timeout, generous)
+            )
+        timeout = timeouts.best_timeout(stage, self._world.draws[stage.name], self._deadline, aversion)
+        return replace(stage, attempt_timeout=min(timeout, self._deadline))
+
+    def _classes(self, stage: StageSpec) -> list[Distribution]:
+        return self._world.draws[stage.name].classes
+
+    def _with_budget(self, stage: StageSpec, trial: _Trial) -> StageSpec:
+        """A budget cannot make its own stage succeed. It is set to what every success needed, with room."""
+        if not needs_all_of(stage) and (stage.budget or stage.fan_out):
+            return stage
+        budgets: list[float] = []
+        for part, seconds in zip(self._classes(stage), trial.seconds[stage.name], strict=True):
+            wanted = timeouts.generous_limit(part, self._deadline)
+            if stage.attempt_timeout is not None and timeouts.can_retry(stage):
+                wanted = min(wanted, stage.attempt_timeout) + stage.attempt_timeout + stage.retry.base
+            slow = max([*seconds, duration_at(part.samples, 0.95) or 0.0, stage.min_attempt])
+            budgets.append(min(round_up(max(wanted, _BUDGET_HEADROOM * slow)), self._deadline))
+        return replace(stage, budget=tiers(self._world.draws[stage.name].edges, budgets))
+
+    def _with_reserves(self, stages: Stages, trial: _Trial) -> Iterator[Stages]:
+        """Each stage's usual time if that costs little; more where what comes before it can be cut short."""
+        times = {name: sorted(t for part in parts for t in part) for name, parts in trial.seconds.items()}
+        cut_short = not all(map(needs_all_of, stages.values()))
+
+        def reserving(share: float, factor: float, *, at_least_present: bool = False) -> Stages:
+            reserved = {}
+            for name, stage in stages.items():
+                node = self._graph.nodes[name]
+                slow = percentile(times[name], share) if share > 0.5 else None
+                seconds = factor * max(slow or 0.0, self._usual[name]) if needs_all_of(stage) else 0.0
+                reserve = round_up(seconds) if seconds else 0.0
+                unchanged = stage.optional or not node.needs or (at_least_present and node.reserve >= reserve)
+                reserved[name] = replace(stage, reserve=node.spec.reserve if unchanged else reserve)
+            return reserved
+
+        yield reserving(0.5, 1, at_least_present=True)
+        yield reserving(0.5, 1)
+        if cut_short:
+            yield from (reserving(share, 1.1) for share in (0.9, 0.99, 1.0))
+        yield reserving(0.5, 0.5)
+        yield stages

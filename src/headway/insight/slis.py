@@ -1,0 +1,96 @@
+"""The record that `report` and `simulate` return. Durations are seconds; with no data a figure is None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, to_builtins
+
+
+class Record(Struct):
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        plain: dict[str, Any] = to_builtins(self)
+        return plain
+
+
+class Percentiles(Struct):
+    p50: float | None
+    p95: float | None
+    p99: float | None
+    count: int
+    cut_off: int
+    at_least: list[str]
+    """The percentiles that fall among the cut-off ones, and so are only lower bounds."""
+
+
+class Bin(Struct):
+    from_seconds: float
+    to_seconds: float
+    finished: int
+    cut_off: int
+
+
+class Latency(Percentiles):
+    by_input_size: dict[str, Percentiles]
+    histogram: list[Bin]
+
+
+class TimeLeft(Struct):
+    min: float | None
+    p50: float | None
+
+
+class Lag(Struct):
+    p50: float | None
+    p99: float | None
+    max: float | None
+
+
+class Cost(Struct):
+    total: float | None
+    """Of the calls whose cost is known."""
+    per_run: float | None
+    by_stage: dict[str, float]
+    by_model: dict[str, float]
+    unpriced_calls: int
+
+
+class StageSummary(Struct):
+    budget_seconds: list[float]
+    """One for each tier, as in the newest run."""
+    attempt_timeout_seconds: float | None
+    attempts: int
+    attempts_cut_off: int
+    completion_by_budget: list[tuple[float, float]]
+    """The completion ratio had this been its budget. Empty where a run can succeed without all of it."""
+
+
+class Finding(Struct):
+    """What an audit found, and where."""
+
+    sli: str
+    run_id: str
+    stage: str
+    what: str
+
+
+class Report(Record):
+    pipeline: str | None
+    """None for all of them. If there are several, stages are named `pipeline/stage`."""
+    runs: int
+    """Those that started and have ended."""
+    runs_by_status: dict[str, int]
+    end_to_end_completion_ratio: float | None
+    stage_latency_seconds: dict[str, Latency]
+    stage_timeout_ratio: dict[str, float | None]
+    downstream_budget_preserved_seconds: dict[str, TimeLeft]
+    retry_amplification: float | None
+    termination_lag_seconds: Lag
+    partial_artifact_leak_ratio: float | None
+    publisher_safety_violation: int | None
+    cost_usd: Cost
+    stages: dict[str, StageSummary]
+    findings: list[Finding]
+    """The first hundred."""
+    notes: list[str] = []

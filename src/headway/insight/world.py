@@ -1,0 +1,120 @@
+"""Playing runs on the simulated engine, with attempts drawn from evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import copy
+from functools import partial
+from random import Random
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from headway.core import events, ledger
+from headway.core.decision import Decision
+from headway.core.events import Ended, Outcome
+from headway.core.graph import Graph
+from headway.core.spec import BudgetTier
+from headway.core.state import WHOLE, Artifact, Attempt, RunState
+from headway.core.status import Role, RunStatus
+from headway.engines.simulated import Behaviour, Simulation, World
+from headway.insight.draws import ARTIFACT, Distribution, StageDraws
+from headway.insight.evidence import Evidence
+
+_LEAST_RUNS = 5
+RECOVERY = Behaviour(0.0, Outcome(Ended.OK, artifact=ARTIFACT, happened=False))
+
+
+class AttendedSimulation(Simulation):
+    """A person is at hand, and answers at once."""
+
+    def __init__(self, graph: Graph, world: World, run_id: str) -> None:
+        super().__init__(graph, world, run_id)
+        self._approves = world.approves
+
+    def commit(self, decision: Decision) -> None:
+        for notice in decision.notices:
+            if notice.kind == "waiting" and notice.stage is not None:
+                digest = self.state.stages[notice.stage].review_digest or ""
+                verdict = events.Decide(
+                    notice.stage, self._approves(notice.stage, self.state), digest, "human"
+                )
+                self.at(self.now, partial(self.send, verdict))
+
+
+class SampledWorld:
+    """With one seed, first attempts are the same whatever the limits, so sets of limits compare closely."""
+
+    def __init__(self, evidence: Evidence, *, wary: bool = False, in_order: bool = False) -> None:
+        distinct = {id(samples): samples for samples in evidence.samples.values()}
+        shared = {key: StageDraws(samples, wary=wary) for key, samples in distinct.items()}
+        self.draws = {name: shared[id(samples)] for name, samples in evidence.samples.items()}
+        self.evidence = evidence
+        self._in_order = in_order
+        self._later = Random()
+        self._size_rank = 0.0
+        self._first_rolls: dict[str, float] = {}
+        self._distributions: dict[str, Distribution] = {}
+        self._positions: dict[Distribution, int] = {}
+
+    def play(self, graph: Graph, runs: int, seed: int) -> Iterator[RunState]:
+        first, self._later = Random(f"{seed}/first"), Random(f"{seed}/later")
+        tiered = [name for name, node in graph.nodes.items() if len(node.spec.budget) > 1]
+        graphs: dict[tuple[float, ...], Graph] = {}
+        for number in range(runs):
+            # A large input is large for every stage of its run.
+            self._size_rank = first.random()
+            sizes = {name: draws.size_at(self._size_rank) for name, draws in self.draws.items()}
+            self._distributions = {name: self.draws[name].for_size(size) for name, size in sizes.items()}
+            self._first_rolls = {name: first.random() for name in sizes}
+            self._positions = {}
+            budgets = tuple(ledger.budget_of(graph.nodes[name].spec, sizes[name]) for name in tiered)
+            if budgets not in graphs:
+                graphs[budgets] = _with_budgets(graph, dict(zip(tiered, budgets, strict=True)))
+            state = AttendedSimulation(graphs[budgets], self, f"{seed}-{number}").run()
+            for name, unit in state.stages.items():
+                unit.input_bytes = sizes[name]
+            yield state
+
+    def attempt(self, attempt: Attempt, state: RunState) -> Behaviour:
+        if attempt.role is not Role.MAIN:
+            return RECOVERY
+        distribution = self._distributions[attempt.stage]
+        is_first = not attempt.sequence and attempt.item == WHOLE
+        roll = self._first_rolls[attempt.stage] if is_first else self._later.random()
+        if not self._in_order:
+            return distribution.draw(roll)
+        position = self._positions.get(distribution, int(roll * len(distribution.samples)))
+        self._positions[distribution] = position + 1
+        return distribution.replay(position, self._later.random())
+
+    def count_items(self, stage: str, state: RunState) -> int:
+        counts = self.evidence.item_counts[stage]
+        return counts[int(self._first_rolls[stage] * len(counts))]
+
+    def gather_items(self, stage: str, state: RunState) -> Artifact:
+        return ARTIFACT
+
+    def approves(self, stage: str, state: RunState) -> bool:
+        return self._later.random() < self.evidence.approval_rates.get(stage, 1.0)
+
+
+def completed(state: RunState) -> bool:
+    run = state.run
+    return run.status is RunStatus.SUCCEEDED and (run.finished_at or 0.0) <= run.deadline_at
+
+
+def runs_within(evidence: Evidence, attempts: int) -> int:
+    """How many runs make about this many first attempts."""
+    per_run = sum(max(1.0, fmean(evidence.item_counts.get(name, [1]))) for name in evidence.samples)
+    return max(_LEAST_RUNS, round(attempts / max(per_run, 3)))
+
+
+def _with_budgets(graph: Graph, budgets: dict[str, float]) -> Graph:
+    """Input sizes are drawn, and not made up of artifacts, so each tier is chosen here. Reserves stay."""
+    chosen = copy(graph)
+    chosen.nodes = dict(graph.nodes)
+    for name, seconds in budgets.items():
+        node = graph.nodes[name]
+        chosen.nodes[name] = replace(node, spec=replace(node.spec, budget=(BudgetTier(seconds),)))
+    return chosen
