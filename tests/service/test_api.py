@@ -1,0 +1,128 @@
+import re
+from pathlib import Path
+
+from headway.core.breaker import BreakerRules
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.policies.shared_breakers import SharedBreaker
+from headway.store import open_store
+from tests.cli.shell import ask, pipeline, wait_for_file
+from tests.service.serving import eventually, lines_of, until_file
+
+
+def test_its_records_are_those_of_the_command_line(serve):
+    server = serve(pipeline("a: {run: exit $HEADWAY_INPUT_CODE}", "deadline: 90s\ninputs: {code: 0}"))
+    runs = [server.wait(server.start(code=code)) for code in (0, 65, 0)]
+    assert server.get("/api/runs") == ask("runs") == runs[::-1]
+    assert server.get(f"/api/runs/{runs[1]['run_id'][:10]}") == runs[1]
+    assert server.get("/api/runs", status="failed", pipeline="job") == [runs[1]]
+    assert server.get("/api/dead-letters") == ask("dlq", "list")
+    assert server.get("/api/dead-letters/last") == ask("dlq", "show", "last")
+    first_page = server.http.get("/api/runs?limit=2")
+    assert server.get(first_page.links["next"]["url"]) == [runs[0]]
+    older = re.search('rel="next" href="(.*?)"', server.get("/runs", limit=2))[1]
+    assert [run["run_id"] in server.get(older) for run in runs] == [True, False, False]
+    metrics = server.get("/metrics").splitlines()
+    assert 'headway_runs{pipeline="job",status="SUCCEEDED"} 2' in metrics
+    assert 'headway_runs{pipeline="job",status="FAILED"} 1' in metrics
+    assert 'headway_dead_letters{status="pending"} 1' in metrics
+
+
+def test_starting_and_cancelling(serve):
+    hold = f"a: {{run: 'echo began > began; {until_file('go')}'}}"
+    server = serve(pipeline(hold, "deadline: 90s\ninputs: {topic: , words: 800}"))
+    assert 'needs the input "topic"' in server.post("/api/runs", 400, pipeline="job")["error"]
+    asked = {"pipeline": "job", "input_text": {"topic": "7", "words": "9"}, "key": "k"}
+    run = server.post("/api/runs", **asked)
+    assert (run["status"], run["input"]) == ("RUNNING", {"topic": "7", "words": 9})
+    assert server.post("/api/runs", **asked)["run_id"] == run["run_id"]
+    wait_for_file("began")
+    assert "still going" in server.post("/api/runs/last/retry", 409)["error"]
+    server.post("/api/runs/last/cancel")
+    assert server.wait("last")["status"] == "CANCELLED"
+
+
+def test_a_verdict_covers_the_digest_that_was_reviewed(serve):
+    server = serve(
+        pipeline(
+            """
+            write: {run: 'echo draft $HEADWAY_ATTEMPT'}
+            post: {run: cat $HEADWAY_IN/write > posted, approved_by: human, on_reject: {redo: write}}
+            """
+        )
+    )
+
+    def digest():
+        return server.wait(run, "WAITING")["stages"]["post"]["review_digest"]
+
+    run = server.start()
+    first = digest()
+    server.post(f"/api/runs/{run}/reject", 200, digest=first, note="Shorter.")
+    eventually(lambda: digest() != first)
+    assert "nothing was decided" in server.post(f"/api/runs/{run}/approve", 409, digest=first)["error"]
+    server.post(f"/api/runs/{run}/approve", 200, digest=digest(), by="release-bot")
+    verdicts = server.wait(run)["stages"]["post"]["verdicts"]
+    assert [(verdict["approved"], verdict["by"]) for verdict in verdicts] == [
+        (False, "api"),
+        (True, "release-bot"),
+    ]
+    assert lines_of("posted") == ["draft 2"]
+
+
+def test_dead_letters_move_as_on_the_command_line(serve):
+    server = serve(pipeline("a: {run: '[ -e mended ] || exit 65'}"))
+    letter = f"/api/dead-letters/{server.wait(server.start())['run_id']}"
+    assert server.post(f"{letter}/discard", 200)["status"] == "discarded"
+    assert "Nothing needs you" in server.get("/")
+    assert "Reopen it first" in server.post(f"{letter}/retry", 409)["error"]
+    assert server.post(f"{letter}/investigate", 200)["status"] == "investigating"
+    Path("mended").touch()
+    server.post(f"{letter}/retry")
+    assert server.wait("last")["status"] == "SUCCEEDED"
+    assert server.get(letter)["status"] == "resolved"
+
+
+def test_an_open_breaker_is_shown_and_can_be_closed(serve):
+    name, spent = 'model "a"', Failure(FailureClass.PERMANENT, FailureKind.QUOTA, retry_after=3600)
+    SharedBreaker(open_store(), name, BreakerRules(obey_waits=True)).failed(0, spent)
+    server = serve(pipeline("a: {run: 'true'}"))
+    assert server.get("/api/breakers") == ask("breakers")
+    assert "breaker is open" in server.get("/") and "Close it now" in server.get("/breakers")
+    assert 'headway_breaker_open{breaker="model \\"a\\""} 1' in server.get("/metrics")
+    server.post("/api/breakers/reset", 404, name="other")
+    assert server.post("/api/breakers/reset", 200, name=name)[0]["state"] == "closed"
+
+
+def test_large_things_are_cut_on_pages_and_whole_in_downloads(serve, monkeypatch):
+    monkeypatch.setenv("JOB_API_KEY", "sk-not-for-pages")
+    server = serve(
+        pipeline(
+            """
+            big:
+              run: |
+                echo $JOB_API_KEY; seq 600000
+                seq 700000 >&2
+                echo '<b>bold</b>' > "$HEADWAY_OUT/a page.html"
+            many: {for_each: input.items, strategy: best_effort, run: '[ $HEADWAY_INDEX != 350 ] || exit 65'}
+            """,
+            "deadline: 170s\ninputs: {items: []}",
+        )
+    )
+    run = server.wait(server.start(items=list(range(400))))["run_id"]
+    page = server.get(f"/runs/{run}")
+    assert len(page) < 100_000 and "sk-not-for-pages" not in page
+    assert all(text in page for text in ("only the start", "\n700000", "399 of 400 items", "many[350]"))
+    assert re.findall(r"many\[\d+\]", server.get(f"/runs/{run}/stages/many", only="unsuccessful")) == [
+        "many[350]"
+    ]
+    assert re.findall(r"many\[\d+\]", server.get(f"/runs/{run}/stages/many", start=398)) == [
+        "many[398]",
+        "many[399]",
+    ]
+    assert "exit 65" in server.get(f"/runs/{run}/stages/many", item=350)
+    for missing in ("many?item=400", "big?item=0", "other"):
+        assert server.http.get(f"/runs/{run}/stages/{missing}").status_code == 404
+    assert server.http.get(f"/api/runs/{run}/artifact?stage=big").text.endswith("\n600000\n")
+    assert len(server.http.get(f"/api/runs/{run}/logs?stage=big").text.split()) == 700_000
+    file = server.http.get(f"/api/runs/{run}/artifact", params={"stage": "big", "file": "a page.html"})
+    assert (file.text, file.headers["Content-Type"]) == ("<b>bold</b>\n", "application/octet-stream")
+    assert file.headers["Content-Disposition"].startswith("attachment")
