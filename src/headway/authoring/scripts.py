@@ -6,12 +6,10 @@ import copy
 import importlib
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from hashlib import sha256
-from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -24,13 +22,10 @@ from headway.authoring.pipeline import Pipeline
 from headway.core.program import Program
 from headway.core.suggestions import did_you_mean
 from headway.errors import HeadwayError, PipelineError, UsageError
+from headway.execution.python.modules import importing_from
 
 _MAX_SCRIPT_BYTES = 64 * 10**6
 _GUARD = 'Put code that should not run when the file is loaded under if __name__ == "__main__".'
-
-_one_at_a_time = threading.RLock()
-_own_modules: set[str] = set()
-"""What earlier loads imported from their scripts' folders."""
 
 
 def load_script(file: str, name: str) -> Program:
@@ -44,7 +39,7 @@ def load_script(file: str, name: str) -> Program:
     root = import_root(path, module_name)
     if root is None:
         root, module_name, variable = path.parent, "", name
-    with _one_at_a_time, _as_script(path, root), _explained(file, path):
+    with importing_from(str(root)), _as_script(path), _explained(file, path):
         if module_name:
             found, stopped = vars(importlib.import_module(module_name)), None
         else:
@@ -86,23 +81,14 @@ def _package_of(path: Path) -> str:
 
 
 @contextmanager
-def _as_script(path: Path, root: Path) -> Iterator[None]:
-    """The script imports from its own folder, afresh. It sees no arguments, and keeps off stdout."""
-    sys.path[:] = [str(root), *(entry for entry in sys.path if entry != str(root))]
-    importlib.invalidate_caches()
-    for name in [name for name in _own_modules if PathFinder.find_spec(name.partition(".")[0], [str(root)])]:
-        _own_modules.remove(name)
-        sys.modules.pop(name, None)
-    before, argv, sys.argv = set(sys.modules), sys.argv, [str(path)]
+def _as_script(path: Path) -> Iterator[None]:
+    """The script sees no arguments, starts no run, and keeps off stdout."""
+    argv, sys.argv = sys.argv, [str(path)]
     try:
         with only_loading(), redirect_stdout(sys.stderr):
             yield
     finally:
         sys.argv = argv
-        for name in set(sys.modules) - before:
-            home, file = root / name.partition(".")[0], getattr(sys.modules[name], "__file__", None) or ""
-            if file == f"{home}.py" or (file.endswith(".py") and file.startswith(f"{home}{os.sep}")):
-                _own_modules.add(name)
 
 
 @contextmanager
