@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import sys
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,15 +17,13 @@ from headway.core.status import EXIT_CODES, ArtifactState, RunStatus
 from headway.engines import open_engine
 from headway.errors import HeadwayError, StoreError
 from headway.queries import verified_chunks
+from headway.signals import on_stop_signals
 
 if TYPE_CHECKING:
     from headway.engines.engine import Engine, Watcher
     from headway.records import RunRecord
 
     Start = Callable[[Engine, Watcher], Coroutine[Any, Any, RunRecord]]
-
-# `timeout`, and launchers that pass signals on, deliver one signal twice.
-_SAME_SIGNAL_SECONDS = 0.1
 
 
 def drive(start: Start, *, as_json: bool = False, quiet: bool = False) -> NoReturn:
@@ -72,8 +68,7 @@ async def _until_ended(engine: Engine, start: Start, progress: Progress) -> RunR
 
     work = asyncio.create_task(start(engine, progress.watch))
     signals = _Signals(engine, work, progress)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, signals.received)
+    on_stop_signals(signals.first, signals.again)
     try:
         return await work
     except asyncio.CancelledError:
@@ -87,15 +82,14 @@ class _Signals:
         self._engine = engine
         self._work = work
         self._progress = progress
-        self._first_at: float | None = None
         self._second: asyncio.Task[None] | None = None
 
-    def received(self) -> None:
-        if self._first_at is None:
-            self._first_at = time.monotonic()
-            self._progress.say("Cancelling. A second Ctrl-C stops cleanup stages too.")
-            self._work.cancel()
-        elif self._second is None and time.monotonic() - self._first_at > _SAME_SIGNAL_SECONDS:
+    def first(self) -> None:
+        self._progress.say("Cancelling. A second Ctrl-C stops cleanup stages too.")
+        self._work.cancel()
+
+    def again(self) -> None:
+        if self._second is None:
             self._progress.say("Stopping cleanup stages.")
             self._second = asyncio.create_task(self._cancel_again())
 

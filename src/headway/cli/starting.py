@@ -50,7 +50,8 @@ def run(
 
     program = load_program(file)
     given = parse_input(program.spec, pairs, input_file)
-    check_environment(program)
+    if not os.environ.get("HEADWAY_TEMPORAL"):  # There it is the workers' environment that counts.
+        check_environment(program)
     drive(
         lambda engine, watch: engine.run(program, given, key=key, watch=watch), as_json=as_json, quiet=quiet
     )

@@ -11,7 +11,16 @@ if TYPE_CHECKING:
 
 def open_engine(home: str | os.PathLike[str] | None = None, store: str | None = None) -> Engine:
     """The engine that the arguments and the environment ask for. Keep it: opening takes some work."""
-    from headway.engines.local import LocalEngine
     from headway.store import open_store
 
-    return LocalEngine(open_store(home, store))
+    opened = open_store(home, store)
+    if not os.environ.get("HEADWAY_TEMPORAL"):
+        from headway.engines.local import LocalEngine
+
+        return LocalEngine(opened)
+    from headway.engines import temporal
+
+    address = temporal.address(opened)
+    from headway.engines.temporal.client import TemporalEngine
+
+    return TemporalEngine(opened, address)

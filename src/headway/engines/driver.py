@@ -22,10 +22,10 @@ from headway.engines import notices
 from headway.engines.commits import Commit, CommitQueue
 from headway.engines.engine import Update, Watcher
 from headway.engines.jobs import JobMaker
-from headway.engines.lookups import Lookups, artifact_failure
-from headway.errors import ArtifactError
+from headway.engines.lookups import Lookups
 from headway.execution.job import Executor, StopSignal
 from headway.records import RunRecord
+from headway.service.telemetry import observer_of
 from headway.store import Store
 from headway.store.database import LeaseLost
 from headway.store.letters import LetterStatus
@@ -52,6 +52,7 @@ class Driver:
         self._commits = commits
         self._executor = executor
         self._watch = watch
+        self._observer = observer_of(record)
         self._on_alerts = on_alerts
         self._run = record.state.run
         self._coordinator = Coordinator(program.graph, record.state)
@@ -125,6 +126,8 @@ class Driver:
                 cancelled = error
                 self.feed(events.Cancel(insist=False))
         self._jobs.close()
+        if self._observer is not None:
+            self._observer.close()
         self._executor.release(self.record.artifacts)
         if (raised := self._error or cancelled) is not None:
             raise raised
@@ -211,6 +214,8 @@ class Driver:
         return not (self._tasks or self._undecided) and (self.wake_at or inf) - self.now() > seconds
 
     def _report(self, decision: Decision) -> None:
+        if self._observer is not None:
+            self._observer.committed(decision)
         if self._watch is not None:
             try:
                 self._watch(Update(self.record, decision.units.values(), decision.attempts.values()))
@@ -220,8 +225,15 @@ class Driver:
 
     async def _attempt(self, attempt: Attempt, stop: StopSignal) -> None:
         stage, item = attempt.stage, attempt.item
+
+        def on_stopping() -> None:
+            self.feed(events.Stopping(stage, item))
+
+        traceparent = None if self._observer is None else self._observer.traceparent(attempt)
         try:
-            outcome = await self._execute(attempt, stop)
+            outcome = await self._jobs.run(
+                self._executor, attempt, attempt.limit_at - self._epoch, stop, on_stopping, traceparent
+            )
         except asyncio.CancelledError:
             # Unless this driver crashed, the event loop is being shut down around it.
             self.feed(events.Cancel(insist=False))
@@ -231,19 +243,6 @@ class Driver:
         if outcome.ended is not Ended.OK and not self._ended:
             inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
         self.feed(events.Finished(stage, item, outcome, inner_retries))
-
-    async def _execute(self, attempt: Attempt, stop: StopSignal) -> Outcome:
-        def on_stopping() -> None:
-            self.feed(events.Stopping(attempt.stage, attempt.item))
-
-        try:
-            job = self._jobs.make(attempt, attempt.limit_at - self._epoch, stop, on_stopping)
-        except ArtifactError as error:
-            return Outcome(Ended.FAILED, artifact_failure(error), began=False)
-        try:
-            return await self._executor.execute(job)
-        finally:
-            self._jobs.release(job)
 
     async def _look_up(self, lookup: Lookup) -> None:
         if self._lookups.is_quick(lookup) and not self._store.db.remote:

@@ -8,13 +8,15 @@ from functools import cached_property
 import msgspec
 
 from headway.context import StageContext
+from headway.core.events import Ended, Outcome
 from headway.core.graph import Graph
 from headway.core.keys import effect_key
 from headway.core.program import Program
 from headway.core.state import WHOLE, Artifact, Attempt, RunState, Unit
 from headway.core.status import BUSY, ArtifactState, Role
-from headway.engines.lookups import Lookups
-from headway.execution.job import Job, StopSignal
+from headway.engines.lookups import Lookups, artifact_failure
+from headway.errors import ArtifactError
+from headway.execution.job import Executor, Job, StopSignal
 from headway.records import RunRecord
 from headway.store import Store
 
@@ -65,6 +67,25 @@ class JobMaker:
         self._record = record
         self._lookups = lookups
         self._inputs: dict[str, StageInputs] = {}
+
+    async def run(
+        self,
+        executor: Executor,
+        attempt: Attempt,
+        ends_at: float,
+        stop: StopSignal,
+        on_stopping: Callable[[], None],
+        traceparent: str | None = None,
+    ) -> Outcome:
+        try:
+            job = self.make(attempt, ends_at, stop, on_stopping)
+        except ArtifactError as error:
+            return Outcome(Ended.FAILED, artifact_failure(error), began=False)
+        job.context.traceparent = traceparent
+        try:
+            return await executor.execute(job)
+        finally:
+            self.release(job)
 
     def make(
         self, attempt: Attempt, ends_at: float, stop: StopSignal, on_stopping: Callable[[], None]

@@ -75,7 +75,7 @@ class LocalEngine:
         await self.close_abandoned(program.spec.name, sparing_key=key)
         skip_as = None
         while True:
-            admission = await ask_store(self.store, partial(self._admit, request, skip_as))
+            admission = await self._admit(request, skip_as)
             if admission.owned is not None:
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
             if admission.existing is not None:
@@ -206,8 +206,8 @@ class LocalEngine:
         self._executor.prepare(program)
         return program
 
-    def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
-        return admit(self.store, request, skip_as=skip_as)
+    async def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
+        return await ask_store(self.store, partial(admit, self.store, request, skip_as=skip_as))
 
     async def _signals_sent(self, run: Run) -> None:
         self._host().deliver(self.store.inbox.waiting())

@@ -26,11 +26,15 @@ def store_threads() -> Executor:
 
 
 async def ask_store(store: Store, call: Callable[[], _T]) -> _T:
-    """Its result is never lost, which could be a claim: a cancellation waits for the caller's next await."""
+    """Its result, which could be a claim, is never lost to a cancellation."""
     if not store.db.remote:
         return call()
     loop = asyncio.get_running_loop()
-    answer = loop.run_in_executor(store_threads(), contextvars.copy_context().run, call)
+    return await uninterrupted(loop.run_in_executor(store_threads(), contextvars.copy_context().run, call))
+
+
+async def uninterrupted(answer: asyncio.Future[_T]) -> _T:
+    """A cancellation meanwhile is raised by the caller's next await instead."""
     task, cancelled = asyncio.current_task(), False
     while not answer.done():
         try:

@@ -1,4 +1,4 @@
-"""Attempts that a run's owner has another worker carry out. Temporal brings the id; the claim is made here."""
+"""Attempts that a run's owner has another worker carry out. Temporal brings the id; the claim is here."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import msgspec
 
 from headway.clock import steady
 from headway.core.events import Outcome
-from headway.core.state import Attempt, Unit
+from headway.core.state import Attempt
 from headway.store.database import Database, to_json
 from headway.store.postgres.leases import OWNER, Lease, Leases
 from headway.store.postgres.owners import seats_lock
@@ -21,14 +21,14 @@ _SENDER_STANDS = _STANDS.format(f"seat = '{OWNER}' AND token = sender")
 class Errand(msgspec.Struct):
     run_id: str
     attempt: Attempt
-    unit: Unit
+    feedback: str | None
+    visit: str
+    """The same for the items of one fan-out, for as long as its inputs stay the same."""
 
 
 class Taken(NamedTuple):
     errand: Errand
     lease: Lease
-    sender: str
-    """The token of the owner's lease."""
     ends_at: float
     """The attempt's limit, on this machine's steady clock."""
 
@@ -67,14 +67,14 @@ class Errands:
                 asked_at = steady()
                 rows = self._db.execute(
                     f"UPDATE errands SET taken = true WHERE id = ? AND NOT taken AND {_SENDER_STANDS} "
-                    "RETURNING body, sender, ends_at - unix_now()",
+                    "RETURNING body, ends_at - unix_now()",
                     (id,),
                 )
                 lease = self._leases.take(run, id) if rows else None
             if lease is not None:
                 self._leases.keep(lease)
-                body, sender, seconds = rows[0]
-                return Taken(msgspec.json.decode(body, type=Errand), lease, sender, asked_at + seconds)
+                body, seconds = rows[0]
+                return Taken(msgspec.json.decode(body, type=Errand), lease, asked_at + seconds)
         return None
 
     def finish(self, lease: Lease, outcome: Outcome, save_artifact: Callable[[], object]) -> None:

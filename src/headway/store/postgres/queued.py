@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from headway.store.database import Database
 from headway.store.postgres.format import HANDOVER_SECONDS
 from headway.store.postgres.leases import OWNER
 
-_UNTENDED = f"""
+_UNTENDED_FOR = f"""
     NOT EXISTS (SELECT FROM leases WHERE leases.run = queued.run AND seat = '{OWNER}'
-                AND expires_at > unix_now())"""
+                AND expires_at > unix_now() - ?)"""
 
 
 class Ticket(NamedTuple):
@@ -53,25 +54,33 @@ class QueuedRuns:
             [(seconds, run.deadline_at, seconds + HANDOVER_SECONDS, run.number)],
         )
 
+    def holds(self, run_id: str, queue: str) -> bool:
+        sql = "SELECT 1 FROM queued JOIN runs ON number = run WHERE run_id = ? AND queue = ?"
+        return bool(self._db.execute(sql, (run_id, queue)))
+
+    def ended(self, numbers: Sequence[int]) -> dict[int, bool]:
+        sql = "SELECT number, finished_at IS NOT NULL FROM runs WHERE number = ANY(?)"
+        return dict(self._db.execute(sql, (list(numbers),)))
+
     def lacks_worker(self, run: Run, for_seconds: float) -> bool:
-        sql = f"SELECT 1 FROM queued WHERE run = ? AND due_at < unix_now() - ? AND {_UNTENDED}"
-        return bool(self._db.execute(sql, (run.number, for_seconds)))
+        sql = f"SELECT 1 FROM queued WHERE run = ? AND due_at < unix_now() - ? AND {_UNTENDED_FOR}"
+        return bool(self._db.execute(sql, (run.number, for_seconds, for_seconds)))
 
     def take_late(self, by_seconds: float, *, hide_seconds: float, limit: int) -> list[Ticket]:
         """Runs that no worker has though one should. Others who ask do not get them for a while."""
         rows = self._db.execute(
             f"""UPDATE queued SET reminded_at = unix_now() FROM runs WHERE number = run AND run IN (
-                    SELECT run FROM queued WHERE reminded_at < unix_now() - ? AND {_UNTENDED}
+                    SELECT run FROM queued WHERE reminded_at < unix_now() - ? AND {_UNTENDED_FOR}
                         AND (due_at < unix_now() - ? OR run IN (SELECT run FROM inbox))
                     ORDER BY reminded_at LIMIT ? FOR UPDATE SKIP LOCKED)
                 RETURNING run_id, queue, deadline_at""",
-            (hide_seconds, by_seconds, limit),
+            (hide_seconds, 0.0, by_seconds, limit),
         )
         return [Ticket(*row) for row in rows]
 
-    def overdue_pipelines(self, by_seconds: float) -> list[str]:
+    def overdue_pipelines(self) -> list[str]:
         sql = (
             "SELECT DISTINCT pipeline FROM queued JOIN runs ON number = run "
-            f"WHERE kept_until < unix_now() - ? AND {_UNTENDED}"
+            f"WHERE kept_until < unix_now() AND {_UNTENDED_FOR}"
         )
-        return [pipeline for (pipeline,) in self._db.execute(sql, (by_seconds,))]
+        return [pipeline for (pipeline,) in self._db.execute(sql, (HANDOVER_SECONDS,))]

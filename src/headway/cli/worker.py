@@ -1,0 +1,71 @@
+"""`worker`: serving pipelines from Temporal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from headway.cli.options import DURATION, load_program
+from headway.cli.output import note
+
+if TYPE_CHECKING:
+    from headway.engines.temporal.worker import Worker
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.Path(readable=False))
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 10_000),
+    default=32,
+    metavar="N",
+    help="Runs of each pipeline at once (32), and as many items from other workers.",
+)
+@click.option(
+    "--drain",
+    type=DURATION,
+    default="30s",
+    help="On SIGTERM, how long running stages may go on (30s). Effects always get their full time.",
+)
+def worker(files: tuple[str, ...], concurrency: int, drain: float) -> None:
+    """Serve the pipelines in each FILE from Temporal, until SIGTERM or Ctrl-C.
+
+    It needs HEADWAY_STORE and HEADWAY_TEMPORAL. It takes only runs whose definition is the same as its own.
+    """
+    import asyncio
+
+    from headway.engines import temporal
+    from headway.store import open_store
+
+    programs = [load_program(file) for file in files]
+    store = open_store()
+    address = temporal.address(store)
+    from headway.engines.temporal.worker import Worker
+
+    _log_to_stderr()
+    serving = Worker(store, address, programs, concurrency=concurrency, drain=drain)
+    # Not `asyncio.run`, which at the end would wait for a Temporal that is out of reach.
+    asyncio.new_event_loop().run_until_complete(_serve(serving))
+
+
+async def _serve(worker: Worker) -> None:
+    from headway.signals import on_stop_signals
+
+    on_stop_signals(worker.stop, worker.stop_at_once)
+    await worker.serve()
+
+
+def _log_to_stderr() -> None:
+    import logging
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(self.format(record))
+
+    handler = Notes()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("headway").addHandler(handler)
+    logging.getLogger("headway.worker").setLevel(logging.INFO)
+    # The SDK logs a trace for each activity that fails, and the worker has said why.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)

@@ -1,0 +1,31 @@
+"""Many machines: Temporal brings each run to a worker, which drives it as the local engine would.
+
+client    the `Engine` that commands use         workflow   all that Temporal knows of a run
+link      the connection, and waking a workflow  queues     which workers may take a run
+worker    polling, draining and the sweep        turns      driving a run for as long as it has work
+sending   giving fan-out items to other workers  errands    carrying out such an item
+lookout   one query for many who wait
+"""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+
+from headway.errors import UsageError
+from headway.store import Store
+
+
+def address(store: Store) -> str:
+    """Raises `UsageError` unless all that Temporal needs is set and installed."""
+    given = os.environ.get("HEADWAY_TEMPORAL")
+    if not given:
+        raise UsageError("A worker takes its runs from Temporal. Set HEADWAY_TEMPORAL=HOST:PORT.")
+    if find_spec("temporalio") is None:
+        raise UsageError("HEADWAY_TEMPORAL is set, which needs an extra: pip install 'headway[temporal]'")
+    if store.url is None:
+        raise UsageError(
+            "HEADWAY_TEMPORAL needs a store that its workers share. "
+            "Set HEADWAY_STORE=postgresql://..., or unset HEADWAY_TEMPORAL to run on this machine."
+        )
+    return given

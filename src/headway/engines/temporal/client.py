@@ -1,0 +1,222 @@
+"""The engine that commands and the Python API get: it stores what is asked, and workers do the rest."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from temporalio.service import RPCError
+
+from headway.clock import active_clock, steady
+from headway.core import events
+from headway.core.program import Program
+from headway.core.state import Run
+from headway.core.status import RunStatus
+from headway.engines import programs
+from headway.engines.admission import Admission, Request, admit
+from headway.engines.engine import Watcher
+from headway.engines.local import LocalEngine
+from headway.engines.remote import ask_store, uninterrupted
+from headway.engines.temporal import queues
+from headway.engines.temporal.link import Link
+from headway.engines.temporal.lookout import Lookout
+from headway.errors import StoreError, UsageError
+from headway.records import RunRecord
+from headway.store import Store
+from headway.store.database import Unreachable
+from headway.store.owners import Claim
+from headway.store.postgres.owners import leases_of
+from headway.store.postgres.queued import QueuedRuns, Ticket
+
+_T = TypeVar("_T")
+_REFRESH_SECONDS = 0.25
+_UNSERVED_SECONDS = 3.0
+_log = logging.getLogger("headway")
+
+
+class TemporalEngine(LocalEngine):
+    """Whatever needs no code of the pipeline's is decided here, by a paused driver: a retry, an answer,
+    a verdict or a cancel is checked and stored whether or not a worker is up.
+    """
+
+    def __init__(self, store: Store, address: str) -> None:
+        super().__init__(store)
+        self._link = Link(address, leases_of(store).seconds)
+        self._queued = QueuedRuns(store.db)
+        self._lookouts: dict[asyncio.AbstractEventLoop, Lookout[int, bool]] = {}
+        self._waiting_since: WeakKeyDictionary[asyncio.Task[Any], float] = WeakKeyDictionary()
+
+    async def run(
+        self,
+        program: Program,
+        input: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        slot: float | None = None,
+        watch: Watcher | None = None,
+    ) -> RunRecord:
+        if _is_for_workers(program):
+            await self._link.client()
+        return await super().run(program, input, key=key, slot=slot, watch=watch)
+
+    async def resume(
+        self, run: str, *, program: Program | None = None, watch: Watcher | None = None
+    ) -> RunRecord:
+        """A run that no worker has is offered anew, to those whose functions are today's."""
+        found = self.store.runs.find(run)
+        if found.finished_at is None and self._queued.lacks_worker(found, 0.0):
+            with suppress(UsageError):  # Without its file, it stays where it is queued.
+                self._queued.add(found, self._queue_for(programs.as_started(self.store, found, program)))
+            await self._wake(found)
+        return await super().resume(found.run_id, program=program, watch=watch)
+
+    def _prepare(self, program: Program) -> Program:
+        return program if _is_for_workers(program) else super()._prepare(program)
+
+    async def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
+        if not _is_for_workers(request.program):
+            return await super()._admit(request, skip_as)
+        queue, made = self._queue_for(request.program), []
+
+        def hand_to_temporal(run: Run) -> None:
+            self._queued.add(run, queue, is_new=True)
+            made.append(run)
+
+        admission = await ask_store(
+            self.store, partial(admit, self.store, request, skip_as=skip_as, hand_to=hand_to_temporal)
+        )
+        for run in made:
+            await self._wake(run, queue)
+        return admission
+
+    async def _drive(
+        self,
+        program: Program,
+        record: RunRecord,
+        first: events.Event,
+        watch: Watcher | None,
+        *,
+        is_new: bool = False,
+    ) -> RunRecord:
+        if isinstance(first, events.Abandon) or not _is_for_workers(program):
+            return await super()._drive(program, record, first, watch, is_new=is_new)
+        run = record.state.run
+        try:
+            await self._link.client()
+            self._queued.add(run, self._queue_for(program))
+            await self._decide_here(program, record, first)
+        finally:
+            await ask_store(self.store, partial(self._let_go, run))
+        await self._wake(run)
+        return await self._follow(run, program, watch)
+
+    async def _decide_here(self, program: Program, record: RunRecord, first: events.Event) -> None:
+        driver = self._driver(program, record, None)
+        driver.pause()
+        await self._take_turn(driver, first)
+        self._queued.due_in(record.state.run, 0.0)
+
+    async def _signals_sent(self, run: Run) -> None:
+        await super()._signals_sent(run)
+        if (queue := self._queued.queue_of(run)) is None:
+            return
+        if self.store.owners.claim(run) is Claim.WON:
+            record = self._load_claimed(run)
+            try:
+                if record.finished_at is None:
+                    await self._decide_here(Program(record.spec), record, events.Proceed())
+            finally:
+                await ask_store(self.store, partial(self._let_go, run))
+        await self._wake(run, queue)
+
+    def _way_to_go_on(
+        self, run: Run, given: Program | None, cancelling: bool
+    ) -> tuple[events.Event, Program]:
+        if self._queued.queue_of(run) is None:
+            return super()._way_to_go_on(run, given, cancelling)
+        # A queued run stops counting as owned only when its deadline has passed and no worker came.
+        return events.Abandon(), Program(self.store.runs.spec(run))
+
+    async def _read_again(self, run: Run) -> Run:
+        return await self._through_outages(run, partial(self.store.runs.find, run.run_id))
+
+    async def _is_owned(self, run: Run) -> bool:
+        return await self._through_outages(run, partial(self.store.owners.is_owned, run))
+
+    async def _through_outages(self, run: Run, read: Callable[[], _T]) -> _T:
+        while True:
+            try:
+                return await ask_store(self.store, read)
+            except Unreachable:
+                if active_clock.get().wall() > run.deadline_at:
+                    raise
+            await asyncio.sleep(_REFRESH_SECONDS)
+
+    async def _wait_for_news(self, run: Run) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        since = self._waiting_since.setdefault(task, steady())
+        ended = self._lookout().watch(run.number, bool, since)
+        try:
+            await asyncio.wait([ended], timeout=_REFRESH_SECONDS)
+        finally:
+            ended.cancel()
+        if ended.cancelled() and steady() - since > _UNSERVED_SECONDS:
+            await self._stand_in_if_unserved(run)
+        elif not ended.cancelled():
+            del self._waiting_since[task]
+
+    async def _stand_in_if_unserved(self, run: Run) -> None:
+        store = self.store
+        with suppress(StoreError):
+            if await ask_store(store, partial(self._queued.lacks_worker, run, _UNSERVED_SECONDS)):
+                _warn_unserved(run.run_id, run.pipeline, self._link.address)
+                # A signal that was sent to a worker which then died.
+                if any(number == run.number for _, number, _ in await ask_store(store, store.inbox.waiting)):
+                    await self._signals_sent(run)
+
+    async def _wake(self, run: Run, queue: str | None = None) -> None:
+        """The store already says that the run is due, and workers' sweeps read that."""
+        if (queue := queue or self._queued.queue_of(run)) is None:
+            return
+        waking = asyncio.ensure_future(self._tell_temporal(Ticket(run.run_id, queue, run.deadline_at)))
+        await uninterrupted(waking)
+
+    async def _tell_temporal(self, ticket: Ticket) -> None:
+        try:
+            await self._link.wake(ticket)
+        except (RPCError, UsageError) as error:
+            _log.warning(
+                "Temporal at %s was not told of run %s, which goes on when it is back. %s",
+                *(self._link.address, ticket.run_id, error),
+            )
+
+    def _queue_for(self, program: Program) -> str:
+        return queues.run_queue(self._queued.store_id, program)
+
+    def _lookout(self) -> Lookout[int, bool]:
+        loop = asyncio.get_running_loop()
+        if loop not in self._lookouts:
+            self._lookouts = {other: kept for other, kept in self._lookouts.items() if not other.is_closed()}
+            self._lookouts[loop] = Lookout(self.store, self._queued.ended)
+        return self._lookouts[loop]
+
+
+def _is_for_workers(program: Program) -> bool:
+    """No worker can load what `headway exec` makes up on the spot, so that runs where it was typed."""
+    return program.source is not None or bool(program.functions)
+
+
+@lru_cache(maxsize=1024)
+def _warn_unserved(run_id: str, pipeline: str, address: str) -> None:
+    """Once for each run."""
+    _log.warning(
+        'Run %s is queued, and its deadline is running: no free worker on %s has this version of "%s". '
+        "Start one, or restart those whose definition differs: headway worker FILE",
+        *(run_id, address, pipeline),
+    )

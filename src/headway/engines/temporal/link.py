@@ -1,0 +1,90 @@
+"""The connection to Temporal."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from datetime import timedelta
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from headway.clock import active_clock
+from headway.engines.temporal import workflow
+from headway.errors import UsageError
+from headway.masking import mask
+from headway.store.postgres.queued import Ticket
+
+_PATIENCE = timedelta(seconds=4)
+_TASK_TIMEOUT = timedelta(seconds=3)
+"""What a workflow loses when a frozen worker swallows its task."""
+_AFTERLIFE_SECONDS = 86_400.0
+"""A workflow that no worker serves ends by itself, this long after its run's deadline."""
+_REFUSED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+
+
+class Link:
+    """Namespace, TLS and API key are Temporal's own settings: `TEMPORAL_*`, or a profile of its CLI."""
+
+    def __init__(self, address: str, lease_seconds: float) -> None:
+        self.address = address
+        self.heartbeat = max(2.0, lease_seconds / 3)
+        """Missing it only makes Temporal ask another worker to try. The lease says who may act."""
+        self._client: Client | None = None
+
+    async def client(self) -> Client:
+        """Raises `UsageError` if the server has never been reached and cannot be now."""
+        if self._client is None:
+            self._client = await self._connect()
+        return self._client
+
+    async def wake(self, ticket: Ticket) -> None:
+        """Have a worker look at the run, starting its workflow if it has none. May raise `RPCError`."""
+        time_left = max(0.0, ticket.deadline_at - active_clock.get().wall())
+        await (await self.client()).start_workflow(
+            workflow.RUN,
+            args=[ticket.run_id, self.heartbeat],
+            id=f"{ticket.queue}/{ticket.run_id}",
+            task_queue=ticket.queue,
+            start_signal=workflow.WAKE,
+            execution_timeout=timedelta(seconds=time_left + _AFTERLIFE_SECONDS),
+            task_timeout=_TASK_TIMEOUT,
+            rpc_timeout=_PATIENCE,
+        )
+
+    async def send(self, errand_id: str, queue: str, seconds: float) -> None:
+        await (await self.client()).start_workflow(
+            workflow.ERRAND,
+            args=[errand_id, self.heartbeat],
+            id=f"{queue}/{errand_id}",
+            task_queue=queue,
+            execution_timeout=timedelta(seconds=seconds),
+            task_timeout=_TASK_TIMEOUT,
+            rpc_timeout=_PATIENCE,
+        )
+
+    async def _connect(self) -> Client:
+        advice = "Check that it is running, HEADWAY_TEMPORAL (HOST:PORT) and the TEMPORAL_TLS settings."
+        try:
+            settings = ClientConfig.load_client_connect_config()
+            settings["target_host"] = self.address
+            async with asyncio.timeout(_PATIENCE.total_seconds()):
+                client = await Client.connect(**settings)
+                request = DescribeNamespaceRequest(namespace=client.namespace)
+                await client.workflow_service.describe_namespace(request)
+        except RPCError as error:
+            cause = error.message
+            if error.status is RPCStatusCode.NOT_FOUND:
+                advice = "Create it, or set TEMPORAL_NAMESPACE."
+            elif error.status in _REFUSED:
+                advice = "Check TEMPORAL_API_KEY and TEMPORAL_NAMESPACE."
+        except TimeoutError:
+            cause = f"no answer in {_PATIENCE.total_seconds():g}s"
+        except (RuntimeError, ValueError, OSError) as error:
+            # The SDK gives its Rust error's debug form, of which the last message is the cause.
+            cause = [str(error), *re.findall(r'(?:message|error): "([^"]+)"', str(error))][-1]
+        else:
+            return client
+        raise UsageError(mask(f"Cannot use Temporal at {self.address}: {cause.rstrip('.')}. {advice}"))

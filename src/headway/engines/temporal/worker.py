@@ -1,0 +1,181 @@
+"""`headway worker`: polls Temporal for the pipelines that it was given, until it is told to drain."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import temporalio.worker
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from headway.clock import steady
+from headway.core.program import Program
+from headway.engines.remote import ask_store
+from headway.engines.temporal import queues, workflow
+from headway.engines.temporal.errands import ErrandRunner
+from headway.engines.temporal.link import Link
+from headway.engines.temporal.sending import SendingExecutor
+from headway.engines.temporal.turns import Turns
+from headway.errors import HeadwayError, StoreError
+from headway.execution.executor import AttemptExecutor
+from headway.masking import mask
+from headway.store import Store
+from headway.store.postgres.leases import check_clock
+from headway.store.postgres.owners import leases_of
+from headway.store.postgres.queued import QueuedRuns
+
+_SWEEP_SECONDS = 2.0
+_LATE_SECONDS = 3.0
+_REMINDER_SECONDS = 10.0
+_REMINDERS_PER_SWEEP = 20
+_GOODBYE_SECONDS = 5.0
+_POLLERS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
+"""Few, since each open poll of a frozen worker swallows a task."""
+_log = logging.getLogger("headway.worker")
+
+_Work = Callable[[str], Coroutine[Any, Any, float | None]]
+
+
+class Worker:
+    """`concurrency` is for each pipeline: that many runs, and that many items sent by other workers."""
+
+    def __init__(
+        self, store: Store, address: str, programs: Sequence[Program], *, concurrency: int, drain: float
+    ) -> None:
+        self._store = store
+        self._concurrency = concurrency
+        self._drain_seconds = drain
+        self._link = Link(address, leases_of(store).seconds)
+        self._queued = QueuedRuns(store.db)
+        executor, store_id = AttemptExecutor(), self._queued.store_id
+        self._programs = {queues.run_queue(store_id, program): program for program in programs}
+        self._turns = Turns(store, SendingExecutor(executor, store, self._link, store_id))
+        self._errands = ErrandRunner(store, executor)
+        self._busy: dict[str, asyncio.Task[float | None]] = {}
+        self._stopping = asyncio.Event()
+        self._in_a_hurry = False
+
+    def stop(self) -> None:
+        """Take no more work, and hand each run back once its running attempts have ended."""
+        self._stopping.set()
+
+    def stop_at_once(self) -> None:
+        """Running effects are cut off too, which leaves them in doubt."""
+        self._in_a_hurry = True
+        self.stop()
+
+    async def serve(self) -> None:
+        check_clock(time.time(), self._store.db.execute("SELECT unix_now()")[0][0])
+        client, pollers = await self._link.client(), []
+        for queue, program in self._programs.items():
+            self._turns.prepare(program)
+            turn = partial(self._turns.take, queue=queue, program=program)
+            errand = partial(self._carry_out, program=program)
+            pollers += [
+                self._poller(client, queue, workflow.RunWorkflow, workflow.TURN, turn),
+                self._poller(
+                    client, queues.errand_queue(queue), workflow.ErrandWorkflow, workflow.CARRY_OUT, errand
+                ),
+            ]
+        polling = [asyncio.create_task(poller.run()) for poller in pollers]
+        sweeping = asyncio.create_task(self._sweep())
+        for task in (*polling, sweeping):
+            task.add_done_callback(lambda _: self._stopping.set())
+        for program in self._programs.values():
+            _log.info("Serving %s (version %s).", program.spec.name, queues.version(program))
+        await self._stopping.wait()
+
+        sweeping.cancel()
+        leaving = [asyncio.create_task(poller.shutdown()) for poller in pollers]
+        await self._drain()
+        # Temporal may be out of reach. The store already has all that happened.
+        await asyncio.wait(leaving, timeout=_GOODBYE_SECONDS)
+        for task in (*polling, sweeping):
+            if task.done() and not task.cancelled() and (error := task.exception()) is not None:
+                raise HeadwayError(mask(f"The worker stopped: {error.__cause__ or error}")) from error
+
+    def _poller(
+        self, client: Client, queue: str, definition: type, name: str, work: _Work
+    ) -> temporalio.worker.Worker:
+        @activity.defn(name=name)
+        async def perform(id: str) -> float | None:
+            return await self._with_heartbeats(f"{queue}/{id}", partial(work, id))
+
+        return temporalio.worker.Worker(
+            client,
+            task_queue=queue,
+            workflows=[definition],
+            activities=[perform],
+            workflow_runner=temporalio.worker.UnsandboxedWorkflowRunner(),
+            # Histories are tiny, and a cached one would tie its next task to a worker that may be dead.
+            max_cached_workflows=0,
+            max_concurrent_activities=self._concurrency,
+            workflow_task_poller_behavior=_POLLERS,
+            activity_task_poller_behavior=_POLLERS,
+            max_heartbeat_throttle_interval=timedelta(seconds=self._link.heartbeat / 4),
+            graceful_shutdown_timeout=timedelta(days=365),
+        )
+
+    async def _with_heartbeats(
+        self, key: str, work: Callable[[], Coroutine[Any, Any, float | None]]
+    ) -> float | None:
+        """The work outlives an activity that Temporal has given up on, and the next one joins it."""
+        task = self._busy.get(key)
+        if task is None:
+            task = self._busy[key] = asyncio.create_task(work())
+            task.add_done_callback(partial(self._ended, key))
+        while not (await asyncio.wait([task], timeout=self._link.heartbeat / 4))[0]:
+            activity.heartbeat()
+        if task.exception() is not None:
+            raise ApplicationError("See the worker's log.")
+        return task.result()
+
+    def _ended(self, key: str, task: asyncio.Task[float | None]) -> None:
+        del self._busy[key]
+        if not task.cancelled() and (error := task.exception()) is not None:
+            trace = None if isinstance(error, HeadwayError) else error
+            _log.warning("%s was let go: %s", key, mask(str(error)), exc_info=trace)
+
+    async def _carry_out(self, errand_id: str, program: Program) -> None:
+        if not self._stopping.is_set():
+            await self._errands.carry_out(errand_id, program)
+
+    async def _drain(self) -> None:
+        _log.info("Draining. Signal again to stop at once, which leaves running effects in doubt.")
+        patient_until = steady() + self._drain_seconds
+        self._turns.drain()
+        while self._busy:
+            if self._in_a_hurry or steady() >= patient_until:
+                self._turns.cut_short(effects_too=self._in_a_hurry)
+                self._errands.cut_short(effects_too=self._in_a_hurry)
+            await asyncio.wait(self._busy.values(), timeout=0.1)
+        self._errands.close()
+        with suppress(StoreError):
+            await self._turns.send_alerts_now()
+
+    async def _sweep(self) -> None:
+        """Mends what a dead client, or a Temporal that lost its state, left undone."""
+        late = partial(
+            self._queued.take_late, _LATE_SECONDS, hide_seconds=_REMINDER_SECONDS, limit=_REMINDERS_PER_SWEEP
+        )
+        serving_since = steady()
+        while True:
+            with suppress(StoreError, RPCError):
+                for ticket in await ask_store(self._store, late):
+                    await self._link.wake(ticket)
+            with suppress(StoreError):
+                # After an outage, the workers that can put an overdue run right get the first go at it.
+                if steady() > serving_since + 2 * _REMINDER_SECONDS:
+                    for pipeline in await ask_store(self._store, self._queued.overdue_pipelines):
+                        await self._turns.close_abandoned(pipeline)
+                await ask_store(self._store, self._turns.send_alerts)
+            await asyncio.sleep(_SWEEP_SECONDS)

@@ -1,0 +1,28 @@
+"""Being asked to stop, and then asked again."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# `timeout`, and launchers that pass signals on, deliver one signal twice.
+_SAME_SIGNAL_SECONDS = 0.1
+
+
+def on_stop_signals(first: Callable[[], object], again: Callable[[], object]) -> None:
+    """Both are called on the running loop."""
+    loop = asyncio.get_running_loop()
+    first_at: float | None = None
+
+    def received() -> None:
+        nonlocal first_at
+        if first_at is None:
+            first_at = loop.time()
+            first()
+        elif loop.time() - first_at > _SAME_SIGNAL_SECONDS:
+            again()
+
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, received)
