@@ -90,7 +90,8 @@ class _Adviser:
         if held_out.after.completion < held_out.before.completion - _NOISE:
             notes.append(
                 "Other limits did worse on attempts that they were not fitted to "
-                f"({held_out.after.completion:.1%} against {held_out.before.completion:.1%}), so the current ones stay."
+                f"({held_out.after.completion:.1%} against {held_out.before.completion:.1%}), "
+                "so the current ones stay."
             )
             advised, held_out = graph, Comparison(held_out.before, held_out.before, 0.0)
         elif advised is graph:

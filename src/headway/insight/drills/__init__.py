@@ -7,7 +7,6 @@ verdicts    observations into conditions        evidence_checks   the limits aga
 
 from __future__ import annotations
 
-import asyncio
 import tempfile
 from collections.abc import Mapping
 from itertools import count
@@ -64,7 +63,7 @@ def drill(
     observations = list(EvidenceChecks(program.graph, evidence, history).observations())
     trials = [Trial(stage.name, fault) for stage in program.spec.stages for fault in Fault]
     with tempfile.TemporaryDirectory(prefix="headway-drill-", ignore_cleanup_errors=True) as root:
-        observations += run_blocking(_observe(program, opened, trials, Path(root), progress))
+        observations[:0] = run_blocking(_observe(program, opened, trials, Path(root), progress))
     conditions = conditions_from(observations)
     passed = all(condition.verdict != "fail" for condition in conditions.values())
     return Drill(name, passed, conditions, len(trials), evidence.notes)

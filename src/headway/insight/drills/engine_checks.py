@@ -35,11 +35,11 @@ def passes(everything: Sequence[Played]) -> Iterator[Observation]:
     stopped = f"{len(lags)} attempts were cut off, and each one's processes were dead within the grace."
     said: dict[Name, str] = {
         "stops_on_time": stopped,
-        "budget_shared": f"In {count.total()} trials, attempts and backoff stayed inside the stage's budget.",
-        "no_partial_leak": f"Output was cut off in {count[Fault.CUT_OFF]} trials, and reached no other stage.",
+        "budget_shared": f"In {count.total()} trials, attempts and backoff stayed inside the budget.",
+        "no_partial_leak": f"Output was cut off {count[Fault.CUT_OFF]} times, and reached no other stage.",
         "downstream_reserved": "After each fault, required stages started with their reserves.",
-        "amplification_measured": "Under a rate limit, no stage was started more often than its policy allows.",
-        "runs_isolated": f"{handed:,} artifacts were handed on in {len(everything)} runs, each within its own.",
+        "amplification_measured": "Under a rate limit, no stage ran more often than its policy allows.",
+        "runs_isolated": f"{handed:,} artifacts were handed on in {len(everything)} runs, none to another.",
     }
     yield from (Observation(name, "pass", what) for name, what in said.items())
     for one in everything:

@@ -60,9 +60,7 @@ class EvidenceChecks:
         for node in self._graph.nodes.values():
             yield from self._p95_over_limit(node)
         if unseen := self._evidence.stages_with_fewer_than(1):
-            what = (
-                f"Nothing is known of how long {listed(unseen)} take. Run the pipeline, or add --latencies."
-            )
+            what = f"No attempts are known of {listed(unseen)}. Run the pipeline, or add --latencies."
             yield Observation("normal_runs_fit", "unknown", what)
             return
         world, runs = SampledWorld(self._evidence), runs_within(self._evidence, _SIMULATED_ATTEMPTS)
@@ -109,7 +107,7 @@ class EvidenceChecks:
                 yield Observation("stops_on_time", "fail", what)
         if (lag := self._history.termination_lag_seconds.max) is not None:
             grace = self._graph.grace
-            what = f"In history, stopping took up to {format_duration(lag)}; the grace is {format_duration(grace)}."
+            what = f"In history, stopping took up to {format_duration(lag)}, of {format_duration(grace)}."
             yield Observation("stops_on_time", "fail" if lag > grace else "pass", what)
 
     def _left_downstream(self) -> Iterator[Observation]:
@@ -144,7 +142,7 @@ class EvidenceChecks:
             allowed = (stage.retry.attempts + stage.gate.repairs) * max(1, len(stage.models)) * (1 + redos)
             most = self._evidence.most_calls_per_request.get(stage.name, 0.0)
             if most > allowed:
-                what = f"In history, {stage.name} made {most:g} calls for one request; its policy allows {allowed}."
+                what = f"In history, {stage.name} made {most:g} calls for a request; {allowed} are allowed."
                 yield Observation("amplification_measured", "fail", what)
             is_ours = isinstance(stage.action, Prompt) and not any(entry.agent for entry in stage.models)
             if not is_ours and not most:

@@ -42,14 +42,19 @@ class Trial(Struct, frozen=True):
 _NOTES = """
 echo "$HEADWAY_STAGE $HEADWAY_INDEX" >> calls
 cat "$HEADWAY_IN"/* >> seen 2> /dev/null
-linger() { (sleep "$HANG" & echo $! >> "pids.$HEADWAY_ATTEMPT.$HEADWAY_INDEX"); : > struck; sleep "$HANG" & wait; }
+linger() {
+  (sleep "$HANG" & echo $! >> "pids.$HEADWAY_ATTEMPT.$HEADWAY_INDEX")
+  : > struck
+  sleep "$HANG" & wait
+}
 """
 _ANSWER = """printf '{"approved": true, "mark": "whole-%s."}' "$HEADWAY_RUN_ID" """
 _FIRST = '[ "$HEADWAY_ATTEMPT" = 1 ]'
 _FAULTS = {
     Fault.HANG: "trap '' TERM; linger",
     Fault.SLOW: f""": > struck
-        {_FIRST} && sleep "$(LC_ALL=C awk "BEGIN {{ t = $HEADWAY_TIMEOUT - $EARLY; print (t > 0.01 ? t : 0.01) }}")" """,
+        nap=$(LC_ALL=C awk "BEGIN {{ t = $HEADWAY_TIMEOUT - $EARLY; print (t > 0.01 ? t : 0.01) }}")
+        {_FIRST} && sleep "$nap" """,
     Fault.RATE_LIMIT: ": > struck; echo 'HTTP 429 Too Many Requests: rate limit exceeded' >&2; exit 1",
     Fault.CUT_OFF: f"""if {_FIRST}; then
         printf '{{"approved": true, "mark": "cut-%s."' "$HEADWAY_RUN_ID"; trap 'exit 0' TERM; linger; fi""",
