@@ -92,3 +92,12 @@ def test_a_key_follows_the_run_key_stage_and_item_and_changes_with_a_wanted_repe
     assert len(set(first)) == 4
     assert keys_in("two", "order-1") == first
     assert set(keys_in("three", "order-2")).isdisjoint(first)
+
+
+def test_a_key_does_not_return_the_run_of_another_file_with_the_same_name(tmp_path, cli):
+    for project in ("one", "two"):
+        (tmp_path / project).mkdir()
+        write(tmp_path / project, only={"run": f"echo {project}"})
+    assert cli("run", "one/p.yaml", "--key", "monday")[0] == 0
+    assert cli("run", "two/p.yaml", "--key", "monday")[0] == 2
+    assert "Give it a name" in cli.stderr

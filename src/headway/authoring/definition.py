@@ -40,7 +40,8 @@ class Definition:
                 stages.append(builder.build(name, stages[-1].name if stages else None))
                 wiring.connect(stages[-1], builder.signatures[name])
         spec = PipelineSpec(
-            name=settings["name"],
+            name=settings.get("name") or settings["file_name"],
+            named_after_file="name" not in settings,
             deadline=settings["deadline"],
             stages=tuple(stages),
             folder=str(self.folder),

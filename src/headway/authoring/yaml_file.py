@@ -28,7 +28,7 @@ def load_yaml(source: str | os.PathLike[str]) -> Program:
     absolute = os.path.abspath(path) if path.is_file() else None
     folder = Path(absolute).parent if absolute else Path.cwd()
     try:
-        settings = {"name": path.stem, **FILE.read(tree)}
+        settings = {"file_name": path.stem, **FILE.read(tree)}
         return Definition(settings, settings.pop("stages"), folder).program(absolute)
     except PipelineError as error:
         message = f"{path}:{line_of(tree, path_of(error))}: {error}"

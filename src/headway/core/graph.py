@@ -76,9 +76,10 @@ class Graph:
                         f'Redo from a later stage, or make "{member}" need "{name}".'
                     )
                     raise PipelineError(message, stage=name, key="on_reject")
-            needs = {other.name: self.nodes[other.name].needs for other in self.spec.stages}
-            needs[name] += tuple(sorted(loop - ancestors))
-            self._link(needs)
+            if side_work := loop - ancestors:
+                needs = {other.name: self.nodes[other.name].needs for other in self.spec.stages}
+                needs[name] += tuple(sorted(side_work))
+                self._link(needs)
 
     def _longest_chain(self) -> int:
         depth: dict[str, int] = {}

@@ -75,6 +75,8 @@ def admit(
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first)
             rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)
+            for rival in rivals:
+                _refuse_namesake(request.program, rival)
             if rivals and spec.overlap == "replace":
                 return Admission(to_replace=rivals)
             record = _create(store, request, RunStatus.SKIPPED_OVERLAP if rivals else skip_as)
@@ -120,15 +122,26 @@ def live_runs(store: Store, pipeline: str) -> list[Run]:
 def _first_run(store: Store, request: Request) -> Run | None:
     pipeline = request.program.spec.name
     if request.slot is not None and (run := store.runs.by_slot(pipeline, request.slot)):
+        _refuse_namesake(request.program, run)
         return run
     if request.key is None or (run := store.runs.by_key(pipeline, request.key)) is None:
         return None
+    _refuse_namesake(request.program, run)
     if _canonical(store.runs.input(run)) != _canonical(request.input):
         raise UsageError(
             f'The key "{request.key}" belongs to run {run.run_id}, which had another input. '
             f"Give the same input, or another key. See: headway show {run.run_id}"
         )
     return run
+
+
+def _refuse_namesake(program: Program, other: Run) -> None:
+    """Two files called pipeline.yaml are not one pipeline: neither may return or cancel the other's run."""
+    if program.spec.named_after_file and other.source != program.source:
+        raise UsageError(
+            f'{program.source} has no "name", so it is called "{other.pipeline}", as is {other.source} '
+            f"(run {other.run_id}). Give it a name: a new one, unless they are the same pipeline."
+        )
 
 
 def _canonical(input: bytes) -> bytes:
