@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import os
 import threading
 import weakref
 from collections.abc import Coroutine
@@ -12,11 +13,23 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
+class _KeptLoop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pid = os.getpid()
+
+    def close(self) -> None:
+        # A forked child shares its parent's poller, and a daemon thread may be driving a run at exit.
+        if self.pid == os.getpid() and not self.is_running():
+            super().close()
+
+
 class _ThreadLoop:
     """A thread keeps its loop between runs: making one costs more than a short run does."""
 
     def __init__(self) -> None:
-        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.pid = os.getpid()
+        self.runner = asyncio.Runner(loop_factory=_KeptLoop)
         weakref.finalize(self, self.runner.get_loop().close)
 
 
@@ -31,7 +44,7 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
         pass
     else:
         return _run_beside_loop(work)
-    if not hasattr(_local, "loop"):
+    if not hasattr(_local, "loop") or _local.loop.pid != os.getpid():
         _local.loop = _ThreadLoop()
     result: _T = _local.loop.runner.run(work, context=contextvars.copy_context())
     return result

@@ -46,7 +46,7 @@ class FileLockOwners:
     def __init__(self, home: Path) -> None:
         self._path = str(home / self.FILE_NAME)
         self._fd = os.open(self._path, os.O_RDWR)
-        weakref.finalize(self, os.close, self._fd).atexit = False
+        weakref.finalize(self, _close_unless_forked, self._fd, os.getpid()).atexit = False
         # Record locks do not tell a process about its own.
         self._ours: set[int] = set()
         self._guard = threading.Lock()
@@ -83,6 +83,12 @@ class FileLockOwners:
 
     def lease(self, run: Run) -> Lease | None:
         return None
+
+
+def _close_unless_forked(lock_file: int, opener: int) -> None:
+    """Closing any descriptor of the file drops all of a process's locks, and a child may have its own."""
+    if os.getpid() == opener:
+        os.close(lock_file)
 
 
 def is_held(lock_file: int, byte: int) -> bool:

@@ -6,14 +6,16 @@ import fcntl
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from headway.errors import StoreError
 from headway.store.database import Row
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
+from headway.store.sqlite_sessions import BUSY_SECONDS, Session
 
 _TYPES = {
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -23,19 +25,27 @@ _TYPES = {
     "name": "TEXT",
     "clustered": "WITHOUT ROWID",
 }
-_BUSY_SECONDS = 120
+_HEADER_BYTES = 100
+_NEARLY_FULL_BYTES = 2**20
+_FULL = "Its disk is full. Nothing stored was lost. Free some space."
+_DAMAGED = "It is damaged. Restore it from a backup, or move it aside to start afresh."
 _ADVICE = {
-    sqlite3.SQLITE_FULL: "Nothing stored was lost. Free some disk space.",
+    sqlite3.SQLITE_FULL: _FULL,
     sqlite3.SQLITE_IOERR: "Nothing stored was lost. Check that its disk is not full or failing.",
-    sqlite3.SQLITE_BUSY: f"Another process has held it for {_BUSY_SECONDS}s. Is one stopped (Ctrl-Z)?",
-    sqlite3.SQLITE_CORRUPT: "It is damaged. Restore it from a backup, or move it aside to start afresh.",
-    sqlite3.SQLITE_NOTADB: "It is damaged. Restore it from a backup, or move it aside to start afresh.",
+    sqlite3.SQLITE_BUSY: f"Another process has held it for {BUSY_SECONDS}s. Is one stopped (Ctrl-Z)?",
+    **dict.fromkeys((sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR), _DAMAGED),
 }
 
 
-class _Sessions(threading.local):
-    connection: sqlite3.Connection | None = None
-    syncing = False
+class _PerThread(threading.local):
+    def __init__(self, path: Path) -> None:
+        self.session = Session(path)
+        self._lifetime = _Lifetime()
+        weakref.finalize(self._lifetime, self.session.end)
+
+
+class _Lifetime:
+    """Dropped when its thread ends, or its database is."""
 
 
 class SqliteDatabase:
@@ -43,76 +53,102 @@ class SqliteDatabase:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._sessions = _Sessions()
+        self._thread = _PerThread(path)
         # Turning WAL on ignores the busy timeout, so processes that open a new home take turns.
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             self._set_up()
         finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # A child forked meanwhile has a copy of the descriptor.
             os.close(folder)
 
     def _set_up(self) -> None:
         if not self.path.exists():
-            self.path.touch(mode=0o600)
+            self._create()
+        elif self.path.stat().st_size < _HEADER_BYTES:
+            # SQLite would start afresh in it, and runs whose keys are forgotten repeat their effects.
+            raise StoreError(f"Cannot use {self.path}: it has lost its contents. {_DAMAGED}")
         has_format = self.execute("SELECT 1 FROM sqlite_master WHERE name = 'format'")
         if not has_format or stored_version(self, str(self.path)) < len(MIGRATIONS):
             self.execute("PRAGMA journal_mode = WAL")
             migrate(self, _TYPES, str(self.path))
 
-    def _connection(self) -> sqlite3.Connection:
-        connection = self._sessions.connection
-        if connection is None:
-            connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
-            connection.execute("PRAGMA synchronous = NORMAL")
-            connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops short of the disk.
-            self._sessions.connection = connection
-        return connection
+    def _create(self) -> None:
+        """Under another name, so that an empty file under the real one always means damage."""
+        draft = self.path.with_suffix(".new")
+        # A log left by a store that was moved aside is no part of this one.
+        for stale in (draft, Path(f"{self.path}-wal")):
+            stale.unlink(missing_ok=True)
+        draft.touch(mode=0o600)
+        session = Session(draft)
+        try:
+            with session.in_use:
+                session.connected().execute("PRAGMA journal_mode = WAL")
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from error
+        finally:
+            session.end()
+        draft.rename(self.path)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        session = self._thread.session
         try:
-            return self._connection().execute(sql, parameters).fetchall()
+            with session.in_use:
+                return session.connected().execute(sql, parameters).fetchall()
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        session = self._thread.session
         try:
-            self._connection().executemany(sql, rows)
+            with session.in_use:
+                session.connected().executemany(sql, rows)
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
-        try:
-            yield from self._connection().execute(sql, parameters)
-        except sqlite3.DatabaseError as error:
-            raise self._explained(error) from error
+        session = self._thread.session
+        with session.in_use:
+            session.streams += 1
+            try:
+                yield from session.connected().execute(sql, parameters)
+            except sqlite3.DatabaseError as error:
+                raise self._explained(error) from error
+            finally:
+                session.streams -= 1
 
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
         # SQLite has one writer at a time, which is every `lock` at once.
         return self._between("BEGIN IMMEDIATE", sync)
 
     def snapshot(self) -> AbstractContextManager[object]:
-        return self._between("BEGIN", self._sessions.syncing)
+        return self._between("BEGIN", self._thread.session.syncing)
 
     @contextmanager
     def _between(self, begin: str, sync: bool) -> Iterator[None]:
-        session = self._sessions
-        if session.connection is not None and session.connection.in_transaction:
-            yield
-            return
-        if sync != session.syncing:
-            self.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
-            session.syncing = sync
-        try:
-            self.execute(begin)
-            yield
-            self.execute("COMMIT")
-        except BaseException:
-            if session.connection is not None:
-                session.connection.rollback()
-            raise
+        session = self._thread.session
+        with session.in_use:
+            if session.in_transaction:
+                yield
+                return
+            if sync != session.syncing:
+                self.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
+                session.syncing = sync
+            try:
+                self.execute(begin)
+                yield
+                self.execute("COMMIT")
+            except BaseException:
+                if session.connection is not None:
+                    session.connection.rollback()
+                raise
 
     def _explained(self, error: sqlite3.DatabaseError) -> StoreError:
-        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        advice = _ADVICE.get(primary_code, "Check its permissions, or set HEADWAY_HOME to another folder.")
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        advice = _ADVICE.get(code, "Check its permissions, or set HEADWAY_HOME to another folder.")
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            with suppress(OSError):
+                disk = os.statvfs(self.path.parent)
+                advice = _FULL if disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES else advice
         return StoreError(f"Cannot use {self.path}: {error}. {advice}")
