@@ -14,7 +14,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import PipelineSpec
 from headway.core.state import WHOLE, Approval, Artifact, Attempt, CallRecord, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus, StageStatus
-from headway.errors import UsageError
+from headway.errors import ArtifactError, UsageError
 from headway.masking import mask_json
 from headway.store.artifacts import RunArtifacts
 
@@ -273,14 +273,18 @@ class RunRecord(_Record):
         return self.output_stage.output
 
     def to_dict(self, *, items: bool = True) -> dict[str, Any]:
-        """The JSON record. An output too large to hold in one is null: `headway artifact` streams it."""
+        """The JSON record. An output that is too large, or harmed, is null: see `headway artifact`."""
         last = self.output_stage
-        too_large = last.artifact is not None and last.artifact.body.size > MAX_OUTPUT_BYTES_IN_JSON
+        omitted = last.artifact is not None and last.artifact.body.size > MAX_OUTPUT_BYTES_IN_JSON
+        try:
+            output = None if omitted else mask_json(last.output)
+        except ArtifactError:
+            output, omitted = None, True
         return {
             **super().to_dict(),
             "input": mask_json(self.input),
-            "output": None if too_large else mask_json(last.output),
-            "output_omitted": too_large,
+            "output": output,
+            "output_omitted": omitted,
             "stages": {name: stage.to_dict(items=items) for name, stage in self.stages.items()},
         }
 

@@ -26,3 +26,6 @@ def on_stop_signals(first: Callable[[], object], again: Callable[[], object]) ->
 
     for number in STOP_SIGNALS:
         loop.add_signal_handler(number, received)
+    # A closing terminal hangs up more than once, and `nohup` asks for that to be ignored.
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        loop.add_signal_handler(signal.SIGHUP, lambda: received() if first_at is None else None)

@@ -55,6 +55,8 @@ def finish(record: RunRecord, *, as_json: bool, quiet: bool, even_partial: bool 
     # A reader that leaves early changes nothing about how the run ended.
     with suppress(ReaderGone):
         if as_json:
+            if succeeded and last.artifact and last.artifact_state is ArtifactState.VALIDATED:
+                verified_chunks(record, last.artifact.body)  # A record would only leave a harmed one out.
             print_record(record)
         elif last.artifact and (
             even_partial or (succeeded and last.artifact_state is ArtifactState.VALIDATED)

@@ -191,9 +191,11 @@ class RunArtifacts:
 
     def _lost(self, blob: Blob, what: str) -> ArtifactError:
         run_id = self._run.run_id
+        sql = "SELECT stage FROM units WHERE run = ? AND body LIKE ? LIMIT 1"
+        makers = self._db.execute(sql, (self._run.number, f"%{blob.digest}%"))
         return ArtifactError(
             f"Artifact {blob.digest[:12]} of run {run_id} {what}, so it was not used. "
-            f"Make it again with: headway retry {run_id} --from STAGE"
+            f"Make it again with: headway retry {run_id} --from {makers[0][0] if makers else 'STAGE'}"
         )
 
 

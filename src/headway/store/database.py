@@ -6,13 +6,14 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from headway.errors import StoreError
 
 Row = tuple[Any, ...]
+_T = TypeVar("_T")
 
 
 class Unreachable(StoreError):
@@ -55,6 +56,16 @@ _encode = msgspec.json.Encoder().encode
 
 def to_json(value: object) -> str:
     return _encode(value).decode()
+
+
+def from_json(body: str, type: type[_T] | msgspec.json.Decoder[_T]) -> _T:
+    """A stored row. Give a `Decoder` where many are read."""
+    try:
+        if isinstance(type, msgspec.json.Decoder):
+            return type.decode(body)
+        return msgspec.json.decode(body, type=type)
+    except (ValueError, TypeError, msgspec.DecodeError) as error:
+        raise StoreError(f"A row of the store is damaged ({error}). Restore it from a backup.") from error
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from msgspec.json import Decoder
 
 from headway.core.events import Signal
 from headway.core.state import Run
-from headway.store.database import Database, to_json
+from headway.store.database import Database, from_json, to_json
 
 _SIGNAL: Decoder[Signal] = Decoder(Signal)
 
@@ -24,7 +24,7 @@ class Inbox:
     def waiting(self) -> list[tuple[int, int, Signal]]:
         """Each signal's id, its run's number and itself, oldest first."""
         rows = self._db.execute("SELECT id, run, body FROM inbox ORDER BY id")
-        return [(id, run, _SIGNAL.decode(body)) for id, run, body in rows]
+        return [(id, run, from_json(body, _SIGNAL)) for id, run, body in rows]
 
     def remove(self, ids: Sequence[int]) -> None:
         """Call it in the transaction that commits what the signals caused."""

@@ -10,7 +10,7 @@ import msgspec
 
 from headway.core.state import Run
 from headway.errors import UsageError
-from headway.store.database import Database, to_json
+from headway.store.database import Database, from_json, to_json
 
 
 class LetterStatus(StrEnum):
@@ -93,7 +93,7 @@ class DeadLetters:
     def _select(self, clause: str, values: list[Any]) -> list[DeadLetter]:
         letters = []
         for status, body in self._db.execute(f"SELECT status, body FROM dead_letters {clause}", values):
-            letter = msgspec.json.decode(body, type=DeadLetter)
+            letter = from_json(body, DeadLetter)
             letter.status = LetterStatus(status)
             letters.append(letter)
         return letters

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from headway.store.database import Database, to_json
+from headway.store.database import Database, from_json, to_json
 
 
 class Alert(msgspec.Struct):
@@ -30,9 +30,7 @@ class Outbox:
 
     def owed(self, due_by: float = float("inf"), limit: int = 100) -> dict[int, Alert]:
         sql = "SELECT id, body FROM outbox WHERE due_at <= ? ORDER BY due_at LIMIT ?"
-        return {
-            id: msgspec.json.decode(body, type=Alert) for id, body in self._db.execute(sql, (due_by, limit))
-        }
+        return {id: from_json(body, Alert) for id, body in self._db.execute(sql, (due_by, limit))}
 
     def take(self, due_by: float, until: float) -> dict[int, Alert]:
         """The alerts that are due, hidden from other senders `until` then."""

@@ -9,7 +9,7 @@ import msgspec
 
 from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus, StageStatus
-from headway.store.database import Database
+from headway.store.database import Database, from_json
 from headway.store.letters import LetterStatus
 
 _UNIT, _ATTEMPT = msgspec.json.Decoder(Unit), msgspec.json.Decoder(Attempt)
@@ -47,6 +47,14 @@ def newest_number(db: Database, pipeline: str | None = None) -> int:
     return int(db.execute(f"SELECT MAX(number) FROM runs {where}", values)[0][0] or 0)
 
 
+def has_more_units(db: Database, pipeline: str, *, runs: int, than: int) -> bool:
+    """Whether its newest `runs` have more stages and items than that."""
+    newest = "SELECT number FROM runs WHERE pipeline = ? ORDER BY number DESC LIMIT ?"
+    return bool(
+        db.execute(f"SELECT 1 FROM units WHERE run IN ({newest}) LIMIT 1 OFFSET ?", (pipeline, runs, than))
+    )
+
+
 def run_counts(db: Database) -> dict[tuple[str, RunStatus], int]:
     """By pipeline and stored status. Successes, which are most of it, are counted without a sort."""
     counts: dict[tuple[str, RunStatus], int] = {}
@@ -78,7 +86,7 @@ def _briefs(db: Database, clause: str, values: Sequence[object]) -> list[LetterB
     sql = f"SELECT status, created_at, substr(body, 1, {_BRIEF_CHARS}) FROM dead_letters WHERE {clause}"
     briefs = []
     for status, filed_at, start in db.execute(sql, values):
-        brief = msgspec.json.decode(start.partition(',"input":')[0] + "}", type=LetterBrief)
+        brief = from_json(start.partition(',"input":')[0] + "}", LetterBrief)
         brief.status, brief.filed_at = LetterStatus(status), filed_at
         briefs.append(brief)
     return briefs
@@ -124,7 +132,7 @@ def _having(status: StageStatus) -> str:
 def _add_rows(db: Database, state: RunState, where: str, values: Sequence[object]) -> None:
     values = [state.run.number, *values]
     for (body,) in db.execute(f"SELECT body FROM units WHERE run = ? AND {where}", values):
-        unit = _UNIT.decode(body)
+        unit = from_json(body, _UNIT)
         if unit.item == WHOLE:
             state.stages[unit.stage] = unit
         else:
@@ -132,7 +140,7 @@ def _add_rows(db: Database, state: RunState, where: str, values: Sequence[object
     attempts: dict[tuple[str, int], list[Attempt]] = {}
     sql = f"SELECT body FROM attempts WHERE run = ? AND {where} ORDER BY stage, item, sequence"
     for (body,) in db.execute(sql, values):
-        attempt = _ATTEMPT.decode(body)
+        attempt = from_json(body, _ATTEMPT)
         attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
     state.attempts.update(attempts)
 

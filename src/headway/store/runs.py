@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.json import Decoder
@@ -12,10 +12,9 @@ from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus
-from headway.errors import StoreError, UsageError
-from headway.store.database import Database, Row, to_json
+from headway.errors import UsageError
+from headway.store.database import Database, Row, from_json, to_json
 
-_T = TypeVar("_T")
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _CHILD_TABLES = ("inputs", "units", "attempts", "blobs", "inbox", "dead_letters")
 
@@ -49,7 +48,7 @@ class Runs:
         """The pipeline as it was when the run started, or was last retried."""
         if run.definition not in self._specs:
             rows = self._db.execute("SELECT body FROM definitions WHERE digest = ?", (run.definition,))
-            self._specs[run.definition] = _decode(Decoder(PipelineSpec), rows[0][0] if rows else "")
+            self._specs[run.definition] = from_json(rows[0][0] if rows else "", PipelineSpec)
         return self._specs[run.definition]
 
     def create(self, run: Run, input: bytes) -> None:
@@ -67,7 +66,7 @@ class Runs:
 
     def input(self, run: Run) -> bytes:
         rows = self._db.execute("SELECT body FROM inputs WHERE run = ?", (run.number,))
-        return rows[0][0].encode() if rows else b"{}"
+        return bytes(from_json(rows[0][0], msgspec.Raw)) if rows else b"{}"
 
     def replace_input(self, run: Run, input: bytes) -> None:
         self._db.execute("UPDATE inputs SET body = ? WHERE run = ?", (input.decode(), run.number))
@@ -148,14 +147,14 @@ class Runs:
         with db.snapshot():
             state = RunState(self.find(run.run_id), self.input(run))
             for (body,) in db.stream("SELECT body FROM units WHERE run = ?", number):
-                unit = _decode(_UNIT, body)
+                unit = from_json(body, _UNIT)
                 if unit.item == WHOLE:
                     state.stages[unit.stage] = unit
                 else:
                     state.items.setdefault(unit.stage, {})[unit.item] = unit
             sql = "SELECT body FROM attempts WHERE run = ? ORDER BY stage, item, sequence"
             for (body,) in db.stream(sql, number):
-                attempt = _decode(_ATTEMPT, body)
+                attempt = from_json(body, _ATTEMPT)
                 state.attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
         return state
 
@@ -169,14 +168,7 @@ class Runs:
     def _select(self, clause: str, values: Sequence[Any]) -> list[Run]:
         runs = []
         for number, body in self._db.execute(f"SELECT number, body FROM runs {clause}", values):
-            run = _decode(_RUN, body)
+            run = from_json(body, _RUN)
             run.number = number
             runs.append(run)
         return runs
-
-
-def _decode(decoder: Decoder[_T], body: str) -> _T:
-    try:
-        return decoder.decode(body)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"A row of the store is damaged ({error}). Restore it from a backup.") from error

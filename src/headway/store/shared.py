@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-import msgspec
-
 from headway.clock import active_clock
-from headway.store.database import Database, to_json
+from headway.store.database import Database, from_json, to_json
 
 _V = TypeVar("_V")
 _R = TypeVar("_R")
@@ -24,12 +22,12 @@ class SharedState:
     def get(self, kind: str, key: str, type: type[_V]) -> _V | None:
         sql = f"SELECT body FROM shared WHERE kind = ? AND key = ? AND {_LIVE}"
         rows = self._db.execute(sql, (kind, key, active_clock.get().wall()))
-        return msgspec.json.decode(rows[0][0], type=type) if rows else None
+        return from_json(rows[0][0], type) if rows else None
 
     def all(self, kind: str, type: type[_V]) -> dict[str, _V]:
         sql = f"SELECT key, body FROM shared WHERE kind = ? AND {_LIVE} ORDER BY key"
         rows = self._db.execute(sql, (kind, active_clock.get().wall()))
-        return {key: msgspec.json.decode(body, type=type) for key, body in rows}
+        return {key: from_json(body, type) for key, body in rows}
 
     def update(
         self,
