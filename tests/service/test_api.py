@@ -126,3 +126,17 @@ def test_large_things_are_cut_on_pages_and_whole_in_downloads(serve, monkeypatch
     file = server.http.get(f"/api/runs/{run}/artifact", params={"stage": "big", "file": "a page.html"})
     assert (file.text, file.headers["Content-Type"]) == ("<b>bold</b>\n", "application/octet-stream")
     assert file.headers["Content-Disposition"].startswith("attachment")
+
+
+def test_slis_and_advice_are_those_of_the_command_line(serve):
+    server = serve(pipeline("a: {run: 'true', budget: 30s}", "deadline: 60s"))
+    assert "No run of it has ended" in server.get("/budgets")
+    eventually(lambda: "Too little data" in server.get("/budgets"))
+    assert server.get("/api/advice", pipeline="job") == ask("advise", "job.yaml")
+    for run in [server.start() for _ in range(24)]:
+        server.wait(run)
+    assert server.get("/api/report", pipeline="job") == ask("report", "job")
+    # Advice for an earlier version of the file is never shown.
+    pipeline("a: {run: 'true', budget: 31s}", "deadline: 60s")
+    page = eventually(lambda: "On held-out attempts" in (text := server.get("/budgets")) and text)
+    assert "in 24 runs" in page and "100.0%" in page and page.count("<svg") == 4

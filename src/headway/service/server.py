@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from headway.engines import open_engine
 from headway.errors import UsageError
 from headway.service.catalog import Catalog
+from headway.service.dashboard.analyst import Analyst
 from headway.service.dashboard.app import build_app
 from headway.service.dashboard.token import read_token
 from headway.service.unattended import Service
-
-# `timeout`, and launchers that pass signals on, deliver one signal twice.
-_SAME_SIGNAL_SECONDS = 0.1
+from headway.signals import STOP_SIGNALS, on_stop_signals
 
 
 class Settings(NamedTuple):
@@ -34,11 +33,43 @@ class Settings(NamedTuple):
 
 def serve(catalog: Catalog, settings: Settings, announce: Callable[[str], object]) -> None:
     """Returns after SIGINT or SIGTERM. `announce` gets the link, once it can be opened."""
-    engine = open_engine()
-    token = read_token(settings.token_file or engine.store.home / "dashboard.token")
+    service = Service(open_engine(), catalog)
+    token = read_token(settings.token_file or service.store.home / "dashboard.token")
     with _listen(settings.host, settings.port) as listener:
-        service = Service(engine, catalog)
-        app = build_app(service, token, [settings.host, *settings.allowed_hosts])
+        # Not `asyncio.run`: it ends by cancelling the tasks that are left, and that would cancel their runs.
+        asyncio.new_event_loop().run_until_complete(_run(service, settings, listener, token, announce))
+
+
+async def _run(
+    service: Service,
+    settings: Settings,
+    listener: socket.socket,
+    token: str,
+    announce: Callable[[str], object],
+) -> None:
+    analyst, stop, hurry = Analyst(service.store), asyncio.Event(), asyncio.Event()
+    web = _Web(build_app(service, analyst, token, [settings.host, *settings.allowed_hosts]))
+    on_stop_signals(stop.set, hurry.set)
+    announce(f"{_address(listener)}/?token={token}")
+    serving, working = asyncio.create_task(web.serve([listener])), asyncio.create_task(service.work())
+    for task in (serving, working):
+        task.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    working.cancel()
+    await service.stop(settings.drain, hurry)
+    web.done.set()
+    await serving
+    await analyst.close()
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().remove_signal_handler(number)
+    with suppress(asyncio.CancelledError):
+        await working
+
+
+class _Web(uvicorn.Server):
+    """Leaves signals to us, and sleeps where uvicorn would wake ten times a second."""
+
+    def __init__(self, app: ASGIApp) -> None:
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -49,48 +80,6 @@ def serve(catalog: Catalog, settings: Settings, announce: Callable[[str], object
             date_header=False,
             timeout_graceful_shutdown=2,
         )
-        link = f"{_address(listener)}/?token={token}"
-        # Not `asyncio.run`: it ends by cancelling the tasks that are left, and that would cancel their runs.
-        loop = asyncio.new_event_loop()
-        loop.run_until_complete(_run(service, _Web(config), listener, settings.drain, lambda: announce(link)))
-
-
-async def _run(
-    service: Service, web: _Web, listener: socket.socket, drain: float, announce: Callable[[], object]
-) -> None:
-    loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    first_at = 0.0
-
-    def on_signal() -> None:
-        nonlocal first_at
-        if not stop.is_set():
-            first_at = loop.time()
-            stop.set()
-        elif loop.time() - first_at > _SAME_SIGNAL_SECONDS:
-            hurry.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, on_signal)
-    announce()
-    serving = asyncio.create_task(web.serve([listener]))
-    working = asyncio.create_task(service.work())
-    for task in (serving, working):
-        task.add_done_callback(lambda _: stop.set())
-    await stop.wait()
-    working.cancel()
-    await service.stop(drain, hurry)
-    web.done.set()
-    await serving
-    if not working.cancelled():
-        await working
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.remove_signal_handler(number)
-
-
-class _Web(uvicorn.Server):
-    """Leaves signals to us, and sleeps where uvicorn would wake ten times a second."""
-
-    def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
         self.done = asyncio.Event()
 

@@ -14,7 +14,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from headway.errors import ArtifactError, HeadwayError, UsageError
-from headway.service.dashboard import actions, api, events, metrics, pages, run_pages
+from headway.service.dashboard import actions, api, budgets, events, metrics, pages, run_pages
+from headway.service.dashboard.analyst import Analyst
 from headway.service.dashboard.guard import Guard
 from headway.service.dashboard.rendering import compile_templates, error_response
 from headway.service.unattended import Service
@@ -31,6 +32,7 @@ _ROUTES = [
     Route("/runs/{id}/stages/{stage}", run_pages.stage),
     Route("/dead-letters", pages.letters),
     Route("/breakers", pages.breakers),
+    Route("/budgets", budgets.budgets),
     Route("/events", events.stream),
     Route("/metrics", metrics.metrics),
     Route("/healthz", metrics.health),
@@ -55,15 +57,17 @@ _ROUTES = [
     ),
     Route("/api/breakers", api.breakers),
     _post("/api/breakers/reset", actions.reset_breaker),
+    Route("/api/report", budgets.report),
+    Route("/api/advice", budgets.advice),
     Mount("/static", StaticFiles(packages=[(__package__, "static")])),
 ]
 
 
-def build_app(service: Service, token: str, hosts: Iterable[str]) -> ASGIApp:
+def build_app(service: Service, analyst: Analyst, token: str, hosts: Iterable[str]) -> ASGIApp:
     compile_templates()
     handlers = dict.fromkeys([HTTPException, *_STATUS_CODES], _on_error)
     app = Starlette(routes=_ROUTES, exception_handlers=handlers, max_body_size=MAX_BODY_BYTES)
-    app.state.service = service
+    app.state.service, app.state.analyst = service, analyst
     return Guard(app, token, hosts)
 
 

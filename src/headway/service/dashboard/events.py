@@ -12,6 +12,8 @@ from starlette.responses import Response, StreamingResponse
 
 from headway.errors import StoreError
 from headway.policies.shared_breakers import list_breakers
+from headway.service.dashboard.analyst import Analyst
+from headway.service.dashboard.budgets import analyst_of
 from headway.service.dashboard.reading import service_of
 from headway.service.unattended import Service
 from headway.store import overview
@@ -24,17 +26,20 @@ _POLLS_BETWEEN_REFRESHES = 20
 
 async def stream(request: Request) -> Response:
     return StreamingResponse(
-        _events(service_of(request)), 200, {"X-Accel-Buffering": "no"}, "text/event-stream"
+        _events(service_of(request), analyst_of(request)),
+        200,
+        {"X-Accel-Buffering": "no"},
+        "text/event-stream",
     )
 
 
-async def _events(service: Service) -> AsyncIterator[str]:
+async def _events(service: Service, analyst: Analyst) -> AsyncIterator[str]:
     yield "retry: 1000\n\n"
     seen = None
     for polls in count():
         if service.launcher.stopping:
             return
-        signs = await run_in_threadpool(_signs_of_change, service)
+        signs = analyst.answers_given, await run_in_threadpool(_signs_of_change, service)
         changed, seen = signs != seen or polls % _POLLS_BETWEEN_REFRESHES == 0, signs
         yield f"event: {'change' if changed else 'tick'}\ndata:\n\n"
         await asyncio.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""Templates and JSON. Everything that a template prints is escaped, and none of them marks text as safe."""
+"""Templates and JSON. Everything that a template prints is escaped, but for the plots."""
 
 from __future__ import annotations
 

@@ -103,8 +103,8 @@ def _shared(request: Request, excerpt: Excerpt) -> dict[str, Any]:
 def _most_telling(stages: list[StageRecord]) -> list[StageRecord]:
     """In the order written. In a long pipeline: those that are busy or went wrong, then the latest."""
     begun = [stage for stage in stages if stage.started_at or stage.error or stage.status in BUSY]
-    ranked = sorted(begun[::-1], key=lambda stage: stage.status is StageStatus.SUCCEEDED)
-    chosen = {stage.name for stage in ranked[:_STAGES_IN_FULL]}
+    ranked = sorted(begun, key=lambda stage: stage.status is not StageStatus.SUCCEEDED)
+    chosen = {stage.name for stage in ranked[-_STAGES_IN_FULL:]}
     return [stage for stage in begun if stage.name in chosen]
 
 
