@@ -67,7 +67,7 @@ def test_an_effect_that_acted_before_its_chain_failed_is_not_run_again(provider,
         pipeline.retry(ended(pipeline).run_id)
 
 
-def test_calls_made_before_a_worker_is_stopped_stay_on_record(provider):
+def test_a_worker_that_is_stopped_leaves_its_requests_on_record(provider):
     quick, slow = (
         provider.entry(*given, price={"input": 0, "output": 1000})
         for given in (["openai/a"], ["openai/b", hang])
@@ -81,7 +81,7 @@ def test_calls_made_before_a_worker_is_stopped_stay_on_record(provider):
 
     record = ended(pipeline)
 
-    assert calls_of(record.stages["ask"])[0][0] == ("openai/a", "ok")
+    assert calls_of(record.stages["ask"]) == [[("openai/a", "ok"), ("openai/b", "timeout")]]
     assert record.cost_usd == pytest.approx(0.005)
 
 
@@ -92,4 +92,5 @@ def test_a_script_in_a_command_stage_is_under_the_cap_and_is_charged_once(provid
     record = run(tmp_path, {name: {"run": "python ask.py"} for name in "abc"}, spend={"run": 1})
 
     assert [stage.failure_kind for stage in record.stages.values()] == [None, None, "spend"]
+    assert calls_of(record.stages["a"]) == [[("openai/m", "ok")]]
     assert (len(provider.requests), record.cost_usd) == (2, pytest.approx(0.8))

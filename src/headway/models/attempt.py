@@ -26,7 +26,8 @@ from headway.models.question import ModelError, Question, Tally
 from headway.models.summary import Miss, summarize
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
-from headway.policies.layers import LONGEST_UNBOUNDED_WAIT, record_call
+from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
+from headway.policies.stage import announce_call, record_call
 
 _UNBOUNDED_MODEL, _UNBOUNDED_AGENT = 600.0, 3600.0
 _FAIR_TIME = 60.0
@@ -148,6 +149,7 @@ class Pass:
         started_at = clock.wall()
         served, failure = False, None
         self._setting.supervisor.progress()
+        announce_call(name_of(entry), started_at, repeat=bool(self._calls))
         try:
             text = await door.caller.call(tally, ends_at, ticket.hold.amount if ticket.hold else None)
             if not text.strip():

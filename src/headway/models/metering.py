@@ -19,7 +19,7 @@ from headway.models.providers import Sdk
 from headway.models.question import ModelError, Tally
 from headway.models.replies import CUT_SHORT, Reply
 from headway.policies.classify import classify
-from headway.policies.stage import current_stage, record_call
+from headway.policies.stage import announce_call, current_stage, record_call
 
 _REPLY_TOKENS = ModelEntry().max_tokens
 _WRITING_PATHS = ("/completions", "/responses", "/messages")
@@ -36,6 +36,7 @@ class Meter:
         sent = options.json_data if isinstance(options.json_data, Mapping) else {}
         self._body = {**sent, **(options.extra_json or {})}
         self._model = None if self._path.endswith(_FREE_PATHS) else self._body.get("model")
+        self._name = f"{sdk}/{self._model}"
         self._sdk, self._base_url, self._price = sdk, base_url, price
         self._repeat = repeat
         self._hold: spend.Hold | None = None
@@ -71,6 +72,8 @@ class Meter:
             if self._hold is None:
                 return False
         self._started_at = active_clock.get().wall()
+        if self._model is not None:
+            announce_call(self._name, self._started_at, repeat=self._repeat)
         return True
 
     def read(self, headers: Mapping[str, str], parts: Iterable[str | bytes]) -> None:
@@ -119,10 +122,10 @@ class Meter:
         self._closed = True
         if self._hold is not None:
             spend.settle(store_of(self.context), self._hold, tally.charge(self._hold.amount))
-        call = tally.as_record(
-            f"{self._sdk}/{self._model}", self._started_at, served, failure, repeat=self._repeat
+        call = tally.as_record(self._name, self._started_at, served, failure, repeat=self._repeat)
+        record_call(
+            call if self._model is not None else replace(call, model=None, tool=f"{self._sdk} {self._path}")
         )
-        record_call(call if self._model else replace(call, model=None, tool=f"{self._sdk} {self._path}"))
 
     def _tariff(self) -> Tariff | None:
         return (
