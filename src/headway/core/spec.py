@@ -174,8 +174,6 @@ class PipelineSpec(_Spec, frozen=True):
     """In the order written."""
     folder: str = "."
     """Absolute: the pipeline file's folder."""
-    named_after_file: bool = False
-    """It has no name of its own, so another file may have come by the same one."""
     inputs: dict[str, InputSpec] = {}
     grace: float | None = None
     retry_quota: int | None = None
@@ -184,6 +182,8 @@ class PipelineSpec(_Spec, frozen=True):
     alerts: tuple[str, ...] = ()
     schedule: Schedule | None = None
     overlap: Overlap = "allow"
+    named_after_file: bool = False
+    """It has no name of its own, so another file may have come by the same one."""
 
     @property
     def output_stage(self) -> str:
