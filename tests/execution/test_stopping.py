@@ -13,19 +13,21 @@ import pytest
 
 from headway.clock import steady
 from headway.core.events import Ended
+from headway.execution.keepers import keeper as keeper_module
+from headway.execution.keepers.tree import Tree
 from tests.execution.rig import is_alive, until
 
 pytestmark = pytest.mark.usefixtures("either_path")
 
 NEW_SESSION = f"{sys.executable} -S -c 'import os,sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
-SLEEPER = "sh -c 'echo $$ >> pids; touch ready; exec sleep 100'"
+SLEEPER = "sh -c 'echo $$ >> pids; : > ready; exec sleep 100'"
 TREES = {
     "plain": f"{SLEEPER}; true",
     "new session": f"{NEW_SESSION} {SLEEPER} & wait",
     "double fork": f"({NEW_SESSION} {SLEEPER} &); sleep 100",
     "no environment": f"(env -i PATH=$PATH {SLEEPER} &); sleep 100",
     "deaf to SIGTERM": f"trap '' TERM; {SLEEPER} & {NEW_SESSION} {SLEEPER} & wait",
-    "frozen": "sh -c 'echo $$ >> pids; touch ready; kill -STOP $$' & wait",
+    "frozen": "sh -c 'echo $$ >> pids; : > ready; kill -STOP $$' & wait",
     "still forking": f"trap '' TERM; while :; do {SLEEPER} & sleep 0.05; done",
 }
 
@@ -160,6 +162,27 @@ def test_a_frozen_keeper_is_replaced(rig, own_pool):
 
     outcome = rig.once_ready(job, freeze)
     assert (outcome.ended, outcome.confirmed_dead, rig.survivors()) == (Ended.STOPPED, True, [])
+
+
+def test_the_tree_of_a_killed_worker_is_still_killed(rig):
+    def stage():
+        subprocess.run(f"({NEW_SESSION} {SLEEPER} &); until [ -e ready ]; do sleep 0.01; done", shell=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    assert rig.attempt(stage).failure.killed
+    assert rig.survivors() == []
+
+
+def test_a_tree_that_outlives_sigkill_is_not_confirmed_dead(monkeypatch):
+    class Unkillable(Tree):
+        def is_gone(self):
+            return False
+
+        def members(self):
+            return []
+
+    monkeypatch.setattr(keeper_module, "CONFIRM_SECONDS", 0.05)
+    assert not keeper_module.kill_tree(Unkillable(), time.sleep)
 
 
 def test_a_stage_that_signals_its_own_group_spares_the_keeper(rig):

@@ -344,3 +344,39 @@ def test_korean_passes_in_a_locale_that_cannot_spell_it(tmp_path, monkeypatch):
         [sys.executable, "-m", "headway", "run", "p.yaml"], cwd=tmp_path, capture_output=True
     )
     assert done.stdout.decode() == "밀물썰물썰물글\n", done.stderr
+
+
+CRAMPED = """
+import os, resource
+from headway import Pipeline
+resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
+os.closerange(0, 3)
+pipeline = Pipeline("p", deadline="5m", retry={"attempts": 1})
+pipeline.add("commands", run="sleep 0.1; echo log >&2", for_each=list(range(40)), concurrency=40)
+@pipeline.stage(for_each=list(range(40)), concurrency=40)
+def functions(item):
+    __import__("time").sleep(0.1)
+pipeline.run()
+os._exit(0)
+"""
+
+
+def test_a_runner_with_few_descriptors_and_no_standard_streams_still_works(tmp_path):
+    run_script(tmp_path, CRAMPED)
+
+
+def test_a_stage_can_run_a_pipeline_and_a_process_pool_of_its_own():
+    outer = Pipeline("outer", deadline="5m")
+
+    @outer.stage
+    def nested():
+        from concurrent.futures import ProcessPoolExecutor
+
+        with ProcessPoolExecutor(1) as processes:
+            size = processes.submit(len, "abc").result()
+        inner = Pipeline("inner", deadline="1m")
+        inner.add("say", run='printf "$HEADWAY_STAGE"')
+        inner.stage(lambda say: [say, headway.current().pipeline], name="echo")
+        return [size, *inner.run().output]
+
+    assert outer.run().output == [3, "say", "inner"]

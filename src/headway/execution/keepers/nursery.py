@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import gc
 import importlib
 import os
@@ -111,7 +112,7 @@ def main(kind: str, *libraries: str) -> None:
         if int(name) > 2:
             with suppress(OSError):
                 os.close(int(name))
-    orders = socket.socket(fileno=os.dup(0))
+    orders = socket.socket(fileno=fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, 3))
     os.chdir("/")
     serve_worker: ServeWorker | None = None
     if kind == "workers":
@@ -122,11 +123,12 @@ def main(kind: str, *libraries: str) -> None:
         with suppress(Exception):
             importlib.import_module(library)
     # Until here, a fault in starting up shows on the runner's own stderr.
-    sys.stderr.flush()
     null = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(null, standard)
-    os.close(null)
+        os.set_inheritable(standard, True)
+    if null > 2:
+        os.close(null)
     nursery = Nursery(orders, serve_worker)
     gc.freeze()  # A collection in a child would copy every page that it shares with us.
     nursery.run()

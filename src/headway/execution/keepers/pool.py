@@ -7,6 +7,7 @@ run for longer than that competition explains is waiting on something else, and 
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import threading
 import time
@@ -76,11 +77,20 @@ class Pool:
 
     def close(self) -> None:
         """Let go of every process. No attempt may be under way in this process."""
+        self._close_spare()
+        for keeper in self._busy:
+            keeper.close()
+
+    def close_idle(self) -> None:
+        with self._guard:
+            self._close_spare()
+
+    def _close_spare(self) -> None:
         self._close_stocked()
         self._for_commands.close()
         self._for_workers.close()
-        for keeper in (*self._by_age, *self._busy):
-            keeper.close()
+        while self._by_age:
+            self._retire_oldest()
 
     def take(self, kind: Hashable) -> KeeperHandle | None:
         """A keeper, if one can be had without queueing."""
@@ -260,8 +270,9 @@ def shared_pool() -> Pool:
 def _leave_pool_to_parent() -> None:
     """A forked child's copies of our lines would hide the runner's death from the keepers."""
     global _pool
-    _pool.close()
-    _pool = Pool()
+    inherited, _pool = _pool, Pool()
+    inherited.close()
 
 
+atexit.register(lambda: _pool.close_idle())
 os.register_at_fork(after_in_child=_leave_pool_to_parent)

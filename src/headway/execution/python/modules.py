@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import io
 import os
 import sys
 import threading
@@ -40,19 +39,6 @@ def file_of(module: object) -> str | None:
 def import_function(target: str) -> Callable[..., Any]:
     with only_loading():
         return function_in(importlib.import_module(target.partition(":")[0]), target)
-
-
-def unpack(pickled: bytes) -> Any:
-    """The other end of `Packer.pack`."""
-    import pickle
-
-    with only_loading(), io.BytesIO(pickled) as file:
-        unpickler = pickle.Unpickler(file)
-        value = unpickler.load()
-        while file.tell() < len(pickled):
-            module, name, named = unpickler.load()
-            setattr(sys.modules.setdefault(module, ModuleType(module)), name, named)
-    return value
 
 
 def function_in(module: object, target: str) -> Callable[..., Any]:

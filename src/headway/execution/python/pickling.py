@@ -35,12 +35,12 @@ class Packer:
         self._importable: dict[str, bool] = {}
 
     def pack(self, value: object) -> bytes:
-        """A pickle of `value`, then one for each name that a class in it needs; see `modules.unpack`."""
+        """A pickle of `value`, then one for each of `_Pickler.names`."""
         with _registering, io.BytesIO() as file:
             pickler = _Pickler(file, self)
             try:
                 pickler.dump(value)
-                for module, name in pickler.annotation_names:
+                for module, name in pickler.names:
                     pickler.dump((module, name, getattr(sys.modules[module], name)))
             finally:
                 for registered in pickler.registered:
@@ -57,8 +57,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, packer: Packer) -> None:
         super().__init__(file)
         self.registered: list[ModuleType] = []
-        self.annotation_names: list[tuple[str, str]] = []
-        """Annotations that are text are looked up in their class's module, which a worker lacks."""
+        self.names: list[tuple[str, str]] = []
+        """What may be looked up in modules that a worker lacks: by annotations, or by multiprocessing."""
         self._packer = packer
 
     def reducer_override(self, part: object) -> Any:
@@ -70,6 +70,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = part.__name__ if isinstance(part, ModuleType) else part.__module__
             if module in sys.modules and not self._packer.is_importable(module):
                 self._send_whole(sys.modules[module])
+                name = part.__name__
+                if vars(sys.modules[module]).get(name) is part:
+                    self._note_name(module, name)
                 if isinstance(part, type):
                     self._note_annotations(part, module)
         return super().reducer_override(part)
@@ -93,8 +96,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 else " ".join(re.findall("'(.*?)'", repr(annotation)))
             )
             for name in re.findall(r"(?<![.\w])\w+", text) if not isinstance(annotation, type) else ():
-                if name in names and (module, name) not in self.annotation_names:
-                    self.annotation_names.append((module, name))
+                if name in names:
+                    self._note_name(module, name)
+
+    def _note_name(self, module: str, name: str) -> None:
+        if (module, name) not in self.names:
+            self.names.append((module, name))
 
 
 def _is_importable(name: str, folder: str) -> bool:

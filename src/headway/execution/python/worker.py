@@ -43,8 +43,8 @@ from headway.execution.python.modules import (
     file_of,
     import_function,
     is_library,
-    unpack,
 )
+from headway.execution.python.unpickling import Unpacked, make_way_for
 
 _CHUNK_BYTES = 256 * 1024
 _MAX_CALLS = 50_000
@@ -90,6 +90,7 @@ class Worker:
         self._pid = os.getpid()
         self._telling = threading.Lock()
         self._functions: dict[int, Function] = {}
+        self._parcels: dict[int, Unpacked] = {}
         self._sources = Sources()
         self._loop = StageLoop()
         self._baseline = Baseline(exact)
@@ -193,10 +194,12 @@ class Worker:
             return self._functions[slot]
         try:
             if definition.pickled is None:
+                make_way_for(definition.target.partition(":")[0])
                 call = import_function(definition.target)
                 function = Function(call, hints_of(call))
             else:
-                function = Function(*unpack(definition.pickled))
+                self._parcels[slot] = Unpacked(definition.pickled)
+                function = Function(*self._parcels[slot].value)
         except BaseException as error:
             os.write(2, traceback_of(error))
             raise unusable(
@@ -208,6 +211,8 @@ class Worker:
         return function
 
     def _call(self, function: Function, request: Request) -> Result:
+        if request.slot in self._parcels:
+            self._parcels[request.slot].install()
         if request.purpose is Purpose.VERIFY:
             return function.verify(request.values[SUBJECT])
         returned: Any = function.call(**function.arguments(request.values, request.context.stage))
