@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -42,14 +43,15 @@ def input_preview(record: RunRecord, limit: int) -> Preview:
 
 def log_preview(store: Store, run: Run, attempt: Attempt, limit: int) -> Preview:
     """Its end. The secrets in a log were masked as it was written."""
-    try:
-        with store.files.log_path(run, attempt).open("rb") as file:
+    data, size = b"", 0
+    if store.db.remote:
+        data = store.files.read_log(run, attempt)
+        data, size = data[-limit:], len(data)
+    else:
+        with suppress(FileNotFoundError), store.files.log_path(run, attempt).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - limit))
             data = file.read(limit)
-    except FileNotFoundError:
-        data = store.files.read_log(run, attempt)
-        size, data = len(data), data[-limit:]
     return Preview(inert(data.decode(errors="replace")), size, size > limit)
 
 
