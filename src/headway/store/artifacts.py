@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from itertools import chain
@@ -19,6 +20,7 @@ from headway.store.database import Database, disk_errors
 
 INLINE_BYTES = 64 * 1024
 CHUNK_BYTES = 1024 * 1024
+_INCOMING = "incoming-"
 _CACHED_BYTES = 256 * 1024
 _UNSAVED_BYTES = 4 * 1024 * 1024
 
@@ -68,6 +70,10 @@ class RunFiles:
 
     def tidy(self, run: Run) -> None:
         """Called when this process has no more to write for the run."""
+        with suppress(OSError):
+            for name in os.listdir(folder := f"{self._root}/{run.run_id}"):
+                if name.startswith(_INCOMING):  # An earlier owner was killed while storing it.
+                    os.unlink(f"{folder}/{name}")
 
     def read_log(self, run: Run, attempt: Attempt) -> bytes:
         try:
@@ -157,7 +163,7 @@ class RunArtifacts:
 
     def _put_large(self, chunks: Iterable[bytes]) -> Blob:
         folder = self._files.make_folder(self._run)
-        path, digest, size = folder / f"incoming-{os.urandom(8).hex()}", sha256(), 0
+        path, digest, size = folder / f"{_INCOMING}{os.urandom(8).hex()}", sha256(), 0
         try:
             with disk_errors(folder):
                 with path.open("wb") as file:
