@@ -51,6 +51,10 @@ class Rounds:
     def close(self):
         self._finish(self.resident)
 
+    def play_calmly(self):
+        """What a killed runner left in scratch space is removed by the next that needs some."""
+        self._play_command_line("commands", "nothing")
+
     def _play_command_line(self, name, fate):
         key = self._new_key(FATES[fate])
         runner = self._headway("run", f"{pipelines.__file__}:{name}", "-i", f"word={key}", "--key", key)

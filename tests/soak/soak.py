@@ -25,6 +25,7 @@ def soak(folder, seconds, pause=0.0, seed=0):
                 rounds.play(fates[len(samples) % len(fates)])
                 time.sleep(pause)
                 samples.append(checks.measure(rounds.resident, store))
+            rounds.play_calmly()
         finally:
             rounds.close()
     checks.check_no_processes(store)
