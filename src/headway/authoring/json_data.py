@@ -13,6 +13,7 @@ from headway.errors import UsageError
 
 MAX_DEPTH = 100
 _SHOWN_CHARS = 80
+_PLAIN = frozenset({int, bool, type(None)})
 
 
 class Unquoted(Struct, frozen=True):
@@ -54,6 +55,11 @@ def check_text(text: str) -> str:
 
 def as_json(value: Any, depth: int = 0) -> Any:
     """A copy made of JSON's types alone. What a stage could not be given back is refused."""
+    if depth < MAX_DEPTH:  # A large input is nearly all plain containers of plain values.
+        if type(value) is list:
+            return [v if type(v) in _PLAIN else _member(index, v, depth) for index, v in enumerate(value)]
+        if type(value) is dict:
+            return {_json_key(k): v if type(v) in _PLAIN else _member(k, v, depth) for k, v in value.items()}
     value = resolved(value)
     if isinstance(value, str):
         return check_text(value)

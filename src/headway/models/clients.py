@@ -61,7 +61,7 @@ def _load(library: str) -> ImportError | None:
 def require(sdk: Sdk) -> None:
     if (error := _loaded[sdk]) is not None:
         raise PermanentError(
-            f'It needs the {sdk} package ({error}). Install Headway\'s "{sdk}" extra, or: pip install {sdk}'
+            f"It needs the {sdk} package ({error}). Add the extra: pip install 'headway[{sdk}]'"
         )
 
 
