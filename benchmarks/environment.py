@@ -1,5 +1,6 @@
 """The peers' own virtual environment, and the settings that every benchmark runs under."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -28,6 +29,8 @@ def keep_to_this_machine():
 
 def install():
     """Makes the environment, unless it was made from the present pins."""
+    # pip compiles the peers as it installs them, but not an editable install.
+    compileall.compile_dir(ROOT / "src", quiet=1)
     stamp, pins = VENV / ".installed", PEERS.read_text() + (ROOT / "pyproject.toml").read_text()
     if stamp.exists() and stamp.read_text() == pins:
         return

@@ -14,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-CLUSTER_TOOLS = Path(__file__).parents[2] / ".cache/cluster/tools/bin"
+from benchmarks.environment import ROOT
+
 HOST = "127.0.0.1"
 START_SECONDS = 120
 
@@ -48,12 +49,18 @@ def _serving(command, variables, ready):
             server.wait()
 
 
+def _temporal_program():
+    path = os.pathsep.join([*os.get_exec_path(), str(ROOT / ".cache/cluster/tools/bin")])
+    if not shutil.which("temporal", path=path):
+        subprocess.run([ROOT / "scripts/cluster", "with", "true"])  # It installs what is missing.
+    if program := shutil.which("temporal", path=path):
+        return program
+    raise RuntimeError("The `temporal` command is missing, and scripts/cluster could not install it.")
+
+
 @contextlib.contextmanager
 def temporal():
-    program = shutil.which("temporal", path=CLUSTER_TOOLS) or shutil.which("temporal")
-    if not program:
-        raise RuntimeError("The `temporal` command is missing. Install it with: scripts/cluster install")
-    port = _free_port()
+    program, port = _temporal_program(), _free_port()
     address = f"{HOST}:{port}"
 
     def ready():

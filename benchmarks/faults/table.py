@@ -27,21 +27,29 @@ FAULTS = {
 }
 
 
+def _observations(system):
+    print(f"Watching {system}", file=sys.stderr, flush=True)
+    try:
+        with SYSTEMS[system]() as variables:
+            for fault, observe in FAULTS.items():
+                try:
+                    with Trial(system, fault, {**os.environ, **variables}) as trial:
+                        yield fault, observe(trial)
+                except RuntimeError as error:
+                    print(error, file=sys.stderr)
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
+
+
 def main(systems=()) -> None:
     keep_to_this_machine()
-    print(
-        f"A limit of {LIMIT:g} s, watched for {WATCH:g} s. Nested retries: three layers of {ATTEMPTS} attempts."
-    )
-    unobserved = []
-    for system in systems or SYSTEMS:
-        print(f"\n{system}", flush=True)
-        try:
-            with SYSTEMS[system]() as variables:
-                for fault, observe in FAULTS.items():
-                    with Trial(system, fault, {**os.environ, **variables}) as trial:
-                        print(f"  {fault.replace('_', ' '):24} {observe(trial)}", flush=True)
-        except RuntimeError as error:
-            print(f"  not observed: {error}", flush=True)
-            unobserved.append(system)
-    if unobserved:
-        sys.exit(f"The table is incomplete for: {', '.join(unobserved)}")
+    if unknown := set(systems) - SYSTEMS.keys():
+        sys.exit(f"There is no system {unknown.pop()!r}. Choose from: {', '.join(SYSTEMS)}")
+    cells = {system: dict(_observations(system)) for system in systems or SYSTEMS}
+    print(f"A limit of {LIMIT:g} s, watched for {WATCH:g} s. Nested: three layers of {ATTEMPTS} attempts.")
+    for fault in FAULTS:
+        print(f"\n{fault.replace('_', ' ')}")
+        for system, observed in cells.items():
+            print(f"  {system:10} {observed.get(fault, 'not observed')}")
+    if incomplete := [system for system, observed in cells.items() if len(observed) < len(FAULTS)]:
+        sys.exit(f"The table is incomplete for {', '.join(incomplete)}; the causes are above it.")

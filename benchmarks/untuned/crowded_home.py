@@ -15,7 +15,7 @@ COMMANDS = (
     "exec --deadline 1m --overlap forbid -- true",
     "runs",
     "runs bench --status failed",
-    "runs --limit 0 --json",
+    "runs --limit 0",
     "show last",
     "logs last",
     "artifact last",

@@ -4,6 +4,7 @@ from benchmarks.untuned.workspace import HEADWAY, Workspace, heading, row
 
 SIZES = (40_000_000, 400_000_000)
 TEXT = f"yes {'x' * 99} | head -c $SIZE"
+JSON = f"""printf [; yes '"{"x" * 96}",' | head -c $((SIZE - 100)); printf '"{"x" * 96}"]'"""
 
 
 def costs(size):
@@ -28,6 +29,7 @@ def costs(size):
         )
         count = {"run": 'cat "$HEADWAY_IN/big" | wc -c'}
         yield "stdout, read by the next command", run({"run": TEXT}, count)
+        yield "the same, gated as JSON", run({"run": JSON, "gate": {"json": True}}, count)
         yield "headway artifact", printing("artifact", "last", "big")
         yield "headway show", space.cost(HEADWAY, "show", "last")
         yield "stdout, as the run's output", printing("run", space.pipeline({"big": {"run": TEXT}}))
@@ -36,6 +38,10 @@ def costs(size):
         yield (
             "bytes, from one function to the next",
             run({"call": "steps:produce"}, {"call": "steps:measure"}),
+        )
+        yield (
+            "BinaryIO, from one to the next",
+            run({"call": "steps:stream"}, {"call": "steps:measure_stream"}),
         )
         yield "a function's log", run({"call": "steps:chatter"})
         yield "a command's log", run({"run": f"{TEXT} >&2"})

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 import time
+from typing import BinaryIO
 
 
 def nothing() -> str:
@@ -44,6 +46,14 @@ def produce() -> bytes:
 
 def measure(big: bytes) -> int:
     return len(big)
+
+
+def stream() -> BinaryIO:
+    return subprocess.Popen(["head", "-c", os.environ["SIZE"], "/dev/zero"], stdout=subprocess.PIPE).stdout
+
+
+def measure_stream(big: BinaryIO) -> int:
+    return sum(map(len, iter(lambda: big.read(2**20), b"")))
 
 
 def chatter() -> str:
