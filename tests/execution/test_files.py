@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
+from headway.clock import steady
 from headway.core.events import Ended
 from headway.execution.logs import MAX_LOG_BYTES, Log
 
@@ -127,3 +129,10 @@ def test_a_log_that_cannot_be_written_does_not_stop_its_stage(rig, caplog):
     os.mkdir(rig.store.files.log_path(rig.run, job.attempt))
     assert rig.text(rig.execute(job)) == "kept"
     assert "is cut short" in caplog.text
+
+
+def test_storing_a_large_output_ends_with_the_attempts_time(rig):
+    rig.run.grace = 0.1
+    job = rig.job('head -c 200000 /dev/zero > "$HEADWAY_OUT/f"; : > ready; sleep 0.2', limit=2)
+    outcome = rig.once_ready(job, lambda _: time.sleep(job.context.ends_at - steady() + 0.1))
+    assert (outcome.ended, outcome.acted) == (Ended.TIMED_OUT, True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import mmap
+import re
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, BinaryIO
@@ -69,7 +70,9 @@ def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
             _skim_json(output)
         return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        start = data[:200].decode(errors="replace").strip()[:60]
+        start = data[:400].decode(errors="replace").strip()
+        if len(start) > 60:  # No word is cut, as masking would miss half a secret.
+            start = re.sub(r"""[^\s"',]*$""", "…", start[:60], count=1)
         return [f"The output is not JSON: {error}. " + (f"It starts: {start!r}" if start else "It is empty.")]
     except RecursionError:
         return ["The output is nested too deeply to be checked."]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from sys import intern
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -65,7 +66,8 @@ class AttemptExecutor:
         if job.context.calls:
             outcome.calls = for_the_journal(job.context.calls)
         if scope.handed and outcome.began:
-            outcome.inputs = tuple([artifact.fingerprint for artifact in scope.handed.values()])
+            # Every stage of a long chain lists the same ones again.
+            outcome.inputs = tuple([intern(artifact.fingerprint) for artifact in scope.handed.values()])
         return outcome
 
     def release(self, artifacts: RunArtifacts) -> None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from headway.core.state import Artifact, Blob
 from headway.execution.environment import as_path
-from headway.execution.job import Inputs, Job
+from headway.execution.job import Inputs
 from headway.execution.output import off_loop
 from headway.execution.scope import Scope
 from headway.execution.scratch import remove, scratch_of
@@ -35,11 +35,11 @@ class InputFolder:
         self._stamps: dict[str, dict[str, _Stamp]] = {}
         """For each stage, and for "" (the folder itself and the input): its paths as we left them."""
 
-    async def fill(self, job: Job, wanted: Mapping[str, Artifact], *, exactly: bool) -> None:
+    async def fill(self, scope: Scope, wanted: Mapping[str, Artifact], *, exactly: bool) -> None:
         """Unless `exactly`, what it holds already may stay."""
         async with self.filling:
             if not self._is_intact(""):
-                self._start_afresh(job.input_json)
+                self._start_afresh(scope.job.input_json)
             unwanted = self._artifacts.keys() - wanted.keys() if exactly else ()
             missing = {
                 stage: artifact
@@ -47,9 +47,9 @@ class InputFolder:
                 if self._artifacts.get(stage) != artifact or not self._is_intact(stage)
             }
             if _takes_long(missing.values()):
-                await off_loop(self._change, job.artifacts, set(unwanted), missing)
+                await off_loop(self._change, scope, set(unwanted), missing)
             elif missing or unwanted:
-                self._change(job.artifacts, set(unwanted), missing)
+                self._change(scope, set(unwanted), missing)
 
     def path_of(self, stage: str) -> str:
         return f"{self.path}/{as_path(stage)}"
@@ -79,19 +79,19 @@ class InputFolder:
             self.path: _seal(self.path, 0o500),
         }
 
-    def _change(self, artifacts: RunArtifacts, unwanted: set[str], missing: Mapping[str, Artifact]) -> None:
+    def _change(self, scope: Scope, unwanted: set[str], missing: Mapping[str, Artifact]) -> None:
         os.chmod(self.path, 0o700)
         for stage in unwanted | (missing.keys() & self._artifacts.keys()):
             del self._artifacts[stage], self._stamps[stage]
             remove(self.path_of(stage))
             remove(f"{self.path_of(stage)}.files")
         for stage, artifact in missing.items():
-            self._stamps[stage] = write_artifact(artifacts, artifact, self.path_of(stage))
+            self._stamps[stage] = _write_artifact(scope, artifact, self.path_of(stage))
             self._artifacts[stage] = artifact
         self._stamps[""][self.path] = _seal(self.path, 0o500)
 
 
-def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> dict[str, _Stamp]:
+def _write_artifact(scope: Scope, artifact: Artifact, path: str) -> dict[str, _Stamp]:
     """Read-only, as `path` and, if it has files, the folder `path.files`."""
     blobs: dict[str, Blob] = {path: artifact.body}
     folders: set[str] = set()
@@ -103,7 +103,8 @@ def write_artifact(artifacts: RunArtifacts, artifact: Artifact, path: str) -> di
     for folder in sorted(folders):
         os.mkdir(folder, 0o700)
     for file, blob in blobs.items():
-        artifacts.copy_to(blob, file)
+        with open(file, "wb") as copy:
+            copy.writelines(scope.in_time(scope.job.artifacts.chunks(blob)))
     return {file: _seal(file, 0o400) for file in blobs} | {folder: _seal(folder, 0o500) for folder in folders}
 
 
@@ -111,9 +112,9 @@ async def scratch_copy(scope: Scope, artifact: Artifact) -> str:
     """The path of a copy that lasts as long as the attempt."""
     path = f"{scope.scratch_folder()}/{as_path(scope.job.stage.name)}"
     if _takes_long([artifact]):
-        await off_loop(write_artifact, scope.job.artifacts, artifact, path)
+        await off_loop(_write_artifact, scope, artifact, path)
     else:
-        write_artifact(scope.job.artifacts, artifact, path)
+        _write_artifact(scope, artifact, path)
     return path
 
 

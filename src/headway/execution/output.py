@@ -12,7 +12,7 @@ from typing import BinaryIO, Literal, ParamSpec, TypeVar
 
 from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
-from headway.core.state import Artifact, Blob
+from headway.core.state import Artifact
 from headway.errors import ArtifactError
 from headway.execution.environment import as_path
 from headway.execution.scope import Scope
@@ -108,23 +108,28 @@ class Output:
     def _store_whole(self) -> Artifact:
         sizes = dict(self._files())
         _check_size(self.size + sum(sizes.values()))
-        body = self._scope.job.artifacts.put_chunks(self.chunks())
-        return Artifact(body, self.format, {name: self._store_file(name) for name in sorted(sizes)} or None)
+        put, in_time = self._scope.job.artifacts.put_chunks, self._scope.in_time
+        body = put(in_time(self.chunks()))
+        return Artifact(
+            body, self.format, {name: put(in_time(self._read_file(name))) for name in sorted(sizes)} or None
+        )
 
     def _store_start(self) -> Artifact:
-        body = self._scope.job.artifacts.put_chunks(islice(self.chunks(), MAX_PARTIAL_BYTES // CHUNK_BYTES))
+        put = self._scope.job.artifacts.put_chunks
+        body = put(islice(self.chunks(), MAX_PARTIAL_BYTES // CHUNK_BYTES))
         files, room = {}, MAX_PARTIAL_BYTES - body.size
         try:
             for name, size in islice(self._files(), 1000):
                 if size <= room:
-                    files[name], room = self._store_file(name), room - size
+                    files[name], room = put(self._read_file(name)), room - size
         except ArtifactError:
             pass  # The attempt has a failure of its own to report.
         return Artifact(body, "text", files or None)
 
-    def _store_file(self, name: str) -> Blob:
+    def _read_file(self, name: str) -> Iterator[bytes]:
         try:
-            return self._scope.job.artifacts.put_file(f"{self.folder}/{as_path(name)}")
+            with open(f"{self.folder}/{as_path(name)}", "rb", buffering=0) as file:
+                yield from iter(partial(file.read, CHUNK_BYTES), b"")
         except PermissionError as error:
             raise _unstorable(name, f"cannot be read ({error.strerror})") from None
 

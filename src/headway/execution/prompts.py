@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from headway.core.events import Ended
 from headway.core.state import Artifact
-from headway.errors import ArtifactError
+from headway.errors import StoreError
 from headway.execution.commands import CommandRun
 from headway.execution.keepers.watch import NotStarted
 from headway.execution.keepers.wire import CONFIRM_SECONDS
@@ -63,7 +63,7 @@ class PromptRun:
             text = await run_task(scope, work, patience=patience, echo=scope.in_process)
         except _Interrupted as interrupted:
             raise interrupted.ending from None
-        except (Ending, ArtifactError):
+        except (Ending, StoreError):
             raise
         except Exception as error:
             raise Ending(Ended.FAILED, failure_from(error, Purpose.STAGE, job.stage.retry).failure) from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 from headway.clock import Clock, active_clock, steady
@@ -97,6 +97,15 @@ class Timekeeper:
         if self.clock.steady() >= self._due()[0]:
             self._look_at_clock()
         return self.cut is not None
+
+    def in_time(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """For a long copy, on any thread. It may use the first half of the grace, as a process may."""
+        for chunk in chunks:
+            if self.clock.steady() >= self.limit + self.grace / 2:
+                raise Ending(Ended.TIMED_OUT)
+            if self._stop.requested:
+                raise Ending(Ended.STOPPED)
+            yield chunk
 
     def cut_off(self, ended: Ended, due_at: float) -> None:
         if self.cut:

@@ -32,20 +32,22 @@ class PortableTree(Tree):
 
     def members(self) -> list[int]:
         children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-        frontier = []
+        known = set()
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if pid != self._keeper and _is_alive(process):
+                if pid not in (0, self._keeper) and _is_alive(process):
                     children[process.ppid()].append(process)
                     if self._belongs(process):
-                        frontier.append(process)
-        self._seen = set()
-        while frontier:
-            process = frontier.pop()
-            self._seen.add(process)
-            frontier += children.pop(process.pid, ())
-        return [process.pid for process in self._seen]
+                        known.add(process)
+        listed = {process.pid for siblings in children.values() for process in siblings}
+        top_down = [process for parent in children.keys() - listed for process in children.pop(parent)]
+        for process in top_down:
+            below = children.pop(process.pid, [])
+            top_down += below
+            known.update(below if process in known else ())
+        self._seen = known
+        return [process.pid for process in top_down if process in known]
 
     def is_gone(self) -> bool:
         # Twice, since a process that forks and exits during one pass could be missed by it.

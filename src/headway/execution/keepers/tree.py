@@ -57,6 +57,7 @@ class Tree:
         """The kernel does it."""
 
     def members(self) -> list[int]:
+        """Parents first: one that outlived its child could take that death for a result, and go on."""
         found = [pid for pid in _children_of(os.getpid()) if pid not in self._spared]
         for pid in found:
             found += _children_of(pid)

@@ -88,7 +88,7 @@ class PythonCall:
 
     async def _give_from_disk(self, artifacts: Mapping[str, Artifact]) -> None:
         folder = folder_of(self._scope)
-        await folder.fill(self._scope.job, artifacts, exactly=False)
+        await folder.fill(self._scope, artifacts, exactly=False)
         self.variables["HEADWAY_IN"] = folder.path
         for name, artifact in artifacts.items():
             self.values[name] = Value(format=artifact.format, path=folder.path_of(name))

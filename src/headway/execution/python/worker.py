@@ -47,8 +47,8 @@ from headway.execution.python.modules import (
 from headway.execution.python.unpickling import Unpacked, make_way_for
 
 _CHUNK_BYTES = 256 * 1024
-_MAX_CALLS = 50_000
-_MAX_FUNCTIONS = 4000
+_MAX_CALLS = 4000
+"""libc never frees a replaced environment variable, so a worker grows a little with each call."""
 # Slow to import, and known to start no thread and open nothing while they are.
 _SHAREABLE = (
     *("asyncio", "cloudpickle", "headway.authoring.pipeline", "jsonschema", "pydantic.main"),
@@ -144,7 +144,7 @@ class Worker:
             # A context of its own, so that no context variable is left for the next call.
             reply = Context().run(self._attempt, request)
         self._calls += 1
-        reply.spent |= self._calls >= _MAX_CALLS or len(self._functions) >= _MAX_FUNCTIONS
+        reply.spent |= self._calls >= _MAX_CALLS
         if not reply.spent:
             self._slate.disarm()
             os.close(held)
