@@ -100,7 +100,7 @@ class Approval(Struct, frozen=True, omit_defaults=True, gc=False):
     note: str = ""
 
 
-class Unit(Struct, omit_defaults=True):
+class Unit(Struct, omit_defaults=True, gc=False):
     """A stage, or one item of a fan-out: whatever has attempts, an artifact and a status of its own."""
 
     stage: str

@@ -144,10 +144,14 @@ class Runs:
     def load(self, run: Run) -> RunState:
         """All of a run as it is now, at one moment."""
         db, number = self._db, (run.number,)
+        # Decoding gives each row its own copy of what a fan-out's 100,000 rows have in common.
+        seen: dict[Any, Any] = {}
+        shared = seen.setdefault
         with db.snapshot():
             state = RunState(self.find(run.run_id), self.input(run))
             for (body,) in db.stream("SELECT body FROM units WHERE run = ?", number):
                 unit = from_json(body, _UNIT)
+                unit.stage = shared(unit.stage, unit.stage)
                 if unit.item == WHOLE:
                     state.stages[unit.stage] = unit
                 else:
@@ -155,6 +159,11 @@ class Runs:
             sql = "SELECT body FROM attempts WHERE run = ? ORDER BY stage, item, sequence"
             for (body,) in db.stream(sql, number):
                 attempt = from_json(body, _ATTEMPT)
+                attempt.stage = shared(attempt.stage, attempt.stage)
+                attempt.inputs = shared(attempt.inputs, attempt.inputs)
+                item = state.items.get(attempt.stage, {}).get(attempt.item)
+                if item is not None and attempt.artifact == item.artifact:
+                    attempt.item, attempt.artifact = item.item, item.artifact
                 state.attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
         return state
 
