@@ -19,8 +19,8 @@ import psutil
 from headway.authoring import load
 from headway.engines import open_engine
 
-STORED_RUNS, ITEMS, SERVED_RUNS = 100_000, 100_000, 10_000
-BATCH, CLIENTS, REQUESTS, IDLE_SECONDS = 500, 4, 20, 20
+REAL_RUNS, STORED_RUNS, ITEMS, SERVED_RUNS = 1000, 100_000, 100_000, 10_000
+CLIENTS, REQUESTS, IDLE_SECONDS = 4, 20, 10
 
 PIPELINES = """
 from headway import PermanentError, Pipeline
@@ -90,11 +90,34 @@ def serving(folder, home, *files):
             process.terminate()
 
 
+def copy_runs(db):
+    """Many times over, under new ids: far quicker than running them, and the same to a page."""
+    renamed = "printf('%04x', ?1 / ?2) || substr({0}, 5)"
+    run_id, letter_id = renamed.format("run_id"), renamed.format("id")
+    copies = {
+        "runs": f"number + ?1, {run_id}, pipeline, key, slot, status, started_at, deadline_at, finished_at, "
+        f"replace(body, run_id, {run_id})",
+        "dead_letters": f"{letter_id}, run + ?1, pipeline, status, created_at - ?1, "
+        f"replace(body, id, {letter_id})",
+        "inputs": "run + ?1, body",
+        "units": "run + ?1, stage, item, body",
+        "attempts": "run + ?1, stage, item, sequence, body",
+        "blobs": "run + ?1, digest, data",
+    }
+    for offset in range(REAL_RUNS, STORED_RUNS, REAL_RUNS):
+        with db.transaction():
+            for table, columns in copies.items():
+                original = f"{'number' if table == 'runs' else 'run'} <= ?2"
+                db.execute(
+                    f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {original}", (offset, REAL_RUNS)
+                )
+
+
 async def fill(folder):
-    """Real runs, one in twenty of them failed. Returns the ids of those worth opening."""
+    """One run in twenty fails. Returns the ids of those worth opening."""
     engine, blog = open_engine(folder / "crowded"), load(f"{folder}/pipelines.py:blog")
-    for start in range(0, STORED_RUNS, BATCH):
-        runs = await asyncio.gather(*(engine.run(blog, {"number": n}) for n in range(start, start + BATCH)))
+    runs = await asyncio.gather(*(engine.run(blog, {"number": number}) for number in range(REAL_RUNS)))
+    copy_runs(engine.store.db)
     wide = await engine.run(load(f"{folder}/pipelines.py:wide"), {"count": ITEMS})
     large = await engine.run(load(folder / "large.yaml"), {})
     assert (runs[0].status, runs[1].status, wide.status, large.status) == ("FAILED", *["SUCCEEDED"] * 3)
@@ -111,6 +134,7 @@ def time_pages(server, runs):
         *("/budgets?pipeline=blog", "/budgets?pipeline=wide"),
     ]
     print(f"{STORED_RUNS:,} runs of five stages. wide: {ITEMS:,} items. large: a 97 MB artifact, a full log")
+    print(f"The runs are copies of {REAL_RUNS:,} real ones. Each page is asked for {REQUESTS} times.")
     print(f"{'ms':48}{'first':>8}{'median':>8}{'slowest':>8}")
     with server.connect() as connection:
         for path in paths:
@@ -181,13 +205,12 @@ def main() -> None:
         with serving(
             folder, folder / "crowded", "pipelines.py:blog", "pipelines.py:wide", "large.yaml"
         ) as server:
-            print(f"Idle: {idle_share(server):.2%} of a core")
+            print(f"Idle: {idle_share(server):.1%} of a core")
             with server.connect() as connection, server.ask(connection, "/events"):
-                print(f"Idle, with a page's event stream open: {idle_share(server):.2%} of a core\n")
+                print(f"Idle, with a page's event stream open: {idle_share(server):.1%} of a core\n")
             time_pages(server, runs)
         with serving(folder, folder / "fresh", "busy.yaml") as server:
             measure_growth(server)
-            print(f"Idle afterwards, with its warm workers: {idle_share(server):.2%} of a core")
 
 
 if __name__ == "__main__":

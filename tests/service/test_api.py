@@ -21,6 +21,8 @@ def test_its_records_are_those_of_the_command_line(serve):
     assert server.get(first_page.links["next"]["url"]) == [runs[0]]
     older = re.search('rel="next" href="(.*?)"', server.get("/runs", limit=2))[1]
     assert [run["run_id"] in server.get(older) for run in runs] == [True, False, False]
+    assert runs[1]["run_id"] in server.get("/dead-letters")
+    assert "66.7%" in server.get("/budgets") and "Start a run" in server.get("/pipelines")
     metrics = server.get("/metrics").splitlines()
     assert 'headway_runs{pipeline="job",status="SUCCEEDED"} 2' in metrics
     assert 'headway_runs{pipeline="job",status="FAILED"} 1' in metrics

@@ -206,3 +206,18 @@ async def test_a_slot_is_skipped_while_the_last_run_is_going():
     await rig.tick(hour(6, 1))
     assert (slots("SUCCEEDED"), slots("SKIPPED_OVERLAP")) == ([hour(6)], [hour(6, 1)])
     assert [alert.kind for alert in alerts()] == ["skipped_overlap"]
+
+
+@on_a_set_clock
+async def test_a_slot_that_another_unnamed_file_took_is_not_lost_in_silence():
+    for folder in map(Path, ("one", "two")):
+        folder.mkdir()
+        (folder / "pipeline.yaml").write_text(
+            f"deadline: 90s\nschedule: {HOURLY}\nstages: {{a: {{run: 'true'}}}}"
+        )
+    one, two = Rig("one/pipeline.yaml"), Rig("two/pipeline.yaml")
+    for instant in (hour(5, 30), hour(6)):
+        await one.tick(instant)
+        await two.tick(instant)
+    assert not one.troubles.current
+    assert ["Give it a name" in why for why in two.troubles.current.values()] == [True]

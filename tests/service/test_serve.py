@@ -7,6 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.cli.shell import ask, headway, pipeline, start, wait_for_file
@@ -152,7 +153,7 @@ def test_an_edit_reaches_new_runs_only_and_a_broken_one_none(serve):
     after = server.start()
     Path("job.yaml").write_text("deadline: 1m\nstages:\n  a: {rnu: x}\n")
     assert "job.yaml:3" in eventually(lambda: server.get("/api/pipelines")[0]["problem"])
-    assert "last good version" in server.log
+    eventually(lambda: "last good version" in server.log)
     assert "1 thing needs you" in server.get("/")
     assert 'headway_file_broken{pipeline="job"} 1' in server.get("/metrics")
     broken = server.start()
@@ -173,6 +174,23 @@ def test_a_script_is_reloaded_when_a_module_beside_it_changes(serve):
     assert server.wait(server.start())["output"] == "one"
     Path("words.py").write_text("WORD = 'second'\n")
     assert server.wait(server.start())["output"] == "second"
+
+
+def test_a_log_that_nobody_reads_stalls_nothing():
+    file = pipeline("a: {run: 'seq 200 >&2; exit 65'}", name="j" * 200)
+    with start("serve", file, "--port", "0") as server:
+        try:
+            url, token = server.stdout.readline().split()[-1].split("/?token=")
+            with httpx.Client(
+                headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60
+            ) as http:
+                for _ in range(150):  # More lines than a pipe holds.
+                    assert http.post(f"{url}/api/runs", json={"pipeline": "j" * 200}).status_code == 202
+                eventually(lambda: 'status="FAILED"} 150' in http.get(f"{url}/metrics").text)
+            server.terminate()
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
 
 
 @pytest.fixture

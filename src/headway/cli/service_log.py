@@ -3,25 +3,54 @@
 from __future__ import annotations
 
 import logging
+import os
+import threading
 import time
+from contextlib import suppress
+from queue import Full, Queue
 
 from headway.authoring import check_environment
-from headway.cli.output import note
+from headway.cli.output import inert
 from headway.cli.tables import local_time
 from headway.core.program import Program
 from headway.core.schedule import next_slot
 from headway.errors import UsageError
 from headway.masking import mask
 
+_MOST_LINES_HELD = 1000
+_LAST_LINES_SECONDS = 2.0
 
-class _Notes(logging.Handler):
+
+class _Lines(logging.Handler):
+    """Written by a thread, and dropped if too many wait: a reader that stalls must not stall the runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: Queue[str] = Queue(_MOST_LINES_HELD)
+        threading.Thread(target=self._write, name="headway-log", daemon=True).start()
+
     def emit(self, record: logging.LogRecord) -> None:
-        note(f"{local_time(record.created)} {mask(self.format(record))}".rstrip())
+        with suppress(Full):
+            self._lines.put_nowait(f"{local_time(record.created)} {mask(self.format(record))}".rstrip())
+
+    def flush(self) -> None:
+        """`logging` calls this as Python exits."""
+        give_up_at = time.monotonic() + _LAST_LINES_SECONDS
+        while self._lines.unfinished_tasks and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+
+    def _write(self) -> None:
+        while True:
+            line = f"{inert(self._lines.get())}\n".encode(errors="backslashreplace")
+            # Not through `sys.stderr`, whose lock this thread could be holding at exit.
+            with suppress(OSError):
+                os.write(2, line)
+            self._lines.task_done()
 
 
 def log_to_stderr() -> None:
     """The server's own doings, and the warnings of all else."""
-    handler = _Notes()
+    handler = _Lines()
     handler.addFilter(lambda record: record.name == "headway.serve" or record.levelno >= logging.WARNING)
     logging.getLogger().addHandler(handler)
     logging.getLogger("headway.serve").setLevel(logging.INFO)

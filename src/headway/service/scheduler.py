@@ -81,13 +81,13 @@ class Scheduler:
             del self._busy[served]
 
     async def _advance(self, program: Program, track: _Track) -> None:
-        schedule = track.schedule
-        stored = await asyncio.to_thread(self._store.shared.get, _SCHEDULES, track.name, Position)
+        schedule, key = track.schedule, _position_key(program)
+        stored = await asyncio.to_thread(self._store.shared.get, _SCHEDULES, key, Position)
         now = active_clock.get().wall()
         if schedule is None:
             # Else, when the schedule is put back, the pause would count as missed slots.
             if stored is not None:
-                await asyncio.to_thread(self._save, track.name, None)
+                await asyncio.to_thread(self._save, key, None)
             track.through, track.next_at = -inf, inf
             return
         known = stored is not None and _same_slots(stored.schedule, schedule)
@@ -98,15 +98,18 @@ class Scheduler:
             await self._miss(program, missed, first=next_slot(schedule, since))
         if start is not None:
             await self._start(program, start)
-        await asyncio.to_thread(self._save, track.name, Position(schedule, now))
+        await asyncio.to_thread(self._save, key, Position(schedule, now))
         track.through, track.next_at = now, next_slot(schedule, now) or inf
 
     async def _start(self, program: Program, slot: float) -> None:
-        if await asyncio.to_thread(self._store.runs.by_slot, program.spec.name, slot):
+        taken = await asyncio.to_thread(self._store.runs.by_slot, program.spec.name, slot)
+        if taken and (taken.source == program.source or not program.spec.named_after_file):
             return
         try:
             await self._launcher.launch(lambda watch: self._engine.run(program, {}, slot=slot, watch=watch))
         except UsageError as error:
+            if taken:  # By another file of the same name, so the slot cannot even be recorded as missed.
+                raise
             await self._miss(program, [slot], refusal=str(error))
 
     async def _miss(
@@ -118,8 +121,13 @@ class Scheduler:
                 "%s: the slot at %s was MISSED. %s", program.spec.name, iso(slots[-1]), refusal or remark
             )
 
-    def _save(self, name: str, position: Position | None) -> None:
-        self._store.shared.update(_SCHEDULES, name, Position, lambda _: (position, None))
+    def _save(self, key: str, position: Position | None) -> None:
+        self._store.shared.update(_SCHEDULES, key, Position, lambda _: (position, None))
+
+
+def _position_key(program: Program) -> str:
+    spec = program.spec
+    return f"{spec.name} in {spec.folder}" if spec.named_after_file else spec.name
 
 
 def _same_slots(one: Schedule, other: Schedule) -> bool:

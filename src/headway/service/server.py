@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
+from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp
 
 from headway.engines import open_engine
@@ -49,6 +50,8 @@ async def _run(
 ) -> None:
     analyst, stop, hurry = Analyst(service.store), asyncio.Event(), asyncio.Event()
     web = _Web(build_app(service, analyst, token, [settings.host, *settings.allowed_hosts]))
+    # Else the first page would wait for the thread pool's imports and a session of the store.
+    await run_in_threadpool(service.store.runs.unfinished)
     on_stop_signals(stop.set, hurry.set)
     announce(f"{_address(listener)}/?token={token}")
     serving, working = asyncio.create_task(web.serve([listener])), asyncio.create_task(service.work())
