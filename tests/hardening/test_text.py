@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.shell import headway
+from tests.cli.shell import headway, pipeline
 from tests.hardening.programs import python
 
 LOCALES = {
@@ -72,6 +72,16 @@ def test_korean_stages_in_python(name):
         print(blog.run(주제="바다").output == "바다끝\\n값\\n")
     """
     assert python(source, env={**os.environ, **LOCALES[name]}) == "True\n"
+
+
+@pytest.mark.parametrize("value", ["x" * 4097, "a\0b", [1]], ids=["long", "nul", "list"])
+def test_an_input_that_no_variable_can_hold_is_not_read_as_empty(value):
+    Path("in.json").write_text(json.dumps({"text": value}))
+    top = "deadline: 90s\ninputs: [text]"
+    file = pipeline("count: {run: 'echo $HEADWAY_INPUT_TEXT | wc -c'}", top)
+    assert "JSON file $HEADWAY_INPUT" in headway("run", file, "--input-file", "in.json", code=2).stderr
+    file = pipeline("copy: {run: 'test ${HEADWAY_INPUT_TEXT:-unset} = unset && cat $HEADWAY_INPUT'}", top)
+    assert json.loads(headway("run", file, "--input-file", "in.json").stdout) == {"text": value}
 
 
 def test_bytes_that_are_not_utf8_pass_unchanged_and_break_no_report():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +10,7 @@ import msgspec
 
 from headway.authoring.faults import moved_under
 from headway.authoring.json_data import Unquoted, as_json, describe
-from headway.core.spec import InputSpec, PipelineSpec
+from headway.core.spec import Command, InputSpec, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
 
@@ -57,7 +58,24 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
             missing.append(name)
     if missing:
         raise UsageError(_missing(spec, missing))
+    for stage in spec.stages:
+        if isinstance(stage.action, Command) and "HEADWAY_INPUT_" in (line := " ".join(stage.action.argv)):
+            _refuse_unset_variables(stage.name, line, bound)
     return bound
+
+
+def _refuse_unset_variables(stage: str, command_line: str, input: Mapping[str, Any]) -> None:
+    """The shell would put nothing in their place, and the stage would succeed without its input."""
+    from headway.execution.environment import input_variable, input_variables
+
+    for name, value in input.items():
+        variable = input_variable(name)
+        is_read = re.search(rf"\$({variable}\b|\{{{variable}\}})", command_line)
+        if is_read and value is not None and not input_variables({name: value}):
+            raise UsageError(
+                f'Stage "{stage}" reads ${variable}, which holds only a number, a boolean, or text of up to '
+                f'4,096 bytes with no NUL. Read "{name}" from the JSON file $HEADWAY_INPUT instead.'
+            )
 
 
 def parse_input(spec: PipelineSpec, pairs: Sequence[str], file: Path | None = None) -> dict[str, Any]:

@@ -129,8 +129,12 @@ def input_variables(input: Mapping[str, Any]) -> dict[str, str]:
     variables = {}
     for name, value in input.items():
         if isinstance(value, str | int | float) and fits(text := as_text(value), MAX_INPUT_VARIABLE_BYTES):
-            variables["HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper()] = text
+            variables[input_variable(name)] = text
     return variables
+
+
+def input_variable(name: str) -> str:
+    return "HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper()
 
 
 def as_text(value: Any) -> str:
