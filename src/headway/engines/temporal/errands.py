@@ -80,7 +80,11 @@ class ErrandRunner:
         items = visit.record.state.items.setdefault(attempt.stage, {})
         items[attempt.item] = Unit(attempt.stage, attempt.item, feedback=taken.errand.feedback)
         acting_under.set(taken.lease)
-        work = asyncio.create_task(visit.jobs.run(self._executor, attempt, taken.ends_at, stop, lambda: None))
+        work = asyncio.create_task(
+            visit.jobs.run(
+                self._executor, attempt, taken.ends_at, stop, lambda: None, taken.errand.traceparent
+            )
+        )
         self._running[work] = program.graph.nodes[attempt.stage].spec.effect is not None
         orphaned = self._lookout.watch(errand_id, _is_orphaned)
         stopped = self._lookout.watch(errand_id, lambda progress: progress is not None and progress.stop)

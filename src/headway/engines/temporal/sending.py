@@ -30,10 +30,12 @@ from headway.store.postgres.owners import lease_of, leases_of
 
 QUICK_SECONDS = 1.0
 """Items that take less than this are not worth the trip."""
-_OFFER_SECONDS = 2.0
-"""An item that no worker has taken by then runs here."""
-_LEAST_LIMIT_SECONDS = 5 * _OFFER_SECONDS
+_PATIENCE_SHARE, _LEAST_PATIENCE_SECONDS, _MOST_PATIENCE_SECONDS = 0.02, 0.5, 10.0
+"""How much of its time an item may spend waiting for a worker. Then it runs here."""
+_REST_SECONDS = 5.0
+"""No item is sent for this long after one found no taker."""
 _OPEN_OFFERS = 16
+_LONGEST_STOP_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
 
@@ -74,8 +76,10 @@ class SendingExecutor:
     async def execute(self, job: Job) -> Outcome:
         if job.attempt.item == WHOLE or job.attempt.role is not Role.MAIN:
             return await self._here.execute(job)
-        pace, give_up_at = self._paces.setdefault(job.inputs, _Pace()), steady() + _OFFER_SECONDS
-        while self._is_worth_sending(job, pace) and steady() < give_up_at - _OFFER_SECONDS / 2:
+        pace = self._paces.setdefault(job.inputs, _Pace())
+        patience = min(_MOST_PATIENCE_SECONDS, (job.context.ends_at - steady()) * _PATIENCE_SHARE)
+        give_up_at = steady() + patience
+        while self._is_worth_sending(job, pace) and steady() < give_up_at - _LEAST_PATIENCE_SECONDS:
             if self._open_offers >= _OPEN_OFFERS:
                 await asyncio.sleep(_TICK_SECONDS)
             elif (outcome := await self._send(job, pace, give_up_at)) is not None:
@@ -94,9 +98,8 @@ class SendingExecutor:
     def _is_worth_sending(self, job: Job, pace: _Pace) -> bool:
         # Trips of unequal length would bunch up starts that a `rate` has spaced out.
         paced = job.stage.fan_out is not None and job.stage.fan_out.rate is not None
-        if paced or not pace.running or pace.is_quick or job.stop.requested:
-            return False
-        return self._no_offers_until < steady() < job.context.ends_at - _LEAST_LIMIT_SECONDS
+        resting = steady() < self._no_offers_until
+        return pace.running > 0 and not (paced or resting or pace.is_quick or job.stop.requested)
 
     async def _send(self, job: Job, pace: _Pace, give_up_at: float) -> Outcome | None:
         """None if nobody took it."""
@@ -107,8 +110,8 @@ class SendingExecutor:
         finally:
             self._open_offers -= 1
         if progress is None:
-            if not job.stop.requested:
-                self._no_offers_until = steady() + 2 * _OFFER_SECONDS
+            if steady() >= give_up_at:
+                self._no_offers_until = steady() + _REST_SECONDS
             return None
         stop = partial(self._errands.stop, errand_id)
         progress = await self._until(errand_id, _is_over, lambda: job.stop.requested, stop)
@@ -117,19 +120,27 @@ class SendingExecutor:
         return msgspec.json.decode(progress.outcome, type=Outcome)
 
     async def _offer(self, job: Job, pace: _Pace, errand_id: str, give_up_at: float) -> Progress | None:
-        errand = Errand(job.run.run_id, job.attempt, job.context.feedback, pace.visit)
+        errand = Errand(
+            job.run.run_id, job.attempt, job.context.feedback, job.context.traceparent, pace.visit
+        )
         sender, ends_at = lease_of(self._store, job.run), job.context.ends_at
         queue = queues.errand_queue(queues.run_queue(self._store_id, job.program))
-        with suppress(StoreError, RPCError, TimeoutError):
+        with suppress(StoreError):  # If it did not land, it has no row, as if it had been withdrawn.
             await ask_store(self._store, partial(self._errands.offer, errand_id, errand, sender, ends_at))
-            async with asyncio.timeout(give_up_at - steady()):
-                await self._link.send(errand_id, queue, ends_at - steady() + 60)
-        return await self._until(
-            errand_id,
-            lambda progress: progress is None or progress.taken,
-            lambda: job.stop.requested or steady() >= give_up_at,
-            partial(self._errands.withdraw, errand_id),
-        )
+        sending = asyncio.create_task(self._tell_temporal(errand_id, queue, ends_at))
+        try:
+            return await self._until(
+                errand_id,
+                lambda progress: progress is None or progress.taken,
+                lambda: job.stop.requested or pace.is_quick or steady() >= give_up_at,
+                partial(self._errands.withdraw, errand_id),
+            )
+        finally:
+            sending.cancel()
+
+    async def _tell_temporal(self, errand_id: str, queue: str, ends_at: float) -> None:
+        with suppress(RPCError):
+            await self._link.send(errand_id, queue, ends_at - steady() + _LONGEST_STOP_SECONDS)
 
     async def _until(
         self,

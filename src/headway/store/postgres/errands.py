@@ -22,6 +22,7 @@ class Errand(msgspec.Struct):
     run_id: str
     attempt: Attempt
     feedback: str | None
+    traceparent: str | None
     visit: str
     """The same for the items of one fan-out, for as long as its inputs stay the same."""
 
