@@ -53,7 +53,7 @@ async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
     if ending := time.ending_for(report):
         raise ending
     if unspawned and report.status != errno.ETIMEDOUT:
-        raise NotStarted(_spawn_error(report, launch.cwd))
+        raise NotStarted(_spawn_error(report, launch))
     return report.status, unspawned or report.cause == Cause.LIMIT
 
 
@@ -83,7 +83,19 @@ def _send(watch: Watch, launch: Launch, pipes: ExitStack) -> None:
         wire.send(watch.keeper.control, ("command", tuple(watch.terms), argv, env, cwd), given)
 
 
-def _spawn_error(report: Report, cwd: str) -> OSError:
+def _spawn_error(report: Report, launch: Launch) -> OSError:
+    cwd, program = launch.cwd, to_os(launch.argv[0])
+    places = [
+        os.path.join(to_os(cwd), folder, program) for folder in launch.env.get(b"PATH", b"").split(b":")
+    ]
+    # A folder on PATH that may not be searched makes a missing program look like a forbidden one.
+    if (
+        report.status == errno.EACCES
+        and report.culprit != cwd
+        and b"/" not in program
+        and not any(map(os.path.exists, places))
+    ):
+        report = report._replace(status=errno.ENOENT)
     reason = os.strerror(report.status)
     if report.culprit == cwd:
         return OSError(report.status, f'its folder {cwd} cannot be entered ({reason}). Check "cwd"')
