@@ -27,6 +27,7 @@ STORED_RUNS = 100_000
 DISTINCT_RUNS = 5_000
 TRACES = {"replicate_70b": 120, "together_13b": 60, "groq_70b": 60}
 SPLITS = 10
+EPOCH = 1798874096.0426972
 
 
 def five_stages(folder, deadline):
@@ -47,7 +48,7 @@ def fill(home, latencies):
     """Simulated runs of the blog example, given the digests and inputs that real ones would have."""
     program, store = load(BLOG), open_store(home, "")
     store.runs.define(program)
-    states = list(SampledWorld(gather(program.spec, store, latencies)).play(program.graph, DISTINCT_RUNS, 0))
+    states = list(SampledWorld(gather(program, store, latencies)).play(program.graph, DISTINCT_RUNS, 0))
     for state in states:
         handed = ()
         for name in program.graph.nodes:
@@ -57,14 +58,14 @@ def fill(home, latencies):
                 attempt.inputs, attempt.approval = handed, attempt.approval and handed[-1]
                 attempt.artifact = attempt.artifact and unit.artifact
                 for field in ("started_at", "limit_at", "finished_at"):
-                    setattr(attempt, field, getattr(attempt, field) + 1.8e9)
-            unit.verdicts = tuple(type(v)(True, v.by, handed[-1], v.at + 1.8e9) for v in unit.verdicts)
+                    setattr(attempt, field, getattr(attempt, field) + EPOCH)
+            unit.verdicts = tuple(type(v)(True, v.by, handed[-1], v.at + EPOCH) for v in unit.verdicts)
             for field in ("started_at", "deadline_at", "finished_at"):
                 if getattr(unit, field) is not None:
-                    setattr(unit, field, getattr(unit, field) + 1.8e9)
+                    setattr(unit, field, getattr(unit, field) + EPOCH)
             handed += (unit.artifact.fingerprint,)
         for field in ("started_at", "deadline_at", "finished_at"):
-            setattr(state.run, field, getattr(state.run, field) + 1.8e9)
+            setattr(state.run, field, getattr(state.run, field) + EPOCH)
     for first in range(0, STORED_RUNS, DISTINCT_RUNS):
         with store.db.transaction():
             rows = RunRows()

@@ -58,9 +58,12 @@ def report(pipeline: str | None, since: str | None, html: str | None, as_json: b
     """Report completion, latency, cost and safety, for PIPELINE (its name or file) or for all."""
     from headway import insight
 
-    if pipeline is not None and pipeline.partition(".py:")[0].endswith((".yaml", ".yml", ".py")):
-        pipeline = load_program(pipeline).spec.name
-    _show(insight.report(pipeline, since=since), html, as_json)
+    is_file = pipeline is not None and (pipeline.endswith((".yaml", ".yml", ".py")) or ".py:" in pipeline)
+    _show(
+        insight.report(load_program(pipeline) if pipeline and is_file else pipeline, since=since),
+        html,
+        as_json,
+    )
 
 
 @click.command()

@@ -59,7 +59,7 @@ def advise(
     """Recommend `budget`, `attempt_timeout` and `reserve`. `write` saves a YAML pipeline with them in it."""
     program, opened = program_of(pipeline), store_of(pipeline, home, store)
     rewrite = None if write is None else rewriting.Rewrite(program, write)
-    evidence = gather(program.spec, opened, latencies, items=items, since=instant_of(since), limit=limit)
+    evidence = gather(program, opened, latencies, items=items, since=instant_of(since), limit=limit)
     if scarce := evidence.stages_with_fewer_than(LEAST_SAMPLES):
         counts = listed([f"{name} has {len(evidence.samples[name])}" for name in scarce])
         note = (
@@ -69,7 +69,8 @@ def advise(
         return Advice(program.spec.name, False, False, {}, None, None, [note])
     advice = _Adviser(program.graph, evidence, seed, progress).advice()
     if rewrite is not None:
-        advice.notes += rewrite.save({name: stage.recommended for name, stage in advice.stages.items()})
+        limits = {name: stage.recommended for name, stage in advice.stages.items()}
+        advice.notes += rewrite.save(limits, has_history=evidence.runs > 0)
     return advice
 
 
@@ -101,7 +102,7 @@ class _Adviser:
         in_order = self._compare([advised], [SampledWorld(evidence, in_order=True)])
         world = SampledWorld(evidence)
         stages = self._stages(advised, world)
-        notes += [*_cautions(graph, world, stages, held_out, in_order), *evidence.notes]
+        notes += [*_cautions(advised, world, stages, held_out, in_order), *evidence.notes]
         self._progress(self._doing, 1, 1)
         changed = any(stage.current != stage.recommended for stage in stages.values())
         return Advice(graph.spec.name, True, changed, stages, held_out, in_order, notes)
@@ -145,8 +146,8 @@ class _Adviser:
                 if needs_all_of(node.spec)
             }
             curves[label] = self._measure(with_stages(graph.spec, lifted), world, _TRIAL_ATTEMPTS).stages
-        distinct = {id(samples): samples for samples in self._evidence.samples.values()}
-        seen = {key: (latency_of_samples(own), comes_in_bursts(own)) for key, own in distinct.items()}
+        sources = self._evidence.distinct_samples()
+        seen = {id(own): (latency_of_samples(own), comes_in_bursts(own)) for own in sources}
         return {
             stage.name: StageAdvice(
                 Limits.of(stage),
@@ -159,7 +160,7 @@ class _Adviser:
 
 
 def _cautions(
-    graph: Graph,
+    advised: Graph,
     world: SampledWorld,
     stages: dict[str, StageAdvice],
     held_out: Comparison,
@@ -181,8 +182,18 @@ def _cautions(
             )
         if draws.edges:
             yield f"{name}: input size matters, with a step at {listed(list(map(format_size, draws.edges)))}."
+    short = [
+        name
+        for name, node in advised.nodes.items()
+        if node.needs and needs_all_of(node.spec) and node.reserve < world.evidence.usual_seconds(node.spec)
+    ]
+    if short and any(stage.current != stage.recommended for stage in stages.values()):
+        yield (
+            f"Reserving the usual time of {listed(short)} would cost completion, so less is reserved, and "
+            "drill may fail downstream_reserved. A longer deadline would allow both."
+        )
     if held_out.after.completion < 0.9:
         yield (
             "Limits alone leave many runs incomplete. Look at the failures, the retry policy and the "
-            f"deadline ({format_duration(graph.spec.deadline)}) with: headway simulate"
+            f"deadline ({format_duration(advised.spec.deadline)}) with: headway simulate"
         )

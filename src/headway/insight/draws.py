@@ -8,13 +8,16 @@ from itertools import accumulate
 from math import inf
 from statistics import median
 
+from msgspec.structs import replace
+
 from headway.core.events import Ended, Outcome
 from headway.core.state import Artifact, Blob
 from headway.engines.simulated import Behaviour
-from headway.insight.samples import Sample, size_classes
+from headway.insight.samples import Sample, size_classes, slow_threshold
 from headway.insight.survival import kaplan_meier_weights
 
 ARTIFACT = Artifact(Blob("0" * 64, 0))
+_BLUR = (0.7, 0.85, 1.0, 1.2, 1.4)
 _PLAIN_SUCCESS = Outcome(Ended.OK, artifact=ARTIFACT)
 
 
@@ -22,7 +25,8 @@ class Distribution:
     """Attempts on inputs of one size class.
 
     A cut-off sample is drawn as one that lasted longer, or as a hang if none did. `wary` allows for what
-    has not been seen: after n attempts, the next is slower than them all once in n + 1 times.
+    has not been seen: after n attempts, the next is slower than them all once in n + 1 times,
+    and the few slow ones could as well have been somewhat quicker or slower.
     """
 
     def __init__(self, samples: Sequence[Sample], *, wary: bool = False) -> None:
@@ -35,6 +39,8 @@ class Distribution:
             (sample, weight * seen) for sample, weight in zip(ordered, weights, strict=True) if weight
         ]
         """Ascending, each with its probability."""
+        if wary:
+            self.ended = _blurred(self.ended, slow_threshold(samples))
         lags = [sample.stop_seconds for sample in samples if sample.stop_seconds is not None]
         self._stop_seconds = median(lags) if lags else 0.0
         self._cumulative = list(accumulate(weight for _, weight in self.ended))
@@ -62,6 +68,17 @@ class Distribution:
                 Outcome(Ended.OK, None, ARTIFACT, calls=sample.calls) if sample.calls else _PLAIN_SUCCESS
             )
         return Behaviour(sample.seconds, outcome, self._stop_seconds)
+
+
+def _blurred(ended: list[tuple[Sample, float]], slow: float) -> list[tuple[Sample, float]]:
+    """Else a timeout would be fitted into a gap that only chance left between two slow attempts."""
+    spread = [(sample, weight) for sample, weight in ended if sample.seconds <= slow]
+    spread += [
+        (replace(sample, seconds=sample.seconds * factor), weight / len(_BLUR))
+        for sample, weight in ended[len(spread) :]
+        for factor in _BLUR
+    ]
+    return sorted(spread, key=lambda pair: pair[0].seconds)
 
 
 class StageDraws:

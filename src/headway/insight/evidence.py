@@ -13,12 +13,14 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from headway.core.explain import no_such_stage
+from headway.core.program import Program
 from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, PipelineSpec, StageSpec
 from headway.core.state import WHOLE
 from headway.core.status import Role, StageStatus
 from headway.errors import UsageError
 from headway.insight.latency_files import read_latencies
 from headway.insight.samples import Sample, duration_at
+from headway.insight.sources import source_of_history
 from headway.insight.tally import calls_and_requests
 from headway.store import Store
 from headway.store.history import AttemptFacts, History, UnitFacts
@@ -36,6 +38,8 @@ LatencyFiles: TypeAlias = "Mapping[str, str | os.PathLike[str]] | str | os.PathL
 class Evidence(Struct):
     samples: dict[str, list[Sample]]
     """By stage, oldest first. Stages that one file serves share one list."""
+    runs: int = 0
+    """Read from history."""
     item_counts: dict[str, list[int]] = {}
     approval_rates: dict[str, float] = {}
     most_calls_per_request: dict[str, float] = {}
@@ -45,6 +49,9 @@ class Evidence(Struct):
 
     def stages_with_fewer_than(self, count: int) -> list[str]:
         return [name for name, samples in self.samples.items() if len(samples) < count]
+
+    def distinct_samples(self) -> list[list[Sample]]:
+        return list({id(samples): samples for samples in self.samples.values()}.values())
 
     def usual_seconds(self, stage: StageSpec) -> float:
         """Its median attempt; for a fan-out, as many of those as go one after another. 0 if unknown."""
@@ -58,14 +65,14 @@ class Evidence(Struct):
         """Alternate attempts, so that both halves span the whole period."""
         halves = []
         for start in (0, 1):
-            parts = {id(samples): samples[start::2] for samples in self.samples.values()}
+            parts = {id(samples): samples[start::2] for samples in self.distinct_samples()}
             own = {name: parts[id(samples)] for name, samples in self.samples.items()}
-            halves.append(Evidence(own, self.item_counts, self.approval_rates))
+            halves.append(Evidence(own, self.runs, self.item_counts, self.approval_rates))
         return halves[0], halves[1]
 
 
 def gather(
-    spec: PipelineSpec,
+    program: Program,
     store: Store,
     latencies: LatencyFiles = None,
     *,
@@ -74,10 +81,13 @@ def gather(
     limit: int | None = None,
 ) -> Evidence:
     """A file stands in place of its stage's history."""
+    spec, source = program.spec, source_of_history(program)
     from_files = _read_files(spec, latencies)
     evidence = Evidence({stage.name: [] for stage in spec.stages})
     verdicts: defaultdict[str, list[bool]] = defaultdict(list)
-    for run, units, attempts in History(store.db).runs(spec.name, since=since, limit=limit or HISTORY_RUNS):
+    runs = History(store.db).runs(spec.name, since=since, limit=limit or HISTORY_RUNS, source=source)
+    for run, units, attempts in runs:
+        evidence.runs += 1
         wholes = {unit.stage: unit for unit in units if unit.item == WHOLE and unit.stage in evidence.samples}
         for attempt in sorted(attempts, key=lambda attempt: (attempt.started_at, attempt.sequence))[::-1]:
             if attempt.stage in wholes and len(own := evidence.samples[attempt.stage]) < _MOST_SAMPLES:

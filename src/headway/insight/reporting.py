@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from headway.core.program import Program
 from headway.core.suggestions import did_you_mean
 from headway.insight.slis import Report
-from headway.insight.sources import Home, Since, StoreLike, instant_of, store_of
+from headway.insight.sources import (
+    Home,
+    Since,
+    StoreLike,
+    instant_of,
+    program_of,
+    source_of_history,
+    store_of,
+)
 from headway.insight.tally import Tally
 from headway.store.history import History
 
@@ -15,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def report(
-    pipeline: Pipeline | str | None = None,
+    pipeline: Pipeline | Program | str | None = None,
     *,
     since: Since = None,
     limit: int | None = None,
@@ -23,11 +32,15 @@ def report(
     store: StoreLike = None,
 ) -> Report:
     """The SLIs of one pipeline, or of all. `since` and `limit` keep to the newest runs."""
-    name = pipeline if pipeline is None or isinstance(pipeline, str) else pipeline.name
+    if pipeline is None or isinstance(pipeline, str):
+        name, source = pipeline, None
+    else:
+        program = program_of(pipeline)
+        name, source = program.spec.name, source_of_history(program)
     opened = store_of(pipeline, home, store)
     history = History(opened.db)
     tally = Tally(lambda run: opened.runs.spec(opened.runs.find(run.run_id)))
-    for run, units, attempts in history.runs(name, since=instant_of(since), limit=limit):
+    for run, units, attempts in history.runs(name, since=instant_of(since), limit=limit, source=source):
         tally.add(run, units, attempts)
     found = tally.report(name)
     if not found.runs_by_status:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -44,16 +45,18 @@ class Rewrite:
         source = program.source
         if source is None or re.search(r"\.py(:[^/]*)?$", source):
             raise UsageError(
-                f"{program.spec.name} is written in Python, and only YAML can be rewritten. Leave out "
+                f"{program.spec.name} is not in a YAML file, and only YAML can be rewritten. Leave out "
                 "--write, and pass the advised limits to each @stage."
             )
         self._source, self._target = Path(source), check_writable(target)
         self._text = read_text(self._source)
         self._newline = "\r\n" if b"\r\n" in read_bytes(self._source) else "\n"
 
-    def save(self, limits: Mapping[str, Limits]) -> list[str]:
+    def save(self, limits: Mapping[str, Limits], *, has_history: bool = False) -> list[str]:
         """Returns what the user should know about the new file."""
-        text = self._text
+        text, spec = self._text, self._spec(self._text)
+        if has_history and spec.named_after_file and self._target.resolve() != self._source.resolve():
+            text = _named(text, spec.name)  # Else the copy would take its own file's name, and have no past.
         # A stage that shares settings through an anchor may inherit a change, which another pass overrides.
         for _ in range(len(limits) + 2):
             if not (edits := list(self._edits(text, limits))):
@@ -69,15 +72,14 @@ class Rewrite:
 
     def _spec(self, text: str) -> PipelineSpec:
         try:
-            settings = {"name": self._source.stem, **FILE.read(parse_yaml(text, self._source))}
+            settings = {"file_name": self._source.stem, **FILE.read(parse_yaml(text, self._source))}
             return Definition(settings, settings.pop("stages"), self._source.parent).program().spec
         except UsageError as error:
             raise self._beyond_us() from error
 
     def _edits(self, text: str, limits: Mapping[str, Limits]) -> Iterator[_Edit]:
-        stages, stream = self._spec(text).stages, iter(YAML(typ="safe", pure=True).parse(text))
-        root = _read(next(e for e in stream if isinstance(e, events.MappingStartEvent)), stream, text)
-        for stage in stages:
+        root = _root(text)
+        for stage in self._spec(text).stages:
             have, want = Limits.of(stage).as_written(), limits[stage.name].as_written()
             if changes := {key: value for key, value in want.items() if have.get(key) != value}:
                 try:
@@ -93,6 +95,18 @@ class Rewrite:
             f"The limits cannot be written into {self._source}, whose stages share settings in a way that "
             f"they would change. {self._target} was not written. Leave out --write, and copy them in."
         )
+
+
+def _root(text: str) -> _Node:
+    stream = iter(YAML(typ="safe", pure=True).parse(text))
+    return _read(next(event for event in stream if isinstance(event, events.MappingStartEvent)), stream, text)
+
+
+def _named(text: str, name: str) -> str:
+    root = _root(text)
+    first = next(iter(root.entries.values()))[0]
+    after = ", " if root.event.flow_style else "\n" + " " * first.event.start_mark.column
+    return f"{text[: first.start]}name: {json.dumps(name, ensure_ascii=False)}{after}{text[first.start :]}"
 
 
 def _read(event: Any, stream: Iterator[Any], text: str) -> _Node:

@@ -44,6 +44,10 @@ def duration_at(samples: Sequence[Sample], share: float) -> float | None:
     return censored_percentile(finished, sorted(s.seconds for s in samples if s.cut_off), share)[0]
 
 
+def slow_threshold(samples: Sequence[Sample]) -> float:
+    return 1.5 * (duration_at(samples, 0.5) or inf)
+
+
 def size_classes(samples: Sequence[Sample], depth: int = 0, up_to: int | None = None) -> list[SizeClass]:
     """Ascending. There is one, unless attempts on larger inputs are clearly slower or quicker."""
     sizes = [sample.input_bytes for sample in samples if sample.input_bytes is not None]
@@ -78,7 +82,7 @@ def comes_in_bursts(samples: Sequence[Sample]) -> bool:
     """Whether a slow or failed attempt is followed by another far more often than chance allows."""
     for size_class in size_classes(samples):
         own = size_class.samples
-        slow = 1.5 * (duration_at(own, 0.5) or inf)
+        slow = slow_threshold(own)
         bad = [sample.cut_off or sample.failure is not None or sample.seconds > slow for sample in own]
         count, share = len(bad), sum(bad) / len(bad)
         pairs = sum(first and second for first, second in pairwise(bad))

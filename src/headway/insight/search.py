@@ -22,14 +22,14 @@ from headway.insight.survival import percentile, round_up
 from headway.insight.tally import needs_all_of
 from headway.insight.world import SampledWorld, completed
 
-_AVERSIONS = (0.0, 1.5, 4.0, 10.0)
+_AVERSIONS = (0.0, 1.5, 4.0, 10.0, 25.0)
 """In units of one over the run's spare time."""
 MOST_TRIALS = len(_AVERSIONS) + 9
 # Doubling the calls must buy two points of completion, and any change at all a third of one.
 _PRICE_OF_CALLS = 0.02
 _WORTH_A_CHANGE = 0.003
 # What may be given up so that every stage is sure of its usual time.
-_PRICE_OF_RESERVES = 0.012
+_PRICE_OF_RESERVES = 0.008
 _BUDGET_HEADROOM = 1.25
 
 Stages = dict[str, StageSpec]
@@ -145,7 +145,7 @@ class Search:
                 node = self._graph.nodes[name]
                 slow = percentile(times[name], share) if share > 0.5 else None
                 seconds = factor * max(slow or 0.0, self._usual[name]) if needs_all_of(stage) else 0.0
-                reserve = round_up(seconds) if seconds else 0.0
+                reserve = round_up(seconds, 3 if seconds >= 10 else 2) if seconds else 0.0
                 unchanged = stage.optional or not node.needs or (at_least_present and node.reserve >= reserve)
                 reserved[name] = replace(stage, reserve=node.spec.reserve if unchanged else reserve)
             return reserved

@@ -9,7 +9,7 @@ from headway.core.graph import Graph
 from headway.errors import UsageError
 from headway.insight.evidence import LatencyFiles, gather, listed
 from headway.insight.samples import comes_in_bursts
-from headway.insight.slis import Report
+from headway.insight.slis import Lag, Report
 from headway.insight.sources import (
     Home,
     Progress,
@@ -45,7 +45,7 @@ def simulate(
     if not 1 <= runs <= MAX_RUNS:
         raise UsageError(f"runs must be from 1 to {MAX_RUNS:,}, not {runs:,}.")
     program, opened = program_of(pipeline), store_of(pipeline, home, store)
-    evidence = gather(program.spec, opened, latencies, items=items, since=instant_of(since), limit=limit)
+    evidence = gather(program, opened, latencies, items=items, since=instant_of(since), limit=limit)
     if unseen := evidence.stages_with_fewer_than(1):
         raise UsageError(
             f"There is nothing to draw from for {listed(unseen)}: no attempt in the history of "
@@ -54,7 +54,10 @@ def simulate(
         )
     found = measure(program.graph, SampledWorld(evidence, in_order=in_order), runs, seed, progress)
     found.notes += evidence.notes
-    if not in_order and any(map(comes_in_bursts, {id(s): s for s in evidence.samples.values()}.values())):
+    sources = evidence.distinct_samples()
+    if all(sample.stop_seconds is None for samples in sources for sample in samples):
+        found.termination_lag_seconds = Lag(None, None, None)  # Taken as 0 above, but nobody has measured it.
+    if not in_order and any(map(comes_in_bursts, sources)):
         found.notes.append("Slow or failed attempts come in bursts, and these draws do not. Try --in-order.")
     return found
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from headway.clock import active_clock
 from headway.core.program import Program
@@ -33,11 +33,19 @@ def program_of(source: Source) -> Program:
     return source if isinstance(source, Program) else source.program
 
 
+def source_of_history(program: Program) -> str | None:
+    """Two files called pipeline.yaml, with no name inside, do not share their history."""
+    return program.source if program.spec.named_after_file else None
+
+
 def store_of(source: object, home: Home, store: StoreLike) -> Store:
     """The one asked for, else a `Pipeline`'s own, else the default."""
     if isinstance(store, Store):
         return store
-    return open_store(home or getattr(source, "home", None), store or getattr(source, "store", None))
+    if hasattr(source, "stage"):  # A Pipeline. Importing the class would slow `report` down.
+        pipeline = cast("Pipeline", source)
+        home, store = home or pipeline.home, pipeline.store if store is None else store
+    return open_store(home, store)
 
 
 def instant_of(since: Since) -> float | None:

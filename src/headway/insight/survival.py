@@ -51,8 +51,8 @@ def wilson_interval(ratio: float, trials: float) -> tuple[float, float]:
     return max(0.0, min(ratio, (centre - spread) / (1 + pull))), min(1.0, (centre + spread) / (1 + pull))
 
 
-def round_up(seconds: float) -> float:
-    """To a figure that a person would write: two digits of seconds, minutes or hours."""
+def round_up(seconds: float, digits: int = 2) -> float:
+    """To a figure that a person would write: a few digits of seconds, minutes or hours."""
     unit = 3600 if seconds >= 36000 else 60 if seconds >= 600 else 1
-    step = max(0.001, 10.0 ** (floor(log10(max(seconds / unit, 0.001))) - 1))
+    step = max(0.001, 10.0 ** (floor(log10(max(seconds / unit, 0.001))) + 1 - digits))
     return round(max(1, ceil(seconds / unit / step - _ROUNDING)) * step * unit, 3)

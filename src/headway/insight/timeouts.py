@@ -26,7 +26,7 @@ def can_retry(stage: StageSpec) -> bool:
 
 def generous_limit(distribution: Distribution, deadline: float) -> float:
     """Far beyond anything seen, so that only a hang meets it."""
-    slowest = max((sample.seconds for sample, _ in distribution.ended), default=0.0)
+    slowest = max((sample.seconds for sample in distribution.samples if not sample.cut_off), default=0.0)
     return max(_GENEROUS * slowest, _least_for_cut_offs(distribution), deadline / 100)
 
 
@@ -57,7 +57,7 @@ def unknown_beyond(distribution: Distribution) -> float | None:
     Where others finished only long before it, they are more likely to have hung.
     """
     cut = max((sample.seconds for sample in distribution.samples if sample.cut_off), default=0.0)
-    slowest = max((s.seconds for s, _ in distribution.ended if s.failure is None), default=None)
+    slowest = max((s.seconds for s in distribution.samples if not (s.cut_off or s.failure)), default=None)
     return cut if cut and (slowest is None or cut / 2 < slowest <= cut) else None
 
 

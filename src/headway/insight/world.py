@@ -46,8 +46,7 @@ class SampledWorld:
     """With one seed, first attempts are the same whatever the limits, so sets of limits compare closely."""
 
     def __init__(self, evidence: Evidence, *, wary: bool = False, in_order: bool = False) -> None:
-        distinct = {id(samples): samples for samples in evidence.samples.values()}
-        shared = {key: StageDraws(samples, wary=wary) for key, samples in distinct.items()}
+        shared = {id(samples): StageDraws(samples, wary=wary) for samples in evidence.distinct_samples()}
         self.draws = {name: shared[id(samples)] for name, samples in evidence.samples.items()}
         self.evidence = evidence
         self._in_order = in_order

@@ -24,6 +24,7 @@ class RunFacts(Struct, gc=False):
     status: RunStatus = RunStatus.RUNNING
     finished_at: float | None = None
     retried_at: float | None = None
+    source: str | None = None
 
 
 class _Digest(Struct, array_like=True, gc=False):
@@ -44,7 +45,6 @@ class UnitFacts(Struct, gc=False):
     spent: float = 0.0
     input_bytes: int = 0
     count: int | None = None
-    artifact: ArtifactFacts | None = None
     gathered: tuple[tuple[str, float], ...] = ()
     verdicts: tuple[Approval, ...] = ()
 
@@ -84,7 +84,12 @@ class History:
         return [name for (name,) in self._db.execute("SELECT DISTINCT pipeline FROM runs ORDER BY 1")]
 
     def runs(
-        self, pipeline: str | None = None, *, since: float | None = None, limit: int | None = None
+        self,
+        pipeline: str | None = None,
+        *,
+        since: float | None = None,
+        limit: int | None = None,
+        source: str | None = None,
     ) -> Iterator[tuple[RunFacts, list[UnitFacts], list[AttemptFacts]]]:
         """Newest first, by when they started. A run's units and attempts come in no set order."""
         filters = {"pipeline = ?": pipeline, "started_at >= ?": since}
@@ -104,6 +109,8 @@ class History:
         )
         try:
             for run, units, attempts in self._db.stream(sql, [*given.values(), limit or 2**62]):
-                yield _RUN.decode(run), _UNITS.decode(units), _ATTEMPTS.decode(attempts)
+                facts = _RUN.decode(run)
+                if source is None or facts.source == source:
+                    yield facts, _UNITS.decode(units), _ATTEMPTS.decode(attempts)
         except msgspec.DecodeError as error:
             raise StoreError(f"A row of the store is damaged ({error}). Restore it from a backup.") from error

@@ -57,9 +57,9 @@ def drill(
     """Inject five faults into each stage, with stand-ins for all of them. History is only read."""
     program, opened = program_of(pipeline), store_of(pipeline, home, store)
     name, limit = program.spec.name, limit or HISTORY_RUNS
-    evidence = gather(program.spec, opened, latencies, items=items, since=instant_of(since), limit=limit)
+    evidence = gather(program, opened, latencies, items=items, since=instant_of(since), limit=limit)
     progress("Checking the evidence", 0, 1)
-    history = report(name, since=since, limit=limit, store=opened)
+    history = report(program, since=since, limit=limit, store=opened)
     observations = list(EvidenceChecks(program.graph, evidence, history).observations())
     trials = [Trial(stage.name, fault) for stage in program.spec.stages for fault in Fault]
     with tempfile.TemporaryDirectory(prefix="headway-drill-", ignore_cleanup_errors=True) as root:

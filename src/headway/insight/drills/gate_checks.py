@@ -14,10 +14,10 @@ from headway.core.spec import Call, Command, Gate, InputSpec, PipelineSpec, Retr
 from headway.core.state import Artifact
 from headway.core.status import ArtifactState, StageStatus
 from headway.errors import ArtifactError, UsageError
-from headway.execution.input_folder import write_artifact
 from headway.insight.drills.trials import Arena
 from headway.insight.drills.verdicts import Observation
 from headway.insight.evidence import listed
+from headway.insight.sources import source_of_history
 from headway.records import RunRecord
 from headway.store import Store
 
@@ -54,6 +54,8 @@ def _real_artifacts(
     for run in store.runs.newest(pipeline=program.spec.name, limit=_RUNS_SEARCHED):
         if not wanted:
             return
+        if source_of_history(program) not in (None, run.source):
+            continue
         record = RunRecord.load(store, run)
         for unit in record.state.units():
             is_own = unit.count is None and unit.artifact_state is ArtifactState.VALIDATED
@@ -108,7 +110,10 @@ class _GateCheck:
 
     def _replaying(self, name: str, artifact: Artifact) -> StageSpec:
         path = str(self._folder / name)
-        write_artifact(self._record.artifacts, artifact, path)
+        files = {f"{path}.files/{relative}": blob for relative, blob in (artifact.files or {}).items()}
+        for file, blob in {path: artifact.body, **files}.items():
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            self._record.artifacts.copy_to(blob, file)
         replay = Command(("sh", "-c", _REPLAY, "replay", path, str(artifact.body.size)))
         return StageSpec(
             name, replay, retry=RetryPolicy(attempts=1), gate=Gate(json=artifact.format == "json")
@@ -126,6 +131,6 @@ class _GateCheck:
         if stage.gate.check is not None:
             gated = replace(gated, env=stage.env, cwd=stage.cwd, isolation=stage.isolation)
         inputs = dict.fromkeys(self._record.input, InputSpec())
-        spec = PipelineSpec(real.spec.name, _GATE_SECONDS, (*given, gated), real.spec.folder, inputs)
+        spec = PipelineSpec(real.spec.name, _GATE_SECONDS, (*given, gated), real.spec.folder, inputs=inputs)
         played = await self._arena.engine.run(Program(spec, real.functions), self._record.input)
         return played.state.stages[stage.name].status
