@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 import msgspec
 from msgspec import Raw
@@ -76,6 +77,8 @@ class Lookups:
             value = Raw(document)
             for step in fan_out.path:
                 value = _member(value, step, where)
+            if document.count(b",") > 10 * MAX_ITEMS:
+                _refuse_endless_list(value, where)
             items = decode(value, type=list[Raw])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise ArtifactError(f"for_each needs a JSON list at {where}, but: {error}.") from None
@@ -128,6 +131,21 @@ class Lookups:
         assert artifact is not None
         review = self._artifacts.read(artifact.body)
         return VerdictRead(stage, _approves(review), mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
+
+
+def _refuse_endless_list(value: Raw, where: str) -> None:
+    """Stops at the first item too many: millions of them would not fit in memory to be counted."""
+    seen = count(1)
+
+    class Item:
+        pass
+
+    def drop(*_: object) -> Item:
+        if next(seen) > MAX_ITEMS:
+            raise ArtifactError(f"{where} has more than {MAX_ITEMS:,} items, the limit. Batch them.")
+        return Item()
+
+    decode(value, type=list[Item], dec_hook=drop)
 
 
 def artifact_failure(error: ArtifactError) -> Failure:
