@@ -11,6 +11,7 @@ import msgspec
 
 from headway.core import explain
 from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.next_steps import next_steps
 from headway.core.spec import PipelineSpec
 from headway.core.state import WHOLE, Approval, Artifact, Attempt, CallRecord, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus, StageStatus
@@ -247,7 +248,7 @@ class RunRecord(_Record):
     @property
     def next_steps(self) -> list[str]:
         """The exact commands that a person can type next."""
-        return explain.next_steps(self.state, self.spec, self.status)
+        return next_steps(self.state, self.spec, self.status)
 
     @cached_property
     def input(self) -> dict[str, Any]:

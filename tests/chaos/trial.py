@@ -5,6 +5,8 @@ from random import Random
 
 from headway.core import events, explain
 from headway.core.coordinator import Coordinator
+from headway.core.coordinator.reopening import failed_but_may_stand
+from headway.core.next_steps import next_steps
 from headway.core.status import RunStatus, StageStatus
 from headway.engines.simulated import CrashableSimulation, copy_of
 from headway.errors import UsageError
@@ -102,25 +104,44 @@ class Trial(CrashableSimulation):
         if run.status is RunStatus.NEEDS_ATTENTION:
             self.reopened = True
             self.take_over(self._answer())
+        elif (failed := self._failed_effects()) and self.random.random() < 0.5:
+            self.reopened = True
+            self.take_over(self._truth_about(self.random.choice(failed)))
         elif self.random.random() < 0.4:
             self._retry()
+
+    def _failed_effects(self):
+        units = self.state.units()
+        return [
+            unit
+            for unit in units
+            if failed_but_may_stand(self.state, unit, self.graph.nodes[unit.stage].spec)
+        ]
 
     def _answer(self):
         units = [u for u in self.state.units() if u.status in explain.NEEDS_PERSON and u.count is None]
         if not units or self.random.random() < 0.3:
             return events.Reopen()
-        unit = self.random.choice(units)
+        return self._truth_about(self.random.choice(units))
+
+    def _truth_about(self, unit):
         key = (unit.stage, unit.item)
         if unit.status is StageStatus.COMPENSATION_FAILED:
             self.world.undo(key)
         happened = bool(self.world.requests.get(key))
-        return events.Answer(unit.stage, happened, unit.item, self.world.artifact() if happened else None)
+        output = self.world.artifact() if happened else None
+        return events.Answer(
+            unit.stage, happened, unit.item, output, fresh_deadline=self.random.random() < 0.3
+        )
 
     def _retry(self):
         from_stage = self.random.choice([None, None, *self.graph.nodes])
         event = events.Retry("", self.graph.spec, from_stage, repeat_effects=self.random.random() < 0.3)
         before = {(unit.stage, unit.item): unit for unit in self.state.units()}
         preview = self._preview(event)
+        steps = next_steps(copy_of(self.state), self.graph.spec, self.state.run.status)
+        if from_stage is None and not event.repeat_effects and steps:
+            assert steps[-1].endswith("--repeat-effects") == (preview is None), f"{steps} misleads"
         if preview is None:
             return
         for unit in preview.units() if event.repeat_effects else ():

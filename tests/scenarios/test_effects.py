@@ -3,6 +3,7 @@
 import pytest
 
 from headway import UsageError
+from headway.core import explain
 
 
 @pytest.mark.parametrize("trouble", ["hang", "dropped"])
@@ -132,3 +133,20 @@ def test_a_person_decides(engine, action, status):
 def test_a_wait_for_a_person_is_on_the_clock(engine):
     run = engine.run("\npublish: {run: act publish ok, approved_by: human}", deadline="4s")
     assert (run.status, run.trace) == ("TIMED_OUT", [])
+
+
+def test_a_person_can_say_that_a_failed_effect_happened(engine):
+    run = engine.run("""
+        publish: {run: act publish throttled, effect: true}
+        announce: {run: act announce ok}
+    """)
+    assert (run.reconcile("publish", True).status, run.trace) == ("SUCCEEDED", ["publish", "announce"])
+
+
+def test_a_half_done_effect_is_compensated_only_if_doubt_is(engine):
+    run = engine.run("""
+        kept: {run: act kept throttled, compensate: act wrong ok, optional: true}
+        pay: {run: act pay throttled, compensate: act refund ok, in_doubt: compensate}
+    """)
+    assert (run.status, run.trace) == ("FAILED", ["kept", "pay", "refund"])
+    assert "kept may be half done" in explain.cause(run.state)

@@ -40,7 +40,7 @@ _WORDS_FOR_BOOLEANS = {
 
 
 class TypedInput(InputSpec, frozen=True):
-    """An input that the stages use as something other than text. Only `--input` needs to know."""
+    """An input that the stages use as something other than text."""
 
     type: InputType | None = None
 
@@ -54,6 +54,7 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
     for name, declared in spec.inputs.items():
         if name in given or declared.default is not None:
             bound[name] = _checked(name, given.get(name, declared.default))
+            _check_type(name, declared, bound[name])
         elif declared.required:
             missing.append(name)
     if missing:
@@ -131,6 +132,16 @@ def _from_file(name: str, declared: InputSpec, value: object) -> Any:
     if isinstance(value, Unquoted) and isinstance(declared.default, str):
         return value.text
     return _from_text(name, declared, value) if isinstance(value, str) else _checked(name, value)
+
+
+def _check_type(name: str, declared: InputSpec, value: Any) -> None:
+    """A stage would refuse it too, but perhaps only after an effect."""
+    if isinstance(declared, TypedInput) and declared.type is not None and value is not None:
+        python_type, form = _FORMS[declared.type]
+        try:
+            msgspec.convert(value, python_type, strict=False)
+        except msgspec.ValidationError:
+            raise UsageError(f'The input "{name}" takes {form}, but got {describe(value)}.') from None
 
 
 def _checked(name: str, value: object) -> Any:

@@ -76,7 +76,14 @@ class Runs:
         return _succeeded(record)
 
     async def areconcile(
-        self, run: str, stage: str, *, happened: bool, item: int | None = None, output: Any = None
+        self,
+        run: str,
+        stage: str,
+        *,
+        happened: bool,
+        item: int | None = None,
+        output: Any = None,
+        fresh_deadline: bool = False,
     ) -> RunRecord:
         """Say whether an effect in doubt happened, with its `output` if it did, and go on with the run."""
         if not isinstance(happened, bool):
@@ -89,6 +96,7 @@ class Runs:
             happened=happened,
             item=WHOLE if item is None else item,
             output=output,
+            fresh_deadline=fresh_deadline,
             program=self.program,
         )
         return _succeeded(record)
@@ -165,4 +173,9 @@ def _succeeded(record: RunRecord) -> RunRecord:
     if record.status is RunStatus.SUCCEEDED:
         return record
     cause = record.error or f"Run {record.run_id} ended {record.status}."
-    raise RunFailed("\n  ".join([cause, *record.next_steps]), record)
+    steps = record.next_steps
+    if steps and record.state.run.source is None:
+        steps.append(
+            "No file defines this pipeline, so in place of each command call its method of that name."
+        )
+    raise RunFailed("\n  ".join([cause, *steps]), record)

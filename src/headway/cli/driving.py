@@ -76,7 +76,9 @@ async def _until_ended(engine: Engine, start: Start, progress: Progress) -> RunR
     except asyncio.CancelledError:
         if progress.record is None:
             raise click.exceptions.Exit(EXIT_CODES[RunStatus.CANCELLED]) from None
-        return RunRecord.load(engine.store, progress.record.run_id)
+        record = RunRecord.load(engine.store, progress.record.run_id)
+        # A start that only joined the run has left it going, but Ctrl-C means stop.
+        return record if record.finished_at else await engine.cancel(record.run_id)
 
 
 class _Signals:

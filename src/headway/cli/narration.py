@@ -28,6 +28,7 @@ _UNEVENTFUL = (StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY, StageStatu
 _CONDITIONS = {
     "--happened": "if you find that it took place:",
     "--not-happened": "if it did not take place, or you have undone it yourself:",
+    "--fresh-deadline": "the same with a new deadline, since a run that has no time left is compensated:",
     "--repeat-effects": "only if running its effect again is safe:",
 }
 AT_WORK = BUSY | {StageStatus.COMPENSATING}

@@ -63,6 +63,7 @@ def retry(run: str, from_stage: str | None, repeat_effects: bool, quiet: bool, a
 @click.option("--happened", is_flag=True, help="It took place, and is not run again.")
 @click.option("--not-happened", is_flag=True, help="It did not, and no request of it can still land.")
 @click.option("--output", type=click.File("rb"), help="With --happened: its artifact; - is stdin.")
+@click.option("--fresh-deadline", is_flag=True, help="Give the rest of the run a new deadline and budgets.")
 @quiet_option
 @json_option
 def reconcile(
@@ -72,6 +73,7 @@ def reconcile(
     happened: bool,
     not_happened: bool,
     output: BinaryIO | None,
+    fresh_deadline: bool,
     quiet: bool,
     as_json: bool,
 ) -> None:
@@ -87,7 +89,7 @@ def reconcile(
     index = WHOLE if item is None else item
     drive(
         lambda engine, watch: engine.reconcile(
-            run, stage, happened=happened, item=index, output=data, watch=watch
+            run, stage, happened=happened, item=index, output=data, fresh_deadline=fresh_deadline, watch=watch
         ),
         as_json=as_json,
         quiet=quiet,

@@ -118,12 +118,13 @@ class Reopen(_Event):
 
 
 class Answer(_Event):
-    """A person settles an effect's doubt, or says that a failed compensation was done by hand."""
+    """A person says whether an effect happened, or that a failed compensation was done by hand."""
 
     stage: str
     happened: bool
     item: int = WHOLE
     output: Artifact | None = None
+    fresh_deadline: bool = False
 
 
 class Retry(_Event):

@@ -121,10 +121,6 @@ class Effect(_Spec, frozen=True):
     """A stage's name, or `HUMAN`."""
     on_reject: Redo | None = None
 
-    @property
-    def can_resolve_doubt(self) -> bool:
-        return self.idempotent or self.reconcile is not None
-
 
 class StageSpec(_Spec, frozen=True):
     name: str

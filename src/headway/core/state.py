@@ -172,6 +172,8 @@ class Run(Struct, omit_defaults=True):
     number: int = 0
     """Given by the store, in order of creation."""
     key: str | None = None
+    key_generation: int = 0
+    """How often its key was used before, by pruned runs that had undone or repeated an effect."""
     slot: float | None = None
     """The scheduled instant that it serves."""
     source: str | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,8 +21,8 @@ from headway.masking import mask
 from headway.records import RunRecord
 from headway.store import Store
 from headway.store.artifacts import RunArtifacts
-from headway.store.owners import Claim
 from headway.store.runs import RunRows
+from headway.store.shared import SPENT_KEYS
 
 MAX_KEY_CHARS = 500
 
@@ -46,12 +45,12 @@ class Request(msgspec.Struct):
 
 
 class Admission(msgspec.Struct):
-    """Exactly one field is set."""
-
     owned: RunRecord | None = None
     """A new run, now owned by this process."""
     existing: Run | None = None
     """The run that this request comes to, which may have been recorded just now as skipped."""
+    joined: bool = False
+    """The existing run is an earlier request's."""
     to_replace: list[Run] = []
 
 
@@ -73,7 +72,7 @@ def admit(
             sync=bool(skip_as or hand_to), lock=f"admit:{spec.name}" if contested else None
         ):
             if (first := _first_run(store, request)) is not None:
-                return Admission(existing=first)
+                return Admission(existing=first, joined=True)
             rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)
             for rival in rivals:
                 _refuse_namesake(request.program, rival)
@@ -86,9 +85,7 @@ def admit(
             if hand_to is not None:
                 hand_to(record.state.run)
                 return Admission(existing=record.state.run)
-            # A process whose own transaction failed may hold this number's lock a moment longer.
-            while store.owners.claim(record.state.run) is not Claim.WON:
-                time.sleep(0.001)
+            store.owners.claim_new(record.state.run)
     except BaseException:
         if record is not None:
             store.owners.release(record.state.run)
@@ -166,6 +163,8 @@ def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRec
     if skipped is not None:
         # It gives its key up, so that a later start with that key can still do the work.
         run.status, run.finished_at, run.key = skipped, now, None
+    if run.key is not None:
+        run.key_generation = store.shared.get(SPENT_KEYS, f"{run.pipeline}/{run.key}", int) or 0
     store.runs.define(program)
     store.runs.create(run, request.input)
     return RunRecord(RunState(run, request.input), program.spec, RunArtifacts(store.db, store.files, run))

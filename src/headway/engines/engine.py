@@ -29,7 +29,8 @@ class Engine(Protocol):
     """`run` arguments are an id, a unique prefix or `last`. A refusal is a `UsageError`.
 
     The methods that drive a run return its record when it has ended, however it ended. Cancelling one
-    cancels the run, waits until that is recorded, and raises `CancelledError`. Without a `program`
+    cancels the run, waits until that is recorded, and raises `CancelledError`; a start that only joined
+    an earlier one by its key just stops waiting. Without a `program`
     they read the pipeline from where the run says that it came.
     """
 
@@ -69,6 +70,7 @@ class Engine(Protocol):
         happened: bool,
         item: int = WHOLE,
         output: bytes | None = None,
+        fresh_deadline: bool = False,
         program: Program | None = None,
         watch: Watcher | None = None,
     ) -> RunRecord: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,7 @@ from headway.store.shared import RUN_RETRIES
 _CLAIM_RETRY_SECONDS = 0.01
 _CLAIM_PATIENCE_SECONDS = 30.0
 _VERDICT_PATIENCE_SECONDS = 5.0
+_log = logging.getLogger("headway")
 
 
 class LocalEngine:
@@ -79,7 +81,7 @@ class LocalEngine:
             if admission.owned is not None:
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
             if admission.existing is not None:
-                return await self._follow(admission.existing, program, watch)
+                return await self._follow(admission.existing, program, watch, joined=admission.joined)
             for rival in admission.to_replace:
                 if (
                     await self._cancel(rival, insist=False, program=program)
@@ -92,10 +94,10 @@ class LocalEngine:
         found = self.store.runs.find(run)
         if found.status is not RunStatus.NEEDS_ATTENTION:
             return await self._follow(found, program, watch)
-        program = self._prepare(programs.as_started(self.store, found, program))
+        program = self._prepare(programs.to_put_right(self.store, found, program))
         record = await self._claim_ended(found)
         if record is not None and record.status is RunStatus.NEEDS_ATTENTION:
-            return await self._drive(program, record, events.Reopen(), watch)
+            return await self._drive(program, _under(program, record), events.Reopen(), watch)
         if record is not None:
             self.store.owners.release(found)
         return await self._follow(found, program, watch)
@@ -134,21 +136,25 @@ class LocalEngine:
         happened: bool,
         item: int = WHOLE,
         output: bytes | None = None,
+        fresh_deadline: bool = False,
         program: Program | None = None,
         watch: Watcher | None = None,
     ) -> RunRecord:
         if output is not None and not happened:
             raise UsageError("An effect that did not happen has no output. Leave --output out.")
         found = self.store.runs.find(run)
-        program = self._prepare(programs.as_started(self.store, found, program))
+        program = self._prepare(programs.to_put_right(self.store, found, program))
         record = await self._claim_to_reopen(found)
         try:
-            unit_to_answer(record.state, record.stage(stage).name, item, happened=happened)
+            unit_to_answer(
+                record.state, program.graph.nodes[record.stage(stage).name].spec, item, happened=happened
+            )
             artifact = None if output is None else Artifact(record.artifacts.put(output))
         except BaseException:
             self.store.owners.release(found)
             raise
-        return await self._drive(program, record, events.Answer(stage, happened, item, artifact), watch)
+        answer = events.Answer(stage, happened, item, artifact, fresh_deadline)
+        return await self._drive(program, _under(program, record), answer, watch)
 
     async def cancel(self, run: str, *, wait: bool = True, program: Program | None = None) -> RunRecord:
         return await self._cancel(self.store.runs.find(run), insist=True, wait=wait, program=program)
@@ -169,14 +175,16 @@ class LocalEngine:
         )
         found, give_up_at = before.state.run, clock.steady() + _VERDICT_PATIENCE_SECONDS
         await self._signals_sent(found)
-        while store.owners.is_owned(found) and clock.steady() < give_up_at:
-            if all(signal != verdict for _, _, signal in store.inbox.waiting()):
-                record = RunRecord.load(store, found)
-                if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
-                    raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
-                return record
+        while any(signal == verdict for _, _, signal in store.inbox.waiting()):
+            if clock.steady() > give_up_at:
+                return RunRecord.load(store, found)  # It stays in the inbox, for the run's next owner.
+            if not store.owners.is_owned(found):
+                await self._store_signals(found)
             await asyncio.sleep(_CLAIM_RETRY_SECONDS)
-        return RunRecord.load(store, found)
+        record = RunRecord.load(store, found)
+        if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
+            raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
+        return record
 
     async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
         store, now = self.store, active_clock.get().wall()
@@ -186,6 +194,10 @@ class LocalEngine:
                 record = self._load_claimed(run)
                 if record.finished_at is None and record.state.run.deadline_at < now:
                     await self._drive(Program(record.spec), record, events.Abandon(), None)
+                    _log.warning(
+                        "Run %s had lost its owner and passed its deadline, so it was closed as %s. See: %s",
+                        *(run.run_id, record.status, f"headway show {run.run_id}"),
+                    )
                 else:
                     store.owners.release(run)
 
@@ -211,6 +223,21 @@ class LocalEngine:
 
     async def _signals_sent(self, run: Run) -> None:
         self._host().deliver(self.store.inbox.waiting())
+
+    async def _store_signals(self, run: Run) -> None:
+        """If the run can be claimed, commit what its waiting signals decide, and start nothing."""
+        if self.store.owners.claim(run) is Claim.WON:
+            record = self._load_claimed(run)
+            try:
+                if record.finished_at is None:
+                    await self._decide_here(Program(record.spec), record, events.Proceed())
+            finally:
+                await ask_store(self.store, partial(self._let_go, run))
+
+    async def _decide_here(self, program: Program, record: RunRecord, first: events.Event) -> None:
+        driver = self._driver(program, record, None)
+        driver.pause()
+        await self._take_turn(driver, first)
 
     def _host(self) -> Host:
         loop = asyncio.get_running_loop()
@@ -271,7 +298,13 @@ class LocalEngine:
         return record
 
     async def _follow(
-        self, run: Run, program: Program | None, watch: Watcher | None, *, cancelling: bool = False
+        self,
+        run: Run,
+        program: Program | None,
+        watch: Watcher | None,
+        *,
+        cancelling: bool = False,
+        joined: bool = False,
     ) -> RunRecord:
         """Wait for a run to end, taking it over if it has no owner or loses the one that it has."""
         store, clock, shown_at = self.store, active_clock.get(), 0.0
@@ -298,6 +331,8 @@ class LocalEngine:
             try:
                 await self._wait_for_news(run)
             except asyncio.CancelledError as error:
+                if joined:
+                    raise
                 if cancelled is None:
                     store.inbox.send(run, events.Cancel(insist=False))
                     await self._signals_sent(run)
@@ -392,6 +427,12 @@ class LocalEngine:
         except BaseException:
             self.store.owners.release(run)
             raise
+
+
+def _under(program: Program, record: RunRecord) -> RunRecord:
+    """The run with `program` as its definition, which its next commit makes so."""
+    record.state.run.definition = program.digest
+    return RunRecord(record.state, program.spec, record.artifacts)
 
 
 def _show_all(record: RunRecord, watch: Watcher) -> None:

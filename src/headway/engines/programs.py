@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from headway.core.program import Program
-from headway.core.spec import Call, PipelineSpec
+from headway.core.spec import Call, Effect, PipelineSpec, StageSpec
 from headway.core.state import Run
 from headway.errors import UsageError
 from headway.store import Store
@@ -29,6 +31,34 @@ def as_started(store: Store, run: Run, given: Program | None) -> Program:
     return Program(spec, functions, run.source)
 
 
+def to_put_right(store: Store, run: Run, given: Program | None) -> Program:
+    """As started, but with today's `reconcile` and `compensate`, so that a broken one can be mended."""
+    started = as_started(store, run, given)
+    try:
+        today = as_it_is_now(store, run, given).graph.nodes
+    except UsageError:
+        return started
+    stages = tuple(
+        _mended(s, today[s.name].spec.effect) if s.name in today else s for s in started.spec.stages
+    )
+    if stages == started.spec.stages:
+        return started
+    program = Program(replace(started.spec, stages=stages), started.functions, run.source)
+    if not program.functions.keys() >= set(_inline_targets(program.spec)):
+        return started
+    store.runs.define(program)
+    return program
+
+
+def _mended(stage: StageSpec, today: Effect | None) -> StageSpec:
+    then = stage.effect
+    if then is None or today is None:
+        return stage
+    reconcile = (today.reconcile or then.reconcile) if then.reconcile else None
+    compensate = (today.compensate or then.compensate) if then.compensate else None
+    return replace(stage, effect=replace(then, reconcile=reconcile, compensate=compensate))
+
+
 def as_it_is_now(store: Store, run: Run, given: Program | None) -> Program:
     _check_name(run, given)
     return given or (_load(run) if run.source else as_started(store, run, None))
@@ -40,7 +70,7 @@ def _load(run: Run) -> Program:
     if run.source is None:
         raise UsageError(
             f"Run {run.run_id} was started from a pipeline that no file defines at its top level. "
-            f'Go on from Python instead, such as with pipeline.resume("{run.run_id}").'
+            "Go on from Python instead: a Pipeline has resume(), retry() and reconcile(), each taking the run's id."
         )
     return authoring.load(run.source)
 

@@ -85,7 +85,8 @@ async def gather(
 ) -> Gathered[Any]:
     """Call them all, sync ones in threads, and cancel those that the strategy no longer needs.
 
-    `fail_fast` raises the first error. The other strategies raise `QuorumNotMet` with too few results.
+    `fail_fast` raises the first error, unless other calls of an effect have run too. Otherwise too few
+    results raise `QuorumNotMet`.
     """
     calls = list(callables)
     _check(calls, strategy, quorum, concurrency)
@@ -99,10 +100,13 @@ async def gather(
     gathered = gathering.gathered
     if gathering.verdict():
         return gathered
-    if strategy == "fail_fast":
+    # One call's error may say that nothing was done, which an effect would believe of them all.
+    others_acted = gathering.in_effect and len(gathered.outputs) + len(gathered.errors) > 1
+    if strategy == "fail_fast" and not others_acted:
         raise next(iter(gathered.errors.values()))
+    needed = len(calls) if strategy == "fail_fast" else quorum
     error = QuorumNotMet(
-        f"{len(gathered.outputs)} of {len(calls)} calls succeeded, and {quorum} had to", gathered.failures
+        f"{len(gathered.outputs)} of {len(calls)} calls succeeded, and {needed} had to", gathered.failures
     )
     error.gathered = gathered
     raise error
@@ -137,7 +141,7 @@ class _Gathering(Generic[_T]):
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._open = True
         # A strategy never cuts an effect short; only a time limit does.
-        self._finish_running = (stage := current_stage()) is not None and stage.effect
+        self.in_effect = (stage := current_stage()) is not None and stage.effect
         self._running = 0
 
     def verdict(self) -> bool | None:
@@ -180,7 +184,7 @@ class _Gathering(Generic[_T]):
                 if self._open:
                     self.gathered.outputs[index] = output
             self._running -= 1
-            if self._open and self.verdict() is not None and not (self._finish_running and self._running):
+            if self._open and self.verdict() is not None and not (self.in_effect and self._running):
                 self._open = False
                 self._over.set_result(None)
 

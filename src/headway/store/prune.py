@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from headway.core.state import Run
 from headway.core.status import RunStatus
 from headway.store import Store
 from headway.store.owners import Claim
+from headway.store.shared import SPENT_KEYS
 
 _BATCH = 200
 
@@ -24,6 +26,8 @@ def prune(store: Store, finished_before: float, *, dry_run: bool = False) -> tup
                 # One may have been retried since the batch was read.
                 doomed = [run for run in claimed if store.runs.find(run.run_id) == run]
                 if not dry_run:
+                    for run in doomed:
+                        _remember_spent_key(store, run)
                     store.runs.delete(doomed)
         finally:
             for run in claimed:
@@ -36,3 +40,12 @@ def prune(store: Store, finished_before: float, *, dry_run: bool = False) -> tup
     if not dry_run:
         store.shared.remove_expired()
     return removed, kept
+
+
+def _remember_spent_key(store: Store, run: Run) -> None:
+    """A later run with this key must not send a service the `HEADWAY_KEY` of something that was undone."""
+    if run.key is None or (run.status is RunStatus.SUCCEEDED and not run.times_retried):
+        return
+    if any(unit.key_epoch for unit in store.runs.load(run).units()):
+        generation = run.key_generation + 1
+        store.shared.update(SPENT_KEYS, f"{run.pipeline}/{run.key}", int, lambda _: (generation, None))

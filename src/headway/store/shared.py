@@ -11,6 +11,8 @@ from headway.store.database import Database, from_json, to_json
 _V = TypeVar("_V")
 _R = TypeVar("_R")
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
+SPENT_KEYS = "spent_keys"
+"""The kind under which a pruned run's pipeline and key keep the `key_generation` of the next such run."""
 RUN_RETRIES = "run_retries"
 """The kind under which each run's id keeps the number of retries that layers inside its stages made."""
 

@@ -115,6 +115,7 @@ def _resolve(book: Book, unit: Unit, effect: Effect, obstacle: StageStatus | Non
     elif unit.effect is EffectState.DOUBT:
         end_in_doubt(book, unit)
     else:
+        book.record_completion(unit)
         book.end(unit, obstacle or unit.fate or StageStatus.FAILED)
 
 

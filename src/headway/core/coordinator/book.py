@@ -6,6 +6,7 @@ from collections import deque
 from hashlib import blake2b
 from heapq import heappop, heappush
 
+from headway.core import ledger
 from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.graph import Graph
 from headway.core.spec import StageSpec
@@ -98,6 +99,14 @@ class Book:
         effect = self.stage_of(unit).effect
         wanted = effect is not None and effect.compensate_in_doubt and unit.effect is EffectState.DOUBT
         return wanted and not (self.run.unconfirmed or self.passive)
+
+    def start_clock(self, whole: Unit) -> None:
+        node = self.nodes[whole.stage]
+        whole.started_at = self.now
+        whole.deadline_at = min(
+            self.now + ledger.budget_of(node.spec, whole.input_bytes) - whole.spent,
+            self.run.deadline_at - node.reserved_downstream - self.run.grace,
+        )
 
     def end(self, unit: Unit, status: StageStatus) -> None:
         unit.finished_at, unit.wake_at = self.now, None

@@ -17,14 +17,18 @@ _RUN_ENDING = {
 _NOT_ITS_OWN_END = (StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
 
 
-def record_failure(book: Book, unit: Unit, status: StageStatus) -> None:
-    """Journal the run's ending, if a stage that ends with `status` causes one."""
+def ends_run(book: Book, unit: Unit, status: StageStatus) -> RunStatus | None:
+    """The ending, if any, that a stage causes by ending with `status`."""
     if status is StageStatus.SUCCEEDED or book.stage_of(unit).optional:
-        return
+        return None
     if status is StageStatus.IN_DOUBT and book.undoes_doubt(unit):
         status = StageStatus.TIMED_OUT if unit.fate is StageStatus.TIMED_OUT else StageStatus.FAILED
-    if status in _RUN_ENDING:
-        book.record_ending(_RUN_ENDING[status], unit.stage)
+    return _RUN_ENDING.get(status)
+
+
+def record_failure(book: Book, unit: Unit, status: StageStatus) -> None:
+    if (ending := ends_run(book, unit, status)) is not None:
+        book.record_ending(ending, unit.stage)
 
 
 def blocks_dependents(book: Book, unit: Unit, stage: StageSpec) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 
-from headway.core import ledger
 from headway.core.coordinator import approval, attempts
 from headway.core.coordinator.book import Book
 from headway.core.coordinator.endings import blocks_dependents, record_failure
@@ -128,11 +127,7 @@ class Flow:
                 given = book.state.stages[need]
                 if given.artifact is not None and given.artifact_state is ArtifactState.VALIDATED:
                     unit.input_bytes += given.artifact.size
-            unit.started_at = book.now
-            unit.deadline_at = min(
-                book.now + ledger.budget_of(node.spec, unit.input_bytes) - unit.spent,
-                run.deadline_at - node.reserved_downstream - run.grace,
-            )
+            book.start_clock(unit)
         if node.spec.fan_out is None:
             attempts.advance(book, unit)
         else:

@@ -230,4 +230,6 @@ def _close_recovery(unit: Unit) -> None:
 def _with_cause(failure: Failure | None, what: str, cause: Failure | None) -> Failure:
     cause = cause or _NO_ANSWER
     message = f"{what}: {cause.message}"
-    return replace(failure or cause, message=f"{failure.message}\n{message}" if failure else message)
+    return replace(
+        failure or cause, message=f"{failure.message.rstrip('.')}.\n{message}" if failure else message
+    )

@@ -1,27 +1,49 @@
-"""Going on with a run that ended `NEEDS_ATTENTION`, inside its old deadline."""
+"""Going on with an ended run once a person, or a second try, has put its effects right."""
 
 from __future__ import annotations
 
 from headway.core import explain
 from headway.core.coordinator import outcomes, renewal, saga
 from headway.core.coordinator.book import Book
+from headway.core.coordinator.endings import ends_run
 from headway.core.events import Answer
+from headway.core.spec import StageSpec
 from headway.core.state import WHOLE, RunState, Unit
 from headway.core.status import ArtifactState, EffectState, RunStatus, StageStatus
 from headway.errors import UsageError
 
-_HELD_BACK = (StageStatus.CANCELLED, StageStatus.SKIPPED_DEPENDENCY)
+_UNDONE = (StageStatus.COMPENSATED, StageStatus.COMPENSATION_FAILED)
+HELD_BACK = (StageStatus.CANCELLED, StageStatus.SKIPPED_DEPENDENCY)
 
 
-def unit_to_answer(state: RunState, stage: str, item: int, *, happened: bool) -> Unit:
-    """Raises `UsageError` unless a person's answer is what this stage or item waits for."""
-    run_id, items = state.run.run_id, state.items.get(stage, {})
-    unit = state.stages.get(stage) if item == WHOLE else items.get(item)
-    if item == WHOLE and (open_items := [i for i, u in items.items() if u.status in explain.NEEDS_PERSON]):
+def failed_but_may_stand(state: RunState, unit: Unit, stage: StageSpec) -> bool:
+    """It failed the run with an error or at its gate, yet may have done its work."""
+    failed = (StageStatus.FAILED, StageStatus.TIMED_OUT)
+    return (
+        unit.status in failed
+        and state.stages[unit.stage].status in failed
+        and unit.effect in (EffectState.HALF_DONE, EffectState.DONE)
+        and not stage.optional
+    )
+
+
+def unit_to_answer(state: RunState, stage: StageSpec, item: int, *, happened: bool) -> Unit:
+    """Raises `UsageError` unless a person's answer can settle this stage or item."""
+
+    def is_open(unit: Unit) -> bool:
+        if unit.status in explain.NEEDS_PERSON:
+            return True
+        return failed_but_may_stand(state, unit, stage) and (happened or not unit.effect_happened)
+
+    run_id, items = state.run.run_id, state.items.get(stage.name, {})
+    unit = state.stages.get(stage.name) if item == WHOLE else items.get(item)
+    if state.run.finished_at is None:
+        raise UsageError(f"Run {run_id} has not ended. Go on with it first: headway resume {run_id}")
+    if item == WHOLE and (open_items := [index for index, each in items.items() if is_open(each)]):
         listed = ", ".join(map(str, sorted(open_items)[:20]))
-        raise UsageError(f'"{stage}" runs once per item. Say which with --item: {listed}.')
-    if unit is None or unit.status not in explain.NEEDS_PERSON:
-        name = explain.unit_name(unit or Unit(stage, item))
+        raise UsageError(f'"{stage.name}" runs once per item. Say which with --item: {listed}.')
+    if unit is None or not is_open(unit):
+        name = explain.unit_name(unit or Unit(stage.name, item))
         status = unit.status if unit else StageStatus.PENDING
         raise UsageError(f"{name} of run {run_id} is {status}, not in doubt. See: headway show {run_id}")
     if unit.status is StageStatus.COMPENSATION_FAILED and happened:
@@ -33,8 +55,10 @@ def unit_to_answer(state: RunState, stage: str, item: int, *, happened: bool) ->
 
 
 def answer(book: Book, event: Answer) -> None:
-    unit = unit_to_answer(book.state, event.stage, event.item, happened=event.happened)
+    unit = unit_to_answer(book.state, book.nodes[event.stage].spec, event.item, happened=event.happened)
     _reopen_run(book)
+    if unit.status not in explain.NEEDS_PERSON:
+        _withdraw_failure(book, unit)
     book.record_answer(unit, event.happened)
     if unit.status is StageStatus.COMPENSATION_FAILED:
         saga.mark_compensated(book, unit)
@@ -51,6 +75,8 @@ def answer(book: Book, event: Answer) -> None:
         if other.status is StageStatus.IN_DOUBT and book.undoes_doubt(other):
             _take_up(book, other)
     _revive(book, redone=set() if event.happened else {unit.stage})
+    if event.fresh_deadline:
+        _give_fresh_deadline(book)
 
 
 def try_again(book: Book) -> None:
@@ -69,6 +95,31 @@ def try_again(book: Book) -> None:
     _revive(book, redone=set())
 
 
+def _withdraw_failure(book: Book, unit: Unit) -> None:
+    """If nothing else went wrong and nothing has been undone, the run need not end after all."""
+    run, whole = book.run, book.state.stages[unit.stage]
+    others = (other for other in book.state.stages.values() if other is not whole)
+    alone = not any(ends_run(book, other, other.status) for other in others)
+    intact = not any(other.status in _UNDONE for other in book.state.units())
+    if run.ending_stage == unit.stage and alone and intact and not run.cancels:
+        run.ending = run.ending_stage = None
+    if whole is not unit:
+        whole.fate = whole.failure = whole.finished_at = None
+        book.move(whole, StageStatus.RUNNING)
+
+
+def _give_fresh_deadline(book: Book) -> None:
+    book.run.deadline_at, book.run.retried_at = book.now + book.graph.spec.deadline, book.now
+    for unit in book.state.units():
+        if unit.finished_at is None and unit.deadline_at is not None:
+            unit.spent = 0.0
+            if unit.item == WHOLE:
+                book.start_clock(unit)
+            else:
+                unit.deadline_at = book.state.stages[unit.stage].deadline_at
+            book.touch(unit)
+
+
 def _reopen_run(book: Book) -> None:
     run = book.run
     # Owning the run again is the proof that its processes are gone.
@@ -77,7 +128,7 @@ def _reopen_run(book: Book) -> None:
 
 
 def _take_up(book: Book, unit: Unit) -> None:
-    unit.finished_at = None
+    unit.finished_at = unit.wake_at = None
     book.move(unit, StageStatus.RECONCILING)
     whole = book.state.stages[unit.stage]
     if whole is not unit and whole.status is StageStatus.IN_DOUBT:
@@ -90,7 +141,7 @@ def _revive(book: Book, redone: set[str]) -> None:
     if book.run.ending is not None or book.doubts:
         return
     for unit in book.state.units():
-        if unit.status in _HELD_BACK and unit.stage in book.nodes and _can_go_on(book, unit):
+        if unit.status in HELD_BACK and unit.stage in book.nodes and _can_go_on(book, unit):
             unit.finished_at = None
             book.move(unit, StageStatus.PENDING)
             redone.add(unit.stage)
@@ -109,4 +160,4 @@ def _can_go_on(book: Book, unit: Unit) -> bool:
     if unit.item == WHOLE:
         return True
     whole = book.state.stages[unit.stage]
-    return whole.fate is None and whole.status in (StageStatus.RUNNING, StageStatus.PENDING, *_HELD_BACK)
+    return whole.fate is None and whole.status in (StageStatus.RUNNING, StageStatus.PENDING, *HELD_BACK)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from headway.core import explain
 from headway.core.coordinator import renewal
 from headway.core.coordinator.book import Book
 from headway.core.coordinator.endings import blocks_dependents
 from headway.core.events import Retry
+from headway.core.graph import Graph
 from headway.core.spec import PipelineSpec, StageSpec
-from headway.core.state import Unit
+from headway.core.state import RunState, Unit
 from headway.core.status import ArtifactState, EffectState, RunStatus, StageStatus
 from headway.errors import UsageError
 
@@ -16,9 +19,7 @@ from headway.errors import UsageError
 def reopen(book: Book, event: Retry) -> None:
     """Raises `UsageError`, having changed nothing, where a retry could repeat or forget an effect."""
     _check_settled(book, event)
-    whole_stages, leftovers = _choose(book, event)
-    doomed = [unit for name in whole_stages for unit in _units_of(book, name)]
-    doomed += [u for name in leftovers for u in _units_of(book, name) if not _is_validated(u)]
+    doomed = _to_redo(book, event)
     repeats = [unit for unit in doomed if _would_repeat(unit, book.stage_of(unit))]
     if repeats and not event.repeat_effects:
         unit, run_id = repeats[0], book.run.run_id
@@ -42,13 +43,31 @@ def reopen(book: Book, event: Retry) -> None:
     book.decision.run_changed = book.decision.sync = True
 
 
+def effects_that_retry_repeats(spec: PipelineSpec, state: RunState) -> list[Unit]:
+    """What stands in the way of a plain retry of an ended run, if its pipeline is unchanged."""
+    book = Book(Graph(spec), state)
+    return [unit for unit in _to_redo(book, Retry("", spec)) if _would_repeat(unit, book.stage_of(unit))]
+
+
+def _to_redo(book: Book, event: Retry) -> list[Unit]:
+    whole_stages, leftovers = _choose(book, event)
+    return [
+        unit
+        for name in book.nodes
+        for unit in _units_of(book, name)
+        if name in whole_stages or (name in leftovers and not _is_validated(unit))
+    ]
+
+
 def _check_settled(book: Book, event: Retry) -> None:
     state, spec = book.state, book.graph.spec
     run = state.run
     if run.finished_at is None:
         raise UsageError(f"Run {run.run_id} has not ended. Go on with it: headway resume {run.run_id}")
     if run.status is RunStatus.NEEDS_ATTENTION:
-        steps = "\n  ".join(explain.next_steps(state, event.previous, run.status))
+        from headway.core.next_steps import next_steps
+
+        steps = "\n  ".join(next_steps(state, event.previous, run.status))
         raise UsageError(f"Run {run.run_id} must be put right first. {explain.cause(state)}\n  {steps}")
     if spec.name != run.pipeline:
         raise UsageError(f'Run {run.run_id} is of pipeline "{run.pipeline}", not "{spec.name}".')
@@ -67,7 +86,8 @@ def _check_settled(book: Book, event: Retry) -> None:
 def _choose(book: Book, event: Retry) -> tuple[set[str], set[str]]:
     """The stages to redo outright, and those to finish, keeping their validated items."""
     graph = book.graph
-    stale = {name for name in graph.nodes if _is_stale(book, name, event.previous)}
+    before = {stage.name: stage for stage in event.previous.stages}
+    stale = {name for name in graph.nodes if _is_stale(book, name, before.get(name))}
     if event.from_stage is not None:
         stale.add(event.from_stage)
     unfinished = {name for name in graph.nodes if not _is_validated(book.stage_unit(name))}
@@ -96,12 +116,16 @@ def _with_descendants(book: Book, names: set[str]) -> set[str]:
     return found
 
 
-def _is_stale(book: Book, name: str, previous: PipelineSpec) -> bool:
-    """Whether what it has cannot be kept: it was withdrawn, or is of items that are no longer its own."""
-    old = next((stage for stage in previous.stages if stage.name == name), None)
-    return (
-        old is None or book.stage_unit(name).discarded or _items_of(old) != _items_of(book.nodes[name].spec)
-    )
+def _is_stale(book: Book, name: str, old: StageSpec | None) -> bool:
+    """Whether what it has cannot be kept: it was withdrawn, is of other items, or passed another gate."""
+    new = book.nodes[name].spec
+    if old is None or book.stage_unit(name).discarded or _items_of(old) != _items_of(new):
+        return True
+    if new.gate == replace(old.gate, repairs=new.gate.repairs) or not _is_validated(book.stage_unit(name)):
+        return False
+    # Once an effect has acted on it, checking it afresh would only repeat that effect.
+    users = (name, *book.graph.descendants(name))
+    return not any(unit.effect_happened for user in users for unit in _units_of(book, user))
 
 
 def _items_of(stage: StageSpec) -> object:

@@ -42,11 +42,12 @@ class Saga:
         return [unit for unit in units if unit.effect is not EffectState.NONE]
 
     def _is_due(self, unit: Unit) -> bool:
-        if unit.status is StageStatus.COMPENSATION_FAILED:
+        if unit.status is StageStatus.COMPENSATION_FAILED or unit.effect is EffectState.NONE:
             return False
         if unit.effect is EffectState.DONE:
             return self._book.run.ending is not None or unit.status is not StageStatus.SUCCEEDED
-        return unit.effect is EffectState.DOUBT
+        effect = self._book.stage_of(unit).effect
+        return unit.effect is EffectState.DOUBT or (effect is not None and effect.compensate_in_doubt)
 
     def _compensate(self, unit: Unit) -> None:
         book = self._book
@@ -85,6 +86,9 @@ def mark_compensated(book: Book, unit: Unit) -> None:
                 _discard(book, book.state.stages[name])
     unit.effect, unit.settles_at = EffectState.NONE, None
     unit.key_epoch += 1
+    if unit.failure is not None and book.last_attempt(unit, Role.COMPENSATE, skip=1):
+        own = book.last_attempt(unit, Role.MAIN)
+        unit.failure = own.failure if own else None  # Not that of a compensation which has now worked.
     book.move(unit, StageStatus.COMPENSATED)
 
 

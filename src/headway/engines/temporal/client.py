@@ -29,7 +29,6 @@ from headway.errors import StoreError, UsageError
 from headway.records import RunRecord
 from headway.store import Store
 from headway.store.database import Unreachable
-from headway.store.owners import Claim
 from headway.store.postgres.owners import leases_of
 from headway.store.postgres.queued import QueuedRuns, Ticket
 
@@ -116,22 +115,14 @@ class TemporalEngine(LocalEngine):
         return await self._follow(run, program, watch)
 
     async def _decide_here(self, program: Program, record: RunRecord, first: events.Event) -> None:
-        driver = self._driver(program, record, None)
-        driver.pause()
-        await self._take_turn(driver, first)
+        await super()._decide_here(program, record, first)
         self._queued.due_in(record.state.run, 0.0)
 
     async def _signals_sent(self, run: Run) -> None:
         await super()._signals_sent(run)
         if (queue := self._queued.queue_of(run)) is None:
             return
-        if self.store.owners.claim(run) is Claim.WON:
-            record = self._load_claimed(run)
-            try:
-                if record.finished_at is None:
-                    await self._decide_here(Program(record.spec), record, events.Proceed())
-            finally:
-                await ask_store(self.store, partial(self._let_go, run))
+        await self._store_signals(run)
         await self._wake(run, queue)
 
     def _way_to_go_on(

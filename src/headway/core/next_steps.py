@@ -1,0 +1,88 @@
+"""The exact commands that a person can type next. Each must be one that the run would accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from shlex import quote
+
+from headway.core import explain
+from headway.core.coordinator.reopening import HELD_BACK, failed_but_may_stand
+from headway.core.coordinator.retrying import effects_that_retry_repeats
+from headway.core.spec import Gate, PipelineSpec, StageSpec
+from headway.core.state import WHOLE, RunState, Unit
+from headway.core.status import LEAVES_DEAD_LETTER, ArtifactState, EffectState, Role, RunStatus, StageStatus
+
+_MOST_STEPS = 20
+
+
+def next_steps(state: RunState, spec: PipelineSpec, shown_status: RunStatus) -> list[str]:
+    return list(islice(dict.fromkeys(_steps(state, spec, shown_status)), _MOST_STEPS))
+
+
+def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[str]:
+    run_id = state.run.run_id
+    if status is RunStatus.INTERRUPTED:
+        yield f"headway resume {run_id}"
+    for unit in state.stages.values():
+        if unit.status is StageStatus.WAITING:
+            yield f"headway approve {run_id} {quote(unit.stage)} --digest {unit.review_digest}"
+            yield f"headway reject {run_id} {quote(unit.stage)}"
+    if status is RunStatus.NEEDS_ATTENTION:
+        yield from _to_put_right(state, spec)
+    elif status in LEAVES_DEAD_LETTER:
+        yield from _to_try_again(state, spec)
+
+
+def _to_put_right(state: RunState, spec: PipelineSpec) -> Iterator[str]:
+    stages, run = {stage.name: stage for stage in spec.stages}, state.run
+    units = list(islice(explain.needing_person(state), _MOST_STEPS))
+    if not units or any(_resume_helps(state, unit, stages[unit.stage]) for unit in units):
+        yield f"headway resume {run.run_id}"
+    work_is_left = run.ending is None and any(unit.status in HELD_BACK for unit in state.stages.values())
+    for unit in units:
+        if unit.status is StageStatus.COMPENSATION_FAILED:
+            yield f"{_reconcile(state, unit)} --not-happened"
+            continue
+        yield (happened := _happened(state, unit, stages[unit.stage]))
+        yield f"{_reconcile(state, unit)} --not-happened"
+        if work_is_left:
+            yield f"{happened} --fresh-deadline"
+        if run.ending is None:
+            yield f"{_reconcile(state, unit)} --not-happened --fresh-deadline"
+
+
+def _resume_helps(state: RunState, unit: Unit, stage: StageSpec) -> bool:
+    effect, run = stage.effect, state.run
+    if unit.status is StageStatus.COMPENSATION_FAILED or unit.verify_due or run.unconfirmed:
+        return True
+    has_time = run.ending is None and (unit.deadline_at or 0.0) > (run.finished_at or 0.0)
+    return effect is not None and bool(
+        effect.reconcile or effect.compensate_in_doubt or (effect.idempotent and has_time)
+    )
+
+
+def _to_try_again(state: RunState, spec: PipelineSpec) -> Iterator[str]:
+    run_id, failed = state.run.run_id, explain.culprit(state)
+    if failed is not None and failed.started_at is not None:
+        yield f"headway logs {run_id} {quote(failed.stage)}"
+        if failed.artifact_state is ArtifactState.PARTIAL_UNVERIFIED:
+            yield f"headway artifact {run_id} {quote(failed.stage)} --partial"
+    marked = any(unit.effect is not EffectState.NONE for unit in state.units())
+    repeats = effects_that_retry_repeats(spec, state) if marked else []
+    stages = {stage.name: stage for stage in spec.stages}
+    for unit in repeats[: _MOST_STEPS // 2]:
+        if failed_but_may_stand(state, unit, stages[unit.stage]):
+            yield _happened(state, unit, stages[unit.stage])
+    yield f"headway retry {run_id}" + " --repeat-effects" * bool(repeats)
+
+
+def _reconcile(state: RunState, unit: Unit) -> str:
+    item = "" if unit.item == WHOLE else f" --item {unit.item}"
+    return f"headway reconcile {state.run.run_id} {quote(unit.stage)}{item}"
+
+
+def _happened(state: RunState, unit: Unit, stage: StageSpec) -> str:
+    was_refused = any(a.role is Role.VERIFY for a in state.attempts.get((unit.stage, unit.item), ()))
+    needs_output = was_refused or stage.gate != Gate(repairs=stage.gate.repairs)
+    return f"{_reconcile(state, unit)}{' --output FILE' * needs_output} --happened"
