@@ -76,6 +76,14 @@ def test_a_run_goes_on_once_there_is_room_wherever_the_disk_filled(disk):
     assert {0, 1, 2} == set(codes)
 
 
+@pytest.mark.parametrize("pages", [0, 1, 2])
+def test_a_store_that_could_not_be_made_is_made_later(disk, pages):
+    disk.leave(pages)
+    assert "Its disk is full" in headway("runs", code=2).stderr
+    disk.free()
+    headway("runs")
+
+
 def test_a_disk_with_no_room_at_all_is_named_as_the_cause(disk):
     output = headway("run", pipeline(STAGES)).stdout
     disk.leave(0)

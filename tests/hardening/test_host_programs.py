@@ -96,6 +96,16 @@ def test_a_stage_may_use_a_pool_of_processes():
     assert python(source) == "14\n"
 
 
+def test_a_stage_may_run_another_pipeline():
+    main = """
+        outer = headway.Pipeline("outer", deadline=100)
+        outer.add("inner", call=lambda number: headway.Pipeline.load("p.yaml").run().output * number)
+        print(outer.run(number=2).output, outer.run(number=1).output)
+    """
+    pipeline("only: {run: printf x}", name="p")
+    assert with_job(main) == "xx x\n"
+
+
 def test_runs_from_many_threads_leave_no_descriptors_behind():
     main = """
         def batch():

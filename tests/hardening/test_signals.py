@@ -81,6 +81,27 @@ def test_a_run_survives_the_death_of_its_helpers(victims, action):
     assert is_dead(pid)
 
 
+@pytest.mark.parametrize("signals", [["SIGINT", "SIGINT"], ["SIGALRM"]])
+def test_an_exception_that_breaks_into_a_python_run_does_not_leave_it_going(signals):
+    tidy = "exec sleep 600" if len(signals) > 1 else "true"
+    stages = HANGS.replace("echo bye >&2", tidy)
+    source = f"""
+        import signal, sys, headway
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+        job = headway.Pipeline.load({pipeline(stages)!r})
+        try:
+            job.run()
+        except (KeyboardInterrupt, SystemExit):
+            print(job.record().status)
+    """
+    with subprocess.Popen(script(source), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as program:
+        for name, sign in zip(signals, ["pid", "tidied"], strict=False):
+            wait_for_file(sign)
+            program.send_signal(signal.Signals[name])
+        assert program.communicate() == (b"CANCELLED\n", b"")
+    assert_cancelled_cleanly(Path("pid").read_text())
+
+
 @pytest.mark.parametrize("call", ["job.run()", "asyncio.run(job.arun())"])
 def test_ctrl_c_in_python_cancels_the_run_and_the_program_can_go_on(call):
     source = f"""

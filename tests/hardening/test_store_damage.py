@@ -127,6 +127,11 @@ def test_a_damaged_row_gives_a_message(home, harm):
     assert any(ended.returncode for ended in ends)
 
 
+def test_a_home_under_a_user_who_has_none():
+    refused = headway("runs", code=2, env={**os.environ, "HEADWAY_HOME": "~no-such-user/state"})
+    assert "Set HEADWAY_HOME" in refused.stderr
+
+
 def test_a_home_is_private_whatever_the_umask(home):
     home.mkdir()
     (home / "notes.txt").touch()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import os
 import threading
 import weakref
@@ -46,7 +47,15 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
         return _run_beside_loop(work)
     if not hasattr(_local, "loop") or _local.loop.pid != os.getpid():
         _local.loop = _ThreadLoop()
-    result: _T = _local.loop.runner.run(work, context=contextvars.copy_context())
+    kept = _local.loop
+    try:
+        result: _T = kept.runner.run(work, context=contextvars.copy_context())
+    except BaseException:
+        # A second Ctrl-C, or a signal handler that raised, left the run owned by a loop that stands still.
+        if inspect.getcoroutinestate(work) != inspect.CORO_CLOSED:
+            del _local.loop
+            kept.runner.close()
+        raise
     return result
 
 

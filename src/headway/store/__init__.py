@@ -44,7 +44,10 @@ _opening = threading.Lock()
 
 def open_store(home: str | os.PathLike[str] | None = None, url: str | None = None) -> Store:
     """The store at `url`, else `$HEADWAY_STORE`, else SQLite in the home. An empty `url` means SQLite."""
-    folder = Path(home or os.environ.get("HEADWAY_HOME") or _default_home()).expanduser().absolute()
+    try:
+        folder = Path(home or os.environ.get("HEADWAY_HOME") or _default_home()).expanduser().absolute()
+    except RuntimeError:
+        raise UsageError("That user has no home folder. Set HEADWAY_HOME to a full path.") from None
     url = (os.environ.get("HEADWAY_STORE") if url is None else url) or None
     with _opening, disk_errors(folder):
         marker = _prepare_home(folder)

@@ -29,6 +29,7 @@ _HEADER_BYTES = 100
 _NEARLY_FULL_BYTES = 2**20
 _FULL = "Its disk is full. Nothing stored was lost. Free some space."
 _DAMAGED = "It is damaged. Restore it from a backup, or move it aside to start afresh."
+_FORBIDDEN = "Check that you may write to its folder and all in it, or set HEADWAY_HOME to another."
 _ADVICE = {
     sqlite3.SQLITE_FULL: _FULL,
     sqlite3.SQLITE_IOERR: "Nothing stored was lost. Check that its disk is not full or failing.",
@@ -84,7 +85,8 @@ class SqliteDatabase:
         session = Session(draft)
         try:
             with session.in_use:
-                session.connected().execute("PRAGMA journal_mode = WAL")
+                # Its commit, and so a full disk, comes only once its answer has been read.
+                session.connected().execute("PRAGMA journal_mode = WAL").fetchall()
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
         finally:
@@ -146,7 +148,7 @@ class SqliteDatabase:
 
     def _explained(self, error: sqlite3.DatabaseError) -> StoreError:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-        advice = _ADVICE.get(code, "Check its permissions, or set HEADWAY_HOME to another folder.")
+        advice = _ADVICE.get(code, _FORBIDDEN)
         if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
             with suppress(OSError):
                 disk = os.statvfs(self.path.parent)
