@@ -13,6 +13,7 @@ def _pipeline():
 
 def _run(work, **options):
     pipeline = _pipeline()
+    pipeline.add("prepare", call=hazards.prepare)  # So that starting a worker is not part of the limit.
     pipeline.add("work", call=work, **options)
     pipeline.run()
 
