@@ -31,7 +31,7 @@ def test_identity_and_input_come_through_the_environment(rig):
         "topic": "조수 $(id)",
         "max-words": 8,
         "draft": True,
-        "long": "x" * 5000,
+        "long": "x" * 200_000,
         "nul": "\0",
         "list": [1],
     }
@@ -50,6 +50,16 @@ def test_identity_and_input_come_through_the_environment(rig):
     assert 30 < float(seen["HEADWAY_TIMEOUT"]) <= 50
     assert 30 < float(seen["HEADWAY_DEADLINE"]) - time.time() <= 50
     assert json.loads(rig.output('cat "$HEADWAY_INPUT"', input=given, given={})) == given
+
+
+def test_an_input_never_arrives_empty_for_being_long(rig):
+    script = 'printf %s "${#HEADWAY_INPUT_POST}"'
+    assert rig.output(script, input={"post": "x" * 100_000}) == "100000"
+    for post in ("x" * 100_001, ["a"]):
+        outcome = rig.attempt(script, input={"post": post})
+        assert (outcome.began, outcome.failure.harmless) == (False, True)
+        assert "HEADWAY_INPUT_POST" in outcome.failure.message
+    assert rig.output("printf fine", input={f"n{n}": "x" * 100_000 for n in range(100)}) == "fine"
 
 
 def test_an_outer_runs_variables_do_not_leak_in(rig, monkeypatch):

@@ -114,8 +114,13 @@ def test_python_gates(rig):
     assert "Receipt" in check(by_name, b"{}")
     assert check(raising) == "too short"
     assert check(lambda text: len(text) > 100) == "The gate returned False."
-    assert check(lambda text: ["one", "two"]) == "one\ntwo"
-    assert check(lambda text: True) is check(lambda text: []) is None
+    assert check(lambda text: True) is check(lambda text: "") is None
+
+
+@pytest.mark.parametrize("returned", [0, 1, [], ["wrong"]])
+def test_a_gates_ambiguous_verdict_is_an_error(rig, returned):
+    failure = rig.attempt("true", gate=Gate(check=rig.action(lambda: returned))).failure
+    assert failure.failure_class == "permanent" and "no verdict" in failure.message
 
 
 @pytest.mark.parametrize(
@@ -153,9 +158,9 @@ def test_verify_runs_the_gate_and_annotation_but_not_the_stage(rig):
     def verify(work, own, **options):
         return rig.attempt(work, role=Role.VERIFY, own=own and rig.artifact(own), **options)
 
-    good = verify(pay, b'{"id": "7"}')
+    good = verify(pay, b'{"id": 7}')
     assert (good.ended, good.artifact.format, rig.text(good)) == (Ended.OK, "json", '{"id":7}')
-    assert verify(pay, b"{}").failure.kind == verify(pay, None).failure.kind == "gate"
+    assert verify(pay, b'{"id": "7"}').failure.kind == verify(pay, None).failure.kind == "gate"
     assert rig.text(verify(post, None)) == rig.text(verify("false", None)) == ""
     assert rig.text(verify(lambda: 1 / 0, None)) == "null"
     assert verify("false", b"[]", gate=Gate(json=True)).artifact.format == "json"

@@ -29,6 +29,15 @@ class Point:
     x: int
 
 
+class Review(BaseModel):
+    approved: bool
+
+
+@dataclasses.dataclass
+class Verdict:
+    approved: bool
+
+
 class Row(TypedDict):
     n: int
 
@@ -60,6 +69,10 @@ def returning(value, hint):
         (Point(1), Point, '{"x":1}', "json"),
         ({"n": 1}, Row, '{"n":1}', "json"),
         (datetime.date(2020, 1, 2), datetime.date, '"2020-01-02"', "json"),
+        ("2020-01-02", datetime.date, '"2020-01-02"', "json"),
+        (1, float, "1.0", "json"),
+        ({"x": 1}, Point, '{"x":1}', "json"),
+        ((1, 2), list[int], "[1,2]", "json"),
         ("a", Literal["a"], "a", "text"),
     ],
     ids=lambda value: str(value)[:20],
@@ -73,6 +86,15 @@ def test_results(rig, anywhere, value, hint, stored, format):
     ("value", "hint", "complaint"),
     [
         (None, str, "valid string"),
+        (b"abc", str, "valid string"),
+        ("5", int, "valid integer"),
+        (True, int, "valid integer"),
+        ({"approved": "yes"}, Review, "valid boolean"),
+        ({"approved": 1}, Verdict, "valid boolean"),
+        (Verdict("yes"), Verdict, "Expected `bool`"),
+        (Review.model_construct(approved=1), Review, "Expected `bool`"),
+        ([Verdict("true")], list[Verdict], "bool"),
+        ({"n": "1"}, Row, "Row"),
         ({}, Plan, "title: Field required"),
         ([1], list[str], "0: Input should be a valid string"),
         (Point("one"), Point, "Expected `int`"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from headway.core.events import Ended
@@ -47,13 +48,12 @@ class CommandRun:
         scope, job = self._scope, self._scope.job
         scope.check()
         setting = environment.setting_of(job.program.spec.folder, job.stage)
-        variables = self._item_variable() | await self._path_variables(own) | dict(env or {})
+        variables = self._item_variable() | self._input_variables(argv)
+        variables |= await self._path_variables(own) | dict(env or {})
         with await borrow(scope, COMMANDS, ends_at) as watch:
             variables |= environment.identity_variables(job.context, min(ends_at or scope.limit, scope.limit))
             variables["HEADWAY_CONTEXT"] = environment.context_variable(job.context, watch.terms.limit)
-            whole = setting.variables | environment.encoded(
-                variables | environment.input_variables(job.input)
-            )
+            whole = setting.variables | environment.encoded(variables)
             launch = Launch(argv, whole, setting.cwd, stdin, self.output.write, self._write_stderr)
             try:
                 self.exit_code, self.cut_off = await run_command(watch, launch)
@@ -71,12 +71,24 @@ class CommandRun:
         failure = classify_exit(self.exit_code, stdout, self.stderr_tail, policy, now=scope.clock.wall())
         raise Ending(Ended.FAILED, self._usage.amend(failure) if self._usage else failure)
 
+    def _input_variables(self, argv: Sequence[str]) -> dict[str, str]:
+        variables, left_out = environment.input_variables(self._scope.job.input)
+        for name in left_out:
+            # `${NAME+x}` only asks whether it is set.
+            if any(re.search(rf"\b{name}\b(?!:?\+)", word) for word in argv):
+                raise refusal(
+                    f"The command uses {name}, which cannot hold that input: it is a list, an object or too "
+                    'long (100 kB), or has a NUL. Read it from the JSON file "$HEADWAY_INPUT".',
+                    harmless=True,
+                )
+        return variables
+
     def _item_variable(self) -> dict[str, str]:
         context = self._scope.job.context
         if context.index is None:
             return {}
         item = environment.as_text(context.item)
-        if not environment.fits(item, environment.MAX_ITEM_BYTES):
+        if not environment.fits(item, environment.MAX_VARIABLE_BYTES):
             raise refusal(
                 f"Item {context.index} is over 100 kB or has a NUL, so HEADWAY_ITEM cannot hold it. "
                 "Fan out over names or paths, or use a Python stage.",

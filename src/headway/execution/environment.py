@@ -19,8 +19,9 @@ from headway.core.spec import StageSpec
 from headway.environment import expand
 from headway.errors import UsageError
 
-MAX_INPUT_VARIABLE_BYTES = 4096
-MAX_ITEM_BYTES = 100_000
+# Linux refuses to start a program with one variable over 128 KiB, and macOS with 1 MiB of them.
+MAX_VARIABLE_BYTES = 100_000
+_ROOM_FOR_INPUTS = 400_000
 _OF_ONE_ATTEMPT = re.compile(
     rb"HEADWAY_(?:IN|OUT|INPUT|INPUT_.*|DEADLINE|TIMEOUT|RUN_ID|STAGE|ATTEMPT|KEY|FEEDBACK|USAGE|ITEM|INDEX"
     rb"|ARTIFACT|CONTEXT|KEEPER|HOME|STORE)"
@@ -125,16 +126,15 @@ def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
     return variables
 
 
-def input_variables(input: Mapping[str, Any]) -> dict[str, str]:
-    variables = {}
-    for name, value in input.items():
-        if isinstance(value, str | int | float) and fits(text := as_text(value), MAX_INPUT_VARIABLE_BYTES):
-            variables[input_variable(name)] = text
-    return variables
-
-
-def input_variable(name: str) -> str:
-    return "HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper()
+def input_variables(input: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """The variables, and the names of those that would be expected but cannot hold their value."""
+    names = {"HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper(): value for name, value in input.items()}
+    texts = {name: as_text(value) for name, value in names.items() if isinstance(value, str | int | float)}
+    variables, room = {}, _ROOM_FOR_INPUTS
+    for name, text in sorted(texts.items(), key=lambda pair: len(pair[1])):
+        if fits(text, min(room, MAX_VARIABLE_BYTES)):
+            variables[name], room = text, room - len(text.encode())
+    return variables, [name for name, value in names.items() if value is not None and name not in variables]
 
 
 def as_text(value: Any) -> str:

@@ -76,11 +76,12 @@ class KeeperHandle:
         """Keepers of one kind can stand in for each other."""
         self.marker = os.urandom(8).hex()
         self.pid: int | None = None
+        self.worker: int | None = None
         self.reusable = False
         """Set by its user once the work has ended cleanly."""
         self.since = 0.0
-        """When it last went idle, was lent, or began its work."""
-        self.working = False
+        """When it went idle, was given work, or began it. Infinite while it waits on a busy runner."""
+        self.working = self.blocked = False
         self.cpu_seconds = 0.0
         """What its last piece of work used."""
         self.loaded: dict[int, object] = {}

@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from math import inf
 
 from headway.clock import steady
 from headway.errors import UsageError
@@ -142,7 +143,8 @@ class Pool:
             if len(self._busy) >= self._allowed:
                 return None
             keeper = self._start(kind)
-        keeper.reusable, keeper.working, keeper.since = False, False, steady()
+        keeper.reusable = keeper.working = keeper.blocked = False
+        keeper.since = inf
         self._busy.add(keeper)
         return keeper
 
@@ -239,18 +241,32 @@ class Pool:
     def _room(self) -> int:
         now = steady()
         patience = min(0.25, 0.01 + 2 * self._usual_cpu * len(self._busy) / _CORES)
-        wanted = _BASE + sum(
-            2 if keeper.working else 1
-            for keeper in self._busy
-            if now - keeper.since > (patience if keeper.working else _STARTING_SECONDS)
-            and not keeper.has_news()
-        )
+        wanted = _BASE + sum(_room_made_by(keeper, now - keeper.since, patience) for keeper in self._busy)
         wanted = min(wanted, self._limit)
         if wanted <= len(self._busy):
             return wanted
         if wanted > 8 * _BASE and _memory_is_low():
             return _BASE
         return max(1, keepers_allowed(wanted + len(self._by_age)) - len(self._by_age))
+
+
+def _room_made_by(keeper: KeeperHandle, seconds: float, patience: float) -> int:
+    """Blocked work lets two more start. Work that is slow for want of a core lets one, and later."""
+    if seconds <= patience or keeper.has_news():
+        return 0
+    keeper.blocked = keeper.working and (keeper.blocked or not _wants_a_core(keeper.worker))
+    return 2 if keeper.blocked else int(seconds > _STARTING_SECONDS)
+
+
+def _wants_a_core(worker: int | None) -> bool:
+    """Not known for a command, whose shell sleeps whatever its children do."""
+    if worker is None:
+        return False
+    import psutil
+
+    with suppress(psutil.Error):
+        return bool(psutil.Process(worker).status() == psutil.STATUS_RUNNING)
+    return False
 
 
 def _memory_is_low() -> bool:

@@ -9,6 +9,7 @@ import signal
 import socket
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from math import inf
 from time import sleep
 
 from headway.clock import steady
@@ -69,6 +70,7 @@ async def borrow(time: Timekeeper, kind: Hashable, ends_at: float | None = None)
 class Watch:
     def __init__(self, time: Timekeeper, keeper: KeeperHandle, ends_at: float | None) -> None:
         self.keeper = keeper
+        keeper.since = steady()
         self.terms: Terms = time.terms(ends_at)
         self.report: Report | None = None
         self.answered = False
@@ -90,6 +92,9 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # These refer back to this, and a cycle would keep the request until a collection.
+        self._sinks.clear()
+        self.on_hello = None
         shared_pool().give_back(self.keeper)
 
     def read(self, descriptor: int, sink: Sink) -> None:
@@ -121,7 +126,6 @@ class Watch:
         """Until the tree is dead, or the work has answered and was not told to end."""
         if not self._is_over():
             await self._listen()
-        self.keeper.working, self.keeper.since = False, steady()
         self._drain()
         if self.report is not None:
             if self.report.cause == Cause.KEEPER_DIED and not self.report.dead_at:
@@ -135,6 +139,7 @@ class Watch:
 
     async def _listen(self) -> None:
         loop = self._loop = asyncio.get_running_loop()
+        self.keeper.since = min(self.keeper.since, steady())
         control = self.keeper.control.fileno()
         loop.add_reader(control, self._hear_keeper)
         for descriptor in self._sinks:
@@ -266,6 +271,7 @@ class Watch:
 
     def _wake(self) -> None:
         if self._woken is not None and not self._woken.done() and self._is_over():
+            self.keeper.since = inf
             self._woken.set_result(None)
 
 

@@ -94,7 +94,7 @@ class Function:
         shape = self._shapes.get("return", _ANYTHING)
         try:
             if subject is not None:
-                return shape.dump(shape.load(subject))
+                return shape.dump(shape.load(subject, strict=True))
             with suppress(Mismatch):
                 return shape.dump(None)
             return shape.dump("")
@@ -123,10 +123,16 @@ def _shown(result: Any) -> bytes:
 def _judged(verdict: Any) -> Result:
     if verdict is False:
         raise CallFailed(complaint("The gate returned False."))
-    if verdict is True or not verdict:
+    if isinstance(verdict, str) and verdict:
+        raise CallFailed(complaint(_printable(verdict)))
+    if verdict is True or verdict is None or isinstance(verdict, str):
         return _NOTHING
-    listed = isinstance(verdict, list | tuple) and all(isinstance(line, str) for line in verdict)
-    raise CallFailed(complaint(_printable("\n".join(verdict) if listed else str(verdict))))
+    # A count, a list or a match could as well mean what was wanted as what was wrong.
+    message = (
+        f"The gate returned {type(verdict).__name__}, which is no verdict. "
+        "Return True or None to pass, and False or the complaint as text to fail."
+    )
+    raise CallFailed(Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, message))
 
 
 def failure_from(error: BaseException, purpose: Purpose, policy: RetryPolicy | None) -> CallFailed:

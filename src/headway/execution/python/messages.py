@@ -48,6 +48,7 @@ class _News(Struct, tag=True, array_like=True, gc=False):
 class Began(_News):
     """Sent only for a function that had to be loaded first."""
 
+    pid: int
     libraries: list[str]
 
 

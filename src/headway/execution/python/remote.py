@@ -144,6 +144,7 @@ class RemoteCall:
         elif isinstance(news, Called):
             self._scope.job.context.calls.append(news.call)
         elif isinstance(news, Began):
+            self._watch.keeper.worker = news.pid
             self._watch.note_start()
             shared_pool().note_libraries(self._watch.keeper.kind, news.libraries)
 

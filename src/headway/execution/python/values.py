@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import json
+import os
 import types
 import typing
 from functools import cached_property
@@ -47,7 +49,8 @@ class Shape:
         self.is_file |= typing.IO[bytes] in self._choices
         self.takes_text = self._is_open or any(map(_is_textual, self._choices))
 
-    def load(self, value: Value) -> Any:
+    def load(self, value: Value, *, strict: bool = False) -> Any:
+        """Unless `strict`, text such as "8" will do for a number, as it does on a command line."""
         if self.is_file:
             return value.open()
         data = value.read()
@@ -55,18 +58,18 @@ class Shape:
             return data
         try:
             if value.format == "text" and self.takes_text:
-                return self._validate(data.decode())
+                return self._validate(data.decode(), strict=strict)
             try:
                 parsed = msgspec.json.decode(data)
             except msgspec.DecodeError:
                 if value.format == "json":
                     raise
-                return self._validate(data.decode().removesuffix("\n"))
+                return self._validate(data.decode().removesuffix("\n"), strict=strict)
             if _conforms(parsed, self._hint):
                 return parsed
             if str in self._choices and set(self._choices) <= {str, types.NoneType}:
                 return None if parsed is None else data.decode()
-            return self._validate(parsed, data)
+            return self._validate(parsed, data, strict=strict)
         except UnicodeDecodeError:
             raise Mismatch("it is not UTF-8 text. To take it as it is, annotate it as bytes.") from None
         except (msgspec.DecodeError, RecursionError) as error:
@@ -77,7 +80,7 @@ class Shape:
         if isinstance(result, io.BufferedIOBase | io.RawIOBase) and (self.is_file or self._is_open):
             return typing.cast(BinaryIO, result), "text"
         plain = _conforms(result, self._hint)
-        result = result if plain else self._validate(result)
+        result = result if plain else self._validate(result, strict=True)
         try:
             if isinstance(result, str):
                 return str.encode(result), "text"
@@ -91,24 +94,39 @@ class Shape:
                 f"it cannot be stored: {error}. Return text, bytes, JSON data, a dataclass or a model."
             ) from None
 
-    def _validate(self, value: Any, as_json: bytes | None = None) -> Any:
+    def _validate(self, value: Any, as_json: bytes | None = None, *, strict: bool = False) -> Any:
         if _conforms(value, self._hint):
             return value
         if self._adapter is None:
             try:
-                return msgspec.convert(value, self._hint, strict=False, from_attributes=True)
-            except (msgspec.ValidationError, TypeError) as error:
+                return msgspec.convert(_as_data(value), self._hint, strict=strict)
+            except (TypeError, ValueError, RecursionError) as error:
                 raise Mismatch(f"it does not match {self._name}: {error}.") from None
         from pydantic import ValidationError
 
         try:
-            return self._adapter.validate_json(as_json) if as_json else self._adapter.validate_python(value)
+            if as_json:
+                return self._adapter.validate_json(as_json, strict=strict or None)
+            return self._validate_strictly(value) if strict else self._adapter.validate_python(value)
         except ValidationError as error:
             faults = [
                 ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
                 for fault in error.errors()[:10]
             ]
             raise Mismatch(f"it does not match {self._name}: {'; '.join(faults)}.") from None
+
+    def _validate_strictly(self, value: Any) -> Any:
+        """As it is, or as JSON: a dict may stand for a model and text for a date, but "yes" is no bool."""
+        from pydantic import ValidationError
+
+        try:
+            return self._adapter.validate_python(value, strict=True)
+        except ValidationError as error:
+            try:
+                as_json = json.dumps(_as_data(value), allow_nan=False)
+            except (TypeError, ValueError, RecursionError):
+                raise error from None
+        return self._adapter.validate_json(as_json, strict=True)
 
     @property
     def _name(self) -> str:
@@ -153,16 +171,16 @@ def _conforms(value: Any, hint: Any) -> bool:
 def _json_of(result: Any) -> bytes:
     data = _encoder.encode(result)
     if result is not None and b"null" in data:
-        import json
-
         # msgspec would store NaN and infinity as null.
         json.dumps(msgspec.to_builtins(result, enc_hook=_simplify, str_keys=True), allow_nan=False)
     return data
 
 
-def _simplify(unknown: Any) -> Any:
-    import os
+def _as_data(value: Any) -> Any:
+    return msgspec.to_builtins(value, builtin_types=(bytes, bytearray), enc_hook=_simplify, str_keys=True)
 
+
+def _simplify(unknown: Any) -> Any:
     if hasattr(unknown, "model_dump") and not isinstance(unknown, type):
         return unknown.model_dump(mode="json", by_alias=True)
     if isinstance(unknown, os.PathLike):

@@ -207,7 +207,11 @@ class Worker:
             ) from None
         self._functions[slot] = function
         self._baseline.reset()
-        self.tell(Began([name for name in _SHAREABLE if is_library(file_of(sys.modules.get(name)) or "")]))
+        self.tell(
+            Began(
+                self._pid, [name for name in _SHAREABLE if is_library(file_of(sys.modules.get(name)) or "")]
+            )
+        )
         return function
 
     def _call(self, function: Function, request: Request) -> Result:
