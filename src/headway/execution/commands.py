@@ -127,5 +127,5 @@ class CommandRun:
             from headway.models.spend import record_reported
 
             record_reported(job.store, job.context, self._usage.unsettled_usd)
-        for fault in self._usage.faults[:10]:
+        for fault in self._usage.faults:
             self._scope.write_log(f"headway: {fault}\n".encode())

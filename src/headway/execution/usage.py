@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from headway.core.state import CallRecord
 
 MAX_USAGE_BYTES = 16 * 2**20
 _MAX_RECORDS = 1000
+_MAX_FAULTS = 10
 
 
 class _Line(msgspec.Struct):
@@ -30,21 +33,20 @@ class Usage:
         if not os.path.isfile(path):
             return
         with open(path, "rb") as file:
-            text = file.read(MAX_USAGE_BYTES).decode("utf-8-sig", errors="replace")
+            lines = io.BytesIO(file.read(MAX_USAGE_BYTES).removeprefix(codecs.BOM_UTF8))
             if file.read(1):
                 self.faults.append("HEADWAY_USAGE is over 16 MiB; the rest of it was not counted.")
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                if line.strip():
-                    self._read(line)
-            except (msgspec.DecodeError, RecursionError) as error:
-                # Something was spent, and nobody knows how much.
-                self.calls.append(CallRecord())
-                self.faults.append(
-                    f"Line {number} of HEADWAY_USAGE counts as a call of unknown cost: {error}"
-                )
         # Headway's own calls, which are the ones with a start, have settled with the caps themselves.
-        self.unsettled_usd = sum(call.cost_usd or 0.0 for call in self.calls if call.started_at is None)
+        reported: list[CallRecord] = []
+        sum_at = _MAX_RECORDS
+        for number, line in enumerate(lines, 1):
+            if line.strip() and (call := self._read(line, number)) is not None:
+                (reported if call.started_at is None else self.calls).append(call)
+            if len(reported) > sum_at:
+                reported = _summed(reported)
+                sum_at = max(sum_at, 2 * len(reported))
+        self.unsettled_usd = sum(call.cost_usd or 0.0 for call in reported)
+        self.calls += _summed(reported) if sum(call.count for call in reported) > _MAX_RECORDS else reported
 
     def amend(self, failure: Failure) -> Failure:
         from headway.core.classify import after_report
@@ -53,13 +55,19 @@ class Usage:
             failure = after_report(failure, gave_up, doubt)
         return failure
 
-    def _read(self, text: str) -> None:
-        line = msgspec.json.decode(text, type=_Line)
-        if line.gave_up is not None:
-            self._gave_up.add((line.gave_up, line.doubt))
-        else:
-            call = msgspec.json.decode(text, type=CallRecord)
-            self.calls.append(msgspec.structs.replace(call, count=line.calls))
+    def _read(self, text: bytes, number: int) -> CallRecord | None:
+        try:
+            line = msgspec.json.decode(text, type=_Line)
+            if line.gave_up is None:
+                return msgspec.structs.replace(msgspec.json.decode(text, type=CallRecord), count=line.calls)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            if len(self.faults) < _MAX_FAULTS:
+                self.faults.append(
+                    f"Line {number} of HEADWAY_USAGE counts as a call of unknown cost: {error}"
+                )
+            return CallRecord()  # Something was spent, and nobody knows how much.
+        self._gave_up.add((line.gave_up, line.doubt))
+        return None
 
 
 def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
@@ -67,8 +75,10 @@ def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
     from headway.policies.stage import without_superseded
 
     calls = without_superseded(calls)
-    if len(calls) <= _MAX_RECORDS:
-        return tuple(calls)
+    return tuple(calls if len(calls) <= _MAX_RECORDS else _summed(calls))
+
+
+def _summed(calls: list[CallRecord]) -> list[CallRecord]:
     sums: dict[object, CallRecord] = {}
     for call in calls:
         sort = call.model, call.tool, call.status, call.failure_kind, call.repeat, call.cost_usd is None
@@ -80,4 +90,4 @@ def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
             }
             call = msgspec.structs.replace(earlier, **totals, finished_at=call.finished_at)
         sums[sort] = call
-    return tuple(sums.values())
+    return list(sums.values())
