@@ -75,7 +75,7 @@ def _refuse_unset_variables(stage: str, command_line: str, input: Mapping[str, A
         if is_read and value is not None and not input_variables({name: value}):
             raise UsageError(
                 f'Stage "{stage}" reads ${variable}, which holds only a number, a boolean, or text of up to '
-                f'4,096 bytes with no NUL. Read "{name}" from the JSON file $HEADWAY_INPUT instead.'
+                f'100 kB with no NUL. Read "{name}" from the JSON file $HEADWAY_INPUT instead.'
             )
 
 

@@ -72,8 +72,10 @@ class CommandRun:
         raise Ending(Ended.FAILED, self._usage.amend(failure) if self._usage else failure)
 
     def _input_variables(self, argv: Sequence[str]) -> dict[str, str]:
-        variables, left_out = environment.input_variables(self._scope.job.input)
-        for name in left_out:
+        given = self._scope.job.input
+        variables = environment.input_variables(given)
+        expected = {environment.input_variable(name) for name, value in given.items() if value is not None}
+        for name in expected - variables.keys():
             # `${NAME+x}` only asks whether it is set.
             if any(re.search(rf"\b{name}\b(?!:?\+)", word) for word in argv):
                 raise refusal(

@@ -126,15 +126,18 @@ def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
     return variables
 
 
-def input_variables(input: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
-    """The variables, and the names of those that would be expected but cannot hold their value."""
-    names = {"HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper(): value for name, value in input.items()}
-    texts = {name: as_text(value) for name, value in names.items() if isinstance(value, str | int | float)}
+def input_variables(input: Mapping[str, Any]) -> dict[str, str]:
+    """For the scalars that fit, shortest first."""
+    texts = {name: as_text(value) for name, value in input.items() if isinstance(value, str | int | float)}
     variables, room = {}, _ROOM_FOR_INPUTS
     for name, text in sorted(texts.items(), key=lambda pair: len(pair[1])):
         if fits(text, min(room, MAX_VARIABLE_BYTES)):
-            variables[name], room = text, room - len(text.encode())
-    return variables, [name for name, value in names.items() if value is not None and name not in variables]
+            variables[input_variable(name)], room = text, room - len(text.encode())
+    return variables
+
+
+def input_variable(name: str) -> str:
+    return "HEADWAY_INPUT_" + re.sub(r"\W", "_", name).upper()
 
 
 def as_text(value: Any) -> str:
