@@ -75,7 +75,9 @@ class CommandRun:
         given = self._scope.job.input
         variables = environment.input_variables(given)
         expected = {environment.input_variable(name) for name, value in given.items() if value is not None}
-        for name in expected - variables.keys():
+        # A command that also reads the file has a way to the whole input.
+        reads_file = any(re.search(r"\bHEADWAY_INPUT\b", word) for word in argv)
+        for name in () if reads_file else expected - variables.keys():
             # `${NAME+x}` only asks whether it is set.
             if any(re.search(rf"\b{name}\b(?!:?\+)", word) for word in argv):
                 raise refusal(
