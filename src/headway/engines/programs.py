@@ -70,7 +70,7 @@ def _load(run: Run) -> Program:
     if run.source is None:
         raise UsageError(
             f"Run {run.run_id} was started from a pipeline that no file defines at its top level. "
-            "Go on from Python instead: a Pipeline has resume(), retry() and reconcile(), each taking the run's id."
+            "Go on from Python instead: a Pipeline has resume(), retry() and reconcile()."
         )
     return authoring.load(run.source)
 
