@@ -92,8 +92,7 @@ def serving(folder, home, *files):
 
 def copy_runs(db):
     """Many times over, under new ids: far quicker than running them, and the same to a page."""
-    renamed = "printf('%04x', ?1 / ?2) || substr({0}, 5)"
-    run_id, letter_id = renamed.format("run_id"), renamed.format("id")
+    run_id, letter_id = "printf('%016x', number + ?1)", "printf('%016x', run + ?1)"
     copies = {
         "runs": f"number + ?1, {run_id}, pipeline, key, slot, status, started_at, deadline_at, finished_at, "
         f"replace(body, run_id, {run_id})",
