@@ -74,7 +74,7 @@ def test_korean_stages_in_python(name):
     assert python(source, env={**os.environ, **LOCALES[name]}) == "True\n"
 
 
-@pytest.mark.parametrize("value", ["x" * 4097, "a\0b", [1]], ids=["long", "nul", "list"])
+@pytest.mark.parametrize("value", ["x" * 100_001, "a\0b", [1]], ids=["long", "nul", "list"])
 def test_an_input_that_no_variable_can_hold_is_not_read_as_empty(value):
     Path("in.json").write_text(json.dumps({"text": value}))
     top = "deadline: 90s\ninputs: [text]"
