@@ -17,6 +17,17 @@ tidy: {run: "echo tidied > tidied; echo bye >&2", always: true}
 WAITS = "work: {run: 'echo $$ > pid; until test -e go; do sleep 0.02; done; echo done'}"
 
 
+@pytest.fixture(autouse=True)
+def signals_heeded():
+    """Under `nohup` or `&` these are ignored, which children would inherit. A handler is not inherited."""
+    ignored = [each for each in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_IGN]
+    for each in ignored:
+        signal.signal(each, lambda *_: None)
+    yield
+    for each in ignored:
+        signal.signal(each, signal.SIG_IGN)
+
+
 def assert_cancelled_cleanly(pid):
     assert is_dead(pid) and Path("tidied").exists()
     assert ask("show", "last")["status"] == "CANCELLED"
