@@ -142,3 +142,19 @@ def test_slis_and_advice_are_those_of_the_command_line(serve):
     pipeline("a: {run: 'true', budget: 31s}", "deadline: 60s")
     page = eventually(lambda: "On held-out attempts" in (text := server.get("/budgets")) and text)
     assert "in 24 runs" in page and "100.0%" in page and page.count("<svg") == 4
+
+
+def test_doubt_about_one_item_of_a_large_fan_out_is_asked_and_answered(serve):
+    stages = """
+        send:
+          for_each: input.items
+          strategy: best_effort
+          effect: true
+          run: '[ $HEADWAY_INDEX != 305 ] || kill -9 $$'
+    """
+    server = serve(pipeline(stages, "deadline: 170s\ninputs: {items: []}"))
+    run = server.wait(server.start(items=list(range(310))))["run_id"]
+    assert "Did “send[305]” happen?" in server.get(f"/runs/{run}")
+    server.post(f"/api/runs/{run}/reconcile", stage="send", item=305, happened=True)
+    assert server.wait(run)["status"] == "SUCCEEDED"
+    assert "310 of 310 items" in server.get(f"/runs/{run}")

@@ -4,6 +4,7 @@ import json
 import signal
 import stat
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -124,6 +125,7 @@ def test_a_run_that_a_newer_one_replaced_is_not_resumed(serve):
     headway("run", file)
     server = serve(file)
     eventually(lambda: "has taken its place" in server.get("/"))
+    assert "Resume" in server.get(f"/runs/{old}")
     server.post(f"/api/runs/{old}/cancel")
     assert (server.wait(old)["status"], len(lines_of("began"))) == ("CANCELLED", 2)
 
@@ -141,6 +143,18 @@ def test_two_servers_on_one_store_run_each_slot_once(serve):
     for run in runs:
         assert run["status"] != "CANCELLED"
         assert lines_of("ran").count(run["run_id"]) <= len(run["stages"]["a"]["attempts"])
+
+
+def test_a_frozen_server_wakes_to_missed_slots_and_no_backlog(serve):
+    server = serve(pipeline("a: {run: echo ran >> ran}", EVERY_SECOND))
+    wait_for_file("ran")
+    server.process.send_signal(signal.SIGSTOP)
+    time.sleep(4)
+    server.process.send_signal(signal.SIGCONT)
+    missed = eventually(lambda: server.get("/api/runs", status="missed"))
+    assert len(missed) >= 2
+    assert "did not start" in server.get("/")
+    assert "The slot passed" in server.get(f"/runs/{missed[0]['run_id']}")
 
 
 def test_an_edit_reaches_new_runs_only_and_a_broken_one_none(serve):
