@@ -1,25 +1,28 @@
-"""Commits to a store that machines share: off the event loop, and only while each run's lease stands."""
+"""Commits to a store that machines share: never blocking the loop, and only while each run's lease stands."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from headway.engines.commits import Commit, CommitQueue, Committer
 from headway.engines.remote import store_threads
 from headway.store import Store
-from headway.store.database import LeaseLost, Unreachable
+from headway.store.database import Unreachable
 from headway.store.postgres.leases import Lease
 from headway.store.postgres.owners import leases_of
 
+_FEW_COMMITS = 8
+_FollowUps = dict[Committer, Callable[[], None]]
 _Errors = list[Exception | None]
 
 
 class FencedCommitQueue(CommitQueue):
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, {}
-        follow_ups: dict[Committer, Callable[[], None]] = {}
+        follow_ups: _FollowUps = {}
         commits = []
         for committer in waiting:
             commit = Commit()
@@ -29,12 +32,24 @@ class FencedCommitQueue(CommitQueue):
                 committer.crash(error)
             else:
                 commits.append(commit)
-        writing = self._loop.run_in_executor(store_threads(), _write, self._store, commits)
+        if len(commits) > _FEW_COMMITS or self._store.files.has_unsaved_logs:
+            return self._after_try(follow_ups, commits, landed=False)
+        # The hand-off to a thread would cost more than a small commit does.
+        leases_of(self._store).try_commit(
+            self._loop,
+            _leases(commits),
+            partial(_write_all, self._store, commits),
+            partial(self._after_try, follow_ups, commits),
+            sync=any(commit.sync for commit in commits),
+        )
+
+    def _after_try(self, follow_ups: _FollowUps, commits: list[Commit], landed: bool) -> None:
+        if landed:
+            return self._finish(follow_ups, None)
+        writing = self._loop.run_in_executor(store_threads(), _commit, self._store, commits)
         writing.add_done_callback(partial(self._written, follow_ups))
 
-    def _written(
-        self, follow_ups: dict[Committer, Callable[[], None]], done: asyncio.Future[_Errors]
-    ) -> None:
+    def _written(self, follow_ups: _FollowUps, done: asyncio.Future[_Errors]) -> None:
         for committer, error in zip(list(follow_ups), done.result(), strict=True):
             if error is not None:
                 del follow_ups[committer]
@@ -42,21 +57,23 @@ class FencedCommitQueue(CommitQueue):
         self._finish(follow_ups, None)
 
 
-def _write(store: Store, commits: list[Commit]) -> _Errors:
+def _commit(store: Store, commits: list[Commit]) -> _Errors:
     """Together if that works. One run's fault must not be the others'."""
-
-    def write() -> None:
-        for commit in commits:
-            commit.write(store)
-
-    leases = [commit.lease for commit in commits if isinstance(commit.lease, Lease)]
+    leases, sync = _leases(commits), any(commit.sync for commit in commits)
     try:
-        if len(leases) < len(commits):
-            raise LeaseLost
         store.files.save_logs()
-        leases_of(store).commit(leases, write, sync=any(commit.sync for commit in commits))
+        leases_of(store).commit(leases, partial(_write_all, store, commits), sync=sync)
     except Exception as error:
         if len(commits) == 1 or (isinstance(error, Unreachable) and all(lease.lapsed for lease in leases)):
             return [error] * len(commits)
-        return [_write(store, [commit])[0] for commit in commits]
+        return [_commit(store, [commit])[0] for commit in commits]
     return [None] * len(commits)
+
+
+def _write_all(store: Store, commits: list[Commit]) -> None:
+    for commit in commits:
+        commit.write(store)
+
+
+def _leases(commits: list[Commit]) -> list[Lease]:
+    return [cast(Lease, commit.lease) for commit in commits]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import threading
+import time
 import weakref
 from enum import Enum
 from pathlib import Path
@@ -26,6 +27,9 @@ class Claim(Enum):
 
 class Owners(Protocol):
     def claim(self, run: Run) -> Claim: ...
+
+    def claim_new(self, run: Run) -> None:
+        """Call it in the transaction that creates the run."""
 
     def release(self, run: Run) -> None: ...
 
@@ -60,6 +64,11 @@ class FileLockOwners:
                 return Claim.STOPPING
             self._ours.add(run.number)
             return Claim.WON
+
+    def claim_new(self, run: Run) -> None:
+        # A process whose own transaction failed may hold this number's lock a moment longer.
+        while self.claim(run) is not Claim.WON:
+            time.sleep(0.001)
 
     def release(self, run: Run) -> None:
         with self._guard:

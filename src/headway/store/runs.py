@@ -16,6 +16,7 @@ from headway.errors import UsageError
 from headway.store.database import Database, Row, from_json, to_json
 
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
+_SMALL_DEFINITION_BYTES = 8192
 _CHILD_TABLES = ("inputs", "units", "attempts", "blobs", "inbox", "dead_letters")
 
 
@@ -40,9 +41,12 @@ class Runs:
         self._specs: dict[str, PipelineSpec] = {}
 
     def define(self, program: Program) -> None:
-        if not self._db.execute("SELECT 1 FROM definitions WHERE digest = ?", (program.digest,)):
+        known = "SELECT 1 FROM definitions WHERE digest = ?"
+        # Sending a small one again costs less than a round trip to ask.
+        is_small = self._db.remote and len(program.definition) < _SMALL_DEFINITION_BYTES
+        if is_small or not self._db.execute(known, (program.digest,)):
             sql = "INSERT INTO definitions VALUES (?, ?) ON CONFLICT DO NOTHING"
-            self._db.execute(sql, (program.digest, program.definition.decode()))
+            self._db.execute_many(sql, [(program.digest, program.definition.decode())])
 
     def spec(self, run: Run) -> PipelineSpec:
         """The pipeline as it was when the run started, or was last retried."""
@@ -62,7 +66,7 @@ class Runs:
                 *(run.started_at, run.deadline_at, run.finished_at, to_json(run)),
             ),
         )
-        self._db.execute("INSERT INTO inputs VALUES (?, ?)", (run.number, input.decode()))
+        self._db.execute_many("INSERT INTO inputs VALUES (?, ?)", [(run.number, input.decode())])
 
     def input(self, run: Run) -> bytes:
         rows = self._db.execute("SELECT body FROM inputs WHERE run = ?", (run.number,))

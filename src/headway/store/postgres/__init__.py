@@ -1,10 +1,10 @@
 """The store that machines share.
 
-connections  the pool, and what its faults mean    leases   the right to act, on the database's clock
-database     the `Database`                        owners   the `Owners`
-files        large artifacts and logs              queued   runs in Temporal's care
-format       its own tables and functions          errands  fan-out items sent to other workers
-presence     seeing a death in the same home
+database    the `Database`                    leases    the right to act, on the database's clock
+pool        connections, and their faults     owners    the `Owners`
+connection  sending statements                presence  seeing a death in the same home
+format      its own tables and functions      queued    runs in Temporal's care
+files       large artifacts and logs          errands   fan-out items sent to other workers
 """
 
 from __future__ import annotations

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
-from psycopg.adapt import Transformer
 
 from headway.store.database import Row, Unreachable
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
-from headway.store.postgres.connections import SCHEMA, Connections
+from headway.store.postgres.connection import Connection
 from headway.store.postgres.format import ADDITIONS, TYPES
+from headway.store.postgres.pool import SCHEMA, Pool
 
-_PLACEHOLDER = re.compile(r"'[^']*'|%|\?")
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_T = TypeVar("_T")
 _BEGIN_SYNCED = b"BEGIN"
 _BEGIN = b"BEGIN; SET LOCAL synchronous_commit = off"
 _BEGIN_SNAPSHOT = b"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL idle_in_transaction_session_timeout = 0"
@@ -30,44 +31,40 @@ _cursor_numbers = itertools.count()
 class _Session:
     """A borrowed connection, and the statements that go out with its next query."""
 
-    def __init__(self, connections: Connections, *waiting: bytes) -> None:
-        self._connections = connections
-        self._connection = connections.take()
-        self._quote = Transformer(self._connection).as_literal
+    def __init__(self, pool: Pool, *waiting: bytes, connection: Connection | None = None) -> None:
+        self._pool = pool
+        self._connection = connection or pool.take()
         self.waiting = list(waiting)
 
     def __enter__(self) -> _Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if not self._connection.is_idle:
             with suppress(psycopg.Error):
-                self._connection.rollback()
-        self._connections.give_back(self._connection)
+                self._connection.send(b"ROLLBACK")
+        self._pool.give_back(self._connection)
 
-    def add(self, sql: str, parameters: Sequence[Any] = ()) -> None:
-        # PostgreSQL's text cannot hold NUL. JSON escapes it, so only a name that is looked up can have one.
-        values = [self._quote(p.replace("\0", "␀") if isinstance(p, str) else p) for p in parameters]
-        self.waiting.append(_template(sql) % tuple(values))
+    def add(self, sql: str, parameters: Sequence[Any] = (), *, prepare: bool = False) -> None:
+        self.waiting.append(self._ask(self._connection.statement, sql, parameters, prepare))
 
     def send(self) -> list[Row]:
-        """The rows of the last statement."""
         statements, self.waiting = b";".join(self.waiting), []
-        try:
-            cursor = self._connection.execute(statements)
-            while cursor.nextset():
-                pass
-            return _rows(cursor)
-        except psycopg.Error as error:
-            raise self._connections.explained(error, self._connection) from error
+        return self._ask(self._connection.send, statements)
 
-    def send_binary(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+    def query(self, sql: str, parameters: Sequence[Any], binary: bool) -> list[Row]:
+        if not binary:
+            self.add(sql, parameters, prepare=sql.startswith("INSERT"))
+            return self.send()
         if self.waiting:
             self.send()
+        return self._ask(self._connection.send_binary, sql, parameters)
+
+    def _ask(self, call: Callable[..., _T], *arguments: Any) -> _T:
         try:
-            return _rows(self._connection.execute(_template(sql), parameters, binary=True))
+            return call(*arguments)
         except psycopg.Error as error:
-            raise self._connections.explained(error, self._connection) from error
+            raise self._pool.explained(error, self._connection) from error
 
 
 class _Current(threading.local):
@@ -79,10 +76,10 @@ class PostgresDatabase:
 
     remote = True
 
-    def __init__(self, url: str, *, patience: float, connections: int = 6) -> None:
-        self._connections = Connections(url, patience, connections)
+    def __init__(self, url: str, *, patience: float, connections: int = 5) -> None:
+        self._pool = Pool(url, patience, connections)
         self._current = _Current()
-        self.where = self._connections.where
+        self.where = self._pool.where
 
     def set_up(self) -> None:
         [(has_format,)] = self.execute(f"SELECT to_regclass('{SCHEMA}.format') IS NOT NULL")
@@ -96,32 +93,64 @@ class PostgresDatabase:
     def execute(self, sql: str, parameters: Sequence[Any] = (), *, binary: bool = False) -> list[Row]:
         """`binary` spares large values their trip through hex."""
         if (session := self._current.session) is not None:
-            return _execute(session, sql, parameters, binary)
-        with _Session(self._connections) as session:
+            return session.query(sql, parameters, binary)
+        with _Session(self._pool) as session:
             try:
-                return _execute(session, sql, parameters, binary)
+                return session.query(sql, parameters, binary)
             except Unreachable:
                 if not sql.startswith("SELECT"):
                     raise
-        with _Session(self._connections) as session:
-            return _execute(session, sql, parameters, binary)
+        with _Session(self._pool) as session:
+            return session.query(sql, parameters, binary)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if (session := self._current.session) is None:
             with self.transaction():
                 return self.execute_many(sql, rows)
         for row in rows:
-            session.add(sql, row)
+            session.add(sql, row, prepare=True)
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
         if self._current.session is not None:
             yield from _fetch(self._current.session, sql, parameters)
         else:
-            with _Session(self._connections, _BEGIN_SNAPSHOT) as session:
+            with _Session(self._pool, _BEGIN_SNAPSHOT) as session:
                 yield from _fetch(session, sql, parameters)
 
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
         return self._between(_BEGIN_SYNCED if sync else _BEGIN, lock)
+
+    def try_from(
+        self,
+        loop: AbstractEventLoop,
+        write: Callable[[], object],
+        then: Callable[[bool], object],
+        *,
+        sync: bool,
+    ) -> None:
+        """A transaction without a thread, for a `write` that reads nothing and is safe to repeat.
+
+        `then` is told whether it is known to have landed. If not, the way to learn why is to repeat it.
+        """
+        connection = self._pool.take_idle()
+        if connection is None:
+            loop.call_soon(then, False)
+            return
+
+        def finish(landed: bool) -> None:
+            self._pool.put_idle(connection)
+            then(landed)
+
+        session = _Session(self._pool, _BEGIN_SYNCED if sync else _BEGIN, connection=connection)
+        self._current.session = session
+        try:
+            write()
+        except Exception:
+            loop.call_soon(finish, False)
+        else:
+            connection.send_from(loop, b";".join([*session.waiting, b"COMMIT"]), finish)
+        finally:
+            self._current.session = None
 
     def snapshot(self) -> AbstractContextManager[object]:
         return self._between(_BEGIN_SNAPSHOT, None)
@@ -132,7 +161,7 @@ class PostgresDatabase:
             _lock(outer, lock)
             yield
             return
-        with _Session(self._connections, begin) as session:
+        with _Session(self._pool, begin) as session:
             self._current.session = session
             try:
                 _lock(session, lock)
@@ -141,13 +170,6 @@ class PostgresDatabase:
                 self._current.session = None
             session.waiting.append(b"COMMIT")
             session.send()
-
-
-def _execute(session: _Session, sql: str, parameters: Sequence[Any], binary: bool) -> list[Row]:
-    if binary:
-        return session.send_binary(sql, parameters)
-    session.add(sql, parameters)
-    return session.send()
 
 
 def _fetch(session: _Session, sql: str, parameters: Sequence[Any]) -> Iterator[Row]:
@@ -165,12 +187,3 @@ def _lock(session: _Session, name: str | None) -> None:
     if name is not None:
         digest = blake2b(name.encode(errors="replace"), digest_size=7, person=b"headway").digest()
         session.add("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(digest),))
-
-
-def _rows(cursor: psycopg.Cursor[Row]) -> list[Row]:
-    return cursor.fetchall() if cursor.pgresult is not None and cursor.pgresult.nfields else []
-
-
-@lru_cache(maxsize=512)
-def _template(sql: str) -> bytes:
-    return _PLACEHOLDER.sub(lambda m: "%s" if m[0] == "?" else m[0].replace("%", "%%"), sql).encode()

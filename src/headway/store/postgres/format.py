@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from headway.store.postgres.connections import FENCED
+from headway.store.postgres.pool import FENCED
 
 HANDOVER_SECONDS = 10.0
 """How long past its deadline a run in Temporal's care may lie between two workers."""

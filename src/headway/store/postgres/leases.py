@@ -11,13 +11,19 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from headway.clock import steady
 from headway.core.quantities import format_duration, parse_duration
 from headway.errors import StoreError, UsageError
 from headway.store.database import Database, LeaseLost, Unreachable
+from headway.store.postgres.database import PostgresDatabase
 from headway.store.postgres.presence import Presence
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 OWNER = ""
 """The `seat` of a run's owner. A worker that carries out one attempt for it has a seat of its own."""
@@ -60,7 +66,7 @@ class Lease:
 class Leases:
     """This process's leases, and the thread that renews them."""
 
-    def __init__(self, db: Database, renewals: Database, home: Path, seconds: float) -> None:
+    def __init__(self, db: PostgresDatabase, renewals: Database, home: Path, seconds: float) -> None:
         self.seconds = seconds
         self.presence = Presence(home)
         self._db = db
@@ -106,22 +112,43 @@ class Leases:
         numbered: a stray copy of an old one is refused, and so is one that follows a commit which a
         crash of the server undid.
         """
-        in_order = sorted(leases, key=lambda lease: (lease.run, lease.seat))
-        fences = [(lease.run, lease.seat, lease.token, lease.commits + 1) for lease in in_order]
         outage: Unreachable | None = None
         while not any(lease.lapsed for lease in leases):
             try:
                 with self._db.transaction(sync=sync):
-                    self._db.execute_many("SELECT fence(?, ?, ?, ?)", fences)
-                    write()
+                    self._write_fenced(leases, write)
             except Unreachable as error:
                 outage = error
                 time.sleep(_RETRY_SECONDS)
             else:
-                for lease in leases:
-                    lease.commits += 1
-                return
+                return _count_commit(leases)
         raise outage or LeaseLost()
+
+    def try_commit(
+        self,
+        loop: AbstractEventLoop,
+        leases: Sequence[Lease],
+        write: Callable[[], object],
+        then: Callable[[bool], object],
+        *,
+        sync: bool,
+    ) -> None:
+        """One go at `commit` that does not block. If `then` is given False, follow it with `commit`."""
+
+        def finish(landed: bool) -> None:
+            if landed:
+                _count_commit(leases)
+            then(landed)
+
+        self._db.try_from(loop, partial(self._write_fenced, leases, write), finish, sync=sync)
+
+    def _write_fenced(self, leases: Sequence[Lease], write: Callable[[], object]) -> None:
+        if any(lease.lapsed for lease in leases):
+            raise LeaseLost
+        # In the order in which renewals lock them.
+        fences = sorted((lease.run, lease.seat, lease.token, lease.commits + 1) for lease in leases)
+        self._db.execute_many("SELECT fence(?, ?, ?, ?)", fences)
+        write()
 
     def _renew_all(self) -> None:
         pause = self.seconds / 5
@@ -144,6 +171,11 @@ class Leases:
                 for (token,) in renewed:
                     if (lease := held.get(token)) is not None and not lease.lapsed:
                         lease.ends_at = ends_at
+
+
+def _count_commit(leases: Sequence[Lease]) -> None:
+    for lease in leases:
+        lease.commits += 1
 
 
 def check_clock(asked_at: float, database_time: float) -> None:

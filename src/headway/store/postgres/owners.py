@@ -56,9 +56,13 @@ class LeaseOwners:
             lease = self.leases.take(run.number, OWNER)
         if lease is None:
             return Claim.OWNED
-        self._ours[run.number] = lease
-        self.leases.keep(lease)
+        self._keep(lease)
         return Claim.WON
+
+    def claim_new(self, run: Run) -> None:
+        lease = self.leases.take(run.number, OWNER)
+        assert lease is not None
+        self._keep(lease)
 
     def release(self, run: Run) -> None:
         if (lease := self._ours.pop(run.number, None)) is not None:
@@ -76,6 +80,10 @@ class LeaseOwners:
         if (seat := acting_under.get()) is not None and seat.run == run.number:
             return seat
         return self._ours.get(run.number) or Lease(run.number, OWNER, 0.0)
+
+    def _keep(self, lease: Lease) -> None:
+        self._ours[lease.run] = lease
+        self.leases.keep(lease)
 
     def _stands(self, holder: str, unexpired: bool | None) -> bool:
         return bool(unexpired) and not self.leases.presence.has_died(holder)

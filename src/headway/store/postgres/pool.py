@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import select
 import threading
 import time
 from collections import deque
@@ -10,13 +9,11 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
 from headway.clock import steady
 from headway.errors import StoreError, UsageError
 from headway.store.database import LeaseLost, Unreachable
-
-Connection = psycopg.Connection[tuple[Any, ...]]
+from headway.store.postgres.connection import Connection
 
 SCHEMA = "headway"
 FENCED = "HW001"
@@ -48,7 +45,7 @@ _ADVICE = {
 }
 
 
-class Connections:
+class Pool:
     """Once the server has been reached, a connection is waited for up to `patience` seconds."""
 
     def __init__(self, url: str, patience: float, limit: int) -> None:
@@ -67,13 +64,17 @@ class Connections:
     def take(self) -> Connection:
         self._room.acquire()
         try:
-            return self._take_idle() or self._connect()
+            return self.take_idle() or self._connect()
         except BaseException:
             self._room.release()
             raise
 
     def give_back(self, connection: Connection) -> None:
-        if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+        self.put_idle(connection)
+        self._room.release()
+
+    def put_idle(self, connection: Connection) -> None:
+        if not connection.is_idle:
             connection.close()
         else:
             with self._guard:
@@ -81,34 +82,32 @@ class Connections:
                 if not self._closing_idle:
                     self._closing_idle = True
                     threading.Thread(target=self._close_idle, name="headway-postgres", daemon=True).start()
-        self._room.release()
 
     def explained(self, error: psycopg.Error, connection: Connection) -> StoreError:
         cause = _first_line(error)
         if error.sqlstate == FENCED:
             return LeaseLost()
-        if connection.closed:
+        if connection.is_lost:
             return Unreachable(f"The connection to {self.where} was lost: {cause}. Check that it is running.")
         advice = _ADVICE.get(error.sqlstate or "", "See the server's log.")
         return StoreError(f"Cannot use {self.where}: {cause}. {advice}")
 
-    def _take_idle(self) -> Connection | None:
+    def take_idle(self) -> Connection | None:
+        """It never waits, and is outside the limit. Pair it with `put_idle`."""
         with self._guard:
             while self._idle:
                 connection, _ = self._idle.pop()
-                poller = select.poll()
-                poller.register(connection.fileno(), select.POLLIN)
-                if not poller.poll(0):
+                if not connection.was_dropped():
                     return connection
-                connection.close()  # All that a server says unasked is goodbye.
+                connection.close()
         return None
 
     def _connect(self) -> Connection:
         give_up_at = steady() + self._patience
         while True:
             try:
-                connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
-                connection.execute(_SETTINGS)
+                connection = Connection(self._parameters)
+                connection.send(_SETTINGS.encode())
             except psycopg.Error as error:
                 if steady() >= give_up_at or not (self._reached or any(s in str(error) for s in _BUSY)):
                     raise Unreachable(
@@ -147,4 +146,9 @@ def _parse(url: str) -> dict[str, Any]:
 
 def _first_line(error: psycopg.Error) -> str:
     line = str(error).strip().partition("\n")[0]
-    return " ".join(line.rpartition("failed: ")[2].split()).removeprefix("FATAL: ").rstrip(".")
+    return (
+        " ".join(line.rpartition("failed: ")[2].split())
+        .removeprefix("FATAL: ")
+        .removeprefix("ERROR: ")
+        .rstrip(".")
+    )
