@@ -106,7 +106,8 @@ def test_each_request_is_recorded_once(enter_stage):
 @pytest.mark.parametrize(("first", "harmless"), [(TimeoutError, False), (TransientError, True)])
 def test_an_effect_keeps_the_doubt_of_an_earlier_try(enter_stage, first, last, harmless):
     enter_stage(effect=True)
+    even_timeouts = retry(attempts=4, on=TimeoutError)
     with pytest.raises(last) as raised:
-        four(four(Scripted(first, last)))()
+        four(even_timeouts(Scripted(first, last)))()
     failure = classify(raised.value)
     assert (failure.harmless, failure.kind == "timeout") == (harmless, not harmless)
