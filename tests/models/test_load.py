@@ -117,6 +117,18 @@ def test_a_crowd_that_trips_a_rate_limit_is_served_at_no_cost_in_attempts(provid
     assert server.served == 300
 
 
+def test_a_refusal_that_comes_after_the_rest_of_the_crowd_has_left_costs_no_attempt(provider):
+    async def refuse_late(request, http):
+        while len(provider.requests) < 2:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.3)
+        return await refuse(429, "Rate limit reached", code="rate_limit_exceeded")(request, http)
+
+    models = Models([provider.entry("openai/m", refuse_late, say("ok"))], attempts=1)
+
+    assert ask_all(models, 2, 2) == ["ok", "ok"]
+
+
 def test_a_server_that_serves_nobody_gets_no_extra_requests(provider):
     answers = ask_all(Models([provider.entry("openai/m", refuse(429))], attempts=2, base="1ms"), 4, 4)
 

@@ -15,6 +15,7 @@ from headway.core.failures import Failure, FailureKind
 from headway.models import rates, spend
 from headway.models.callers import Caller, Setting
 from headway.models.clients import MAX_CONNECTIONS
+from headway.models.haste import Haste
 from headway.models.lanes import lane_of
 from headway.models.question import Tally
 from headway.policies.shared_breakers import SharedBreaker
@@ -23,6 +24,8 @@ from headway.store import Store
 _T = TypeVar("_T")
 BREAKER_RULES = BreakerRules(failures=3, recovery=60.0, probes=1, obey_waits=True)
 _BRIEF_WAIT = 10.0
+_PAST_THE_BREAKER = -1
+"""No breaker has this epoch."""
 
 
 class Ticket(Struct, frozen=True):
@@ -51,6 +54,7 @@ class Door:
         self.lane = lane_of(setting.store, caller.identity)
         self._setting = setting
         self._breaker = SharedBreaker(setting.store, caller.identity, BREAKER_RULES)
+        self._haste = Haste(setting.store, caller.identity, caller.entry)
 
     @property
     def queue_key(self) -> object:
@@ -78,7 +82,9 @@ class Door:
             undo.callback(self.lane.exit)
             epoch = self._breaker.admit()
             if isinstance(epoch, Refusal):
-                return Closed(f"its breaker is open ({epoch.kind})", epoch.kind, epoch.retry_after)
+                if epoch.kind is not FailureKind.TIMEOUT or not self._haste.has_more_time():
+                    return Closed(f"its breaker is open ({epoch.kind})", epoch.kind, epoch.retry_after)
+                epoch = _PAST_THE_BREAKER
             undo.callback(self._breaker.abandoned, epoch)
             hold = None
             if context is not None and spend.is_capped(context):
@@ -96,14 +102,18 @@ class Door:
 
     def close(self, ticket: Ticket, tally: Tally, *, served: bool, fault: Failure | None) -> None:
         """With neither `served` nor `fault`, the request showed nothing about the entry."""
-        if fault is not None and self.is_crowded_out(fault):
+        if fault is not None and self.is_crowded_out(ticket, fault):
             self.lane.slow_down(ticket.issued_at, fault.retry_after)
             # Other runs learn of a long wait through the breaker. A brief one would be over by then.
             fault = fault if (fault.retry_after or 0) > _BRIEF_WAIT else None
         try:
             if ticket.hold is not None:
                 spend.settle(self._setting.store, ticket.hold, tally.charge(ticket.hold.amount))
-            if served:
+            if fault is not None and fault.kind is FailureKind.TIMEOUT and not self._haste.note_timeout():
+                fault = None
+            if served and ticket.epoch == _PAST_THE_BREAKER:
+                self._breaker.reset()
+            elif served:
                 self._breaker.succeeded(ticket.epoch)
             elif fault is not None:
                 self._breaker.failed(ticket.epoch, fault)
@@ -112,8 +122,12 @@ class Door:
         finally:
             self.lane.exit(served=served)
 
-    def is_crowded_out(self, failure: Failure) -> bool:
-        return failure.kind is FailureKind.RATE_LIMIT and failure.harmless and self.lane.users > 1
+    def is_crowded_out(self, ticket: Ticket, failure: Failure) -> bool:
+        return (
+            failure.kind is FailureKind.RATE_LIMIT
+            and failure.harmless
+            and self.lane.had_company(ticket.issued_at)
+        )
 
     async def try_to_enter(self) -> Ticket | Closed | Busy:
         if not self._setting.store.db.remote:

@@ -19,6 +19,8 @@ from headway.errors import PermanentError, StoreError, UsageError
 from headway.models import lineup, waiting
 from headway.models.admission import Closed, Door, Ticket, in_store
 from headway.models.callers import Setting
+from headway.models.endpoints import place_among
+from headway.models.haste import FAIR_TIME
 from headway.models.limits import limit_of
 from headway.models.memory import Memory
 from headway.models.providers import name_of
@@ -30,7 +32,6 @@ from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
 from headway.policies.stage import announce_call, record_call
 
 _UNBOUNDED_MODEL, _UNBOUNDED_AGENT = 600.0, 3600.0
-_FAIR_TIME = 60.0
 _MOST_REQUEUES = 10
 _CUT_OFF = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "It was still answering when time ran out.")
 
@@ -81,7 +82,10 @@ class Pass:
         finally:
             for door in self._doors.values():
                 door.lane.leave()
-        misses = [self._misses[position] for position in sorted(self._misses)]
+        misses = [
+            replace(miss, place=place_among(self._entries[position], self._entries))
+            for position, miss in sorted(self._misses.items())
+        ]
         raise summarize(
             misses, [name_of(self._entries[position]) for position in self._pending], self._setting
         )
@@ -166,7 +170,7 @@ class Pass:
         except Exception as error:
             failure = door.caller.explain(error, classify(error, self._setting.policy), tally)
             self._misses[position] = Miss(
-                name_of(entry), error, failure, crowded_out=door.is_crowded_out(failure)
+                name_of(entry), error, failure, crowded_out=door.is_crowded_out(ticket, failure)
             )
             self._reset_due = True
             return None
@@ -184,7 +188,7 @@ class Pass:
     def _was_rushed(self, entry: ModelEntry, limit: float) -> bool:
         """Timing out in what a fan-out or our own imports left over says nothing about the entry."""
         had_scraps = self._setting.starts_late or limit < self._loading_seconds
-        return had_scraps and limit < (entry.timeout or _FAIR_TIME)
+        return had_scraps and limit < (entry.timeout or FAIR_TIME)
 
     def _conclude(
         self, position: int, ticket: Ticket, tally: Tally, served: bool, fault: Failure | None

@@ -32,6 +32,7 @@ class Lane:
             WeakKeyDictionary()
         )
         self._served_at = -inf
+        self._left_at = -inf
         self._narrowed_at = -inf
         self._pause = _FIRST_PAUSE
         self._guard = threading.Lock()
@@ -43,6 +44,7 @@ class Lane:
     def leave(self) -> None:
         with self._guard:
             self.users -= 1
+            self._left_at = active_clock.get().steady()
             if not self.users:
                 self.width = MAX_CONNECTIONS
                 self.queues.clear()
@@ -71,6 +73,10 @@ class Lane:
                 self.paused_until = max(self.paused_until, now + (stated_wait or self._pause))
                 self._pause = min(self._pause * 2, _LONGEST_PAUSE)
             self.paused_until = max(self.paused_until, now + (stated_wait or 0.0))
+
+    def had_company(self, sent_at: float) -> bool:
+        """Those that were sent beside a request may all have been answered before it is refused."""
+        return self.users > 1 or self._left_at > sent_at
 
     def served_lately(self) -> bool:
         return active_clock.get().steady() - self._served_at < _RECENTLY
