@@ -127,6 +127,19 @@ def test_a_damaged_row_gives_a_message(home, harm):
     assert any(ended.returncode for ended in ends)
 
 
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+@pytest.mark.parametrize(("part", "code"), [(".", 2), ("owners.lock", 2), ("runs", 1), ("scratch", 1)])
+def test_a_home_that_can_no_longer_be_written(home, part, code):
+    file = pipeline("large: {run: seq 50000}\ncount: {run: wc -l < $HEADWAY_IN/large}")
+    headway("run", file)
+    mode = (home / part).stat().st_mode
+    (home / part).chmod(0o500)
+    assert "set HEADWAY_HOME" in headway("run", file, "--key", "k", code=code).stderr
+    (home / part).chmod(mode)
+    assert headway("run", file, "--key", "k").stdout.strip() == "50000"
+    assert [run["status"] for run in ask("runs")] == ["SUCCEEDED"] * 2
+
+
 def test_a_home_under_a_user_who_has_none():
     refused = headway("runs", code=2, env={**os.environ, "HEADWAY_HOME": "~no-such-user/state"})
     assert "Set HEADWAY_HOME" in refused.stderr
