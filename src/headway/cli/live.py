@@ -14,10 +14,11 @@ from rich.text import Text
 
 from headway.cli.drawing import Span, bar, brief, cell, console_on, look_of, name_width
 from headway.cli.narration import AT_WORK, Line, Narrator, Weight, stage_units, time_used, words
-from headway.cli.output import inert, one_line
+from headway.cli.output import one_line
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
 from headway.core.status import Role, StageStatus
+from headway.inert_text import inert
 
 if TYPE_CHECKING:
     from headway.records import RunRecord

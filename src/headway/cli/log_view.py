@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from headway.cli.narration import Line, Narrator, Weight
-from headway.cli.output import ReaderGone, inert, note, print_bytes, print_json_list
+from headway.cli.output import ReaderGone, note, print_bytes, print_json_list
 from headway.core.state import WHOLE, Attempt
 from headway.core.status import RunStatus
 from headway.errors import HeadwayError
+from headway.inert_text import inert
 from headway.queries import attempt_label, choose_attempts
 from headway.records import RunRecord
 from headway.store import open_store

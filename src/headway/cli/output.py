@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,12 +11,10 @@ from itertools import chain
 from typing import TYPE_CHECKING, TextIO
 
 from headway.errors import HeadwayError
+from headway.inert_text import inert
 
 if TYPE_CHECKING:
     from headway.records import RunRecord
-
-_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}m")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ReaderGone(Exception):
@@ -27,12 +24,6 @@ class ReaderGone(Exception):
 def is_terminal(stream: TextIO) -> bool:
     """Whether to draw on it, rather than print plain lines."""
     return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
-def inert(text: str) -> str:
-    """Drops colour codes and spells other control characters out, the way JSON does."""
-    text = _COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def one_line(text: str) -> str:

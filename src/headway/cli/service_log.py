@@ -10,11 +10,11 @@ from contextlib import suppress
 from queue import Full, Queue
 
 from headway.authoring import check_environment
-from headway.cli.output import inert
 from headway.cli.tables import local_time
 from headway.core.program import Program
 from headway.core.schedule import next_slot
 from headway.errors import UsageError
+from headway.inert_text import inert
 from headway.masking import mask
 
 _MOST_LINES_HELD = 1000

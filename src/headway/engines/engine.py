@@ -93,8 +93,6 @@ class Engine(Protocol):
     async def close_abandoned(self, pipeline: str) -> None:
         """End the pipeline's ownerless runs that are past their deadline."""
 
-    async def record_missed(self, program: Program, slot: float) -> RunRecord: ...
-
     def detach(self) -> None:
         """Kill this process's attempts and leave its runs `INTERRUPTED`, for a later `resume`.
 

@@ -201,12 +201,6 @@ class LocalEngine:
                 else:
                     store.owners.release(run)
 
-    async def record_missed(self, program: Program, slot: float) -> RunRecord:
-        request = Request(program, b"{}", slot=slot)
-        admission = await ask_store(self.store, partial(admit, self.store, request, skip_as=RunStatus.MISSED))
-        assert admission.existing is not None
-        return await self._reported(RunRecord.load(self.store, admission.existing))
-
     def detach(self) -> None:
         self._times_detached += 1
         for host in list(self._hosts.values()):

@@ -63,6 +63,7 @@ class _Answer(_Body):
     happened: bool
     item: Number | None = None
     output: str | None = None
+    fresh_deadline: bool = False
 
 
 class _Named(_Body):
@@ -128,6 +129,7 @@ async def reconcile(request: Request) -> Response:
         happened=asked.happened,
         item=WHOLE if asked.item is None else asked.item,
         output=None if asked.output is None else asked.output.encode(),
+        fresh_deadline=asked.fresh_deadline,
         program=await _program(request, run, "reconcile"),
     )
     return await _launch(request, lambda watch: answer(watch=watch), "goes on")

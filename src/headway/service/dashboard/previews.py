@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from headway.cli.output import inert
 from headway.core.state import Artifact, Attempt, Run
 from headway.errors import ArtifactError
+from headway.inert_text import inert
 from headway.masking import mask_bytes
 from headway.records import RunRecord
 from headway.store import Store

@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from headway.cli.output import inert
 from headway.core.quantities import format_duration, format_size
+from headway.inert_text import inert
 from headway.masking import mask
 from headway.records import instant
 
