@@ -246,3 +246,27 @@ def test_what_cannot_be_served_is_refused_at_once(serve, home):
     assert "must hold one token" in refusal(file, "--token-file", "short")
     pipeline("a: {run: 'true'}", f"{EVERY_SECOND}\ninputs: {{topic: }}")
     assert 'input "topic" has no default' in refusal(file)
+
+
+def test_a_slot_that_waits_to_replace_a_run_does_not_start_after_sigterm(serve):
+    stages = f"""
+        book: {{run: echo booked >> booked, compensate: 'echo undoing > undoing; {HELD}'}}
+        work: {{run: sleep 600}}
+    """
+    server = serve(pipeline(stages, 'deadline: 90s\noverlap: replace\nschedule: "*/3 * * * * *"'))
+    wait_for_file("undoing")
+    server.process.send_signal(signal.SIGTERM)
+    eventually(lambda: "for running effects" in server.log)
+    Path("go").touch()
+    assert (server.process.wait(90), lines_of("booked")) == (0, ["booked"])
+    assert ask("runs")[0]["status"] == "CANCELLED"
+
+
+def test_late_doubt_still_needs_a_person_and_offers_a_fresh_deadline(serve):
+    server = serve(pipeline("pay: {run: kill -9 $$, effect: true}\nmail: {run: echo sent}", "deadline: 4s"))
+    run = server.wait(server.start())["run_id"]
+    server.post(f"/api/dead-letters/{run}/resolve")
+    assert "may or may not have happened" in server.get("/")
+    eventually(lambda: 'name="fresh_deadline" checked' in server.get(f"/runs/{run}"))
+    server.post(f"/api/runs/{run}/reconcile", stage="pay", happened=True, fresh_deadline=True)
+    assert server.wait(run)["output"] == "sent\n"

@@ -93,6 +93,9 @@ class Engine(Protocol):
     async def close_abandoned(self, pipeline: str) -> None:
         """End the pipeline's ownerless runs that are past their deadline."""
 
+    def stop_admitting(self) -> None:
+        """From now on a start that has no run yet, such as one waiting to replace another, is `Detached`."""
+
     def detach(self) -> None:
         """Kill this process's attempts and leave its runs `INTERRUPTED`, for a later `resume`.
 

@@ -62,6 +62,7 @@ class LocalEngine:
         self._listen = listen
         self._hosts: dict[asyncio.AbstractEventLoop, Host] = {}
         self._times_detached = 0
+        self._admitting = True
 
     async def run(
         self,
@@ -77,6 +78,8 @@ class LocalEngine:
         await self.close_abandoned(program.spec.name, sparing_key=key)
         skip_as = None
         while True:
+            if not self._admitting:
+                raise Detached
             admission = await self._admit(request, skip_as)
             if admission.owned is not None:
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
@@ -200,6 +203,9 @@ class LocalEngine:
                     )
                 else:
                     store.owners.release(run)
+
+    def stop_admitting(self) -> None:
+        self._admitting = False
 
     def detach(self) -> None:
         self._times_detached += 1

@@ -48,6 +48,7 @@ class Launcher:
     async def stop(self, drain: float, hurry: asyncio.Event) -> None:
         """Leave the runs for the next start. An effect that is cut off is in doubt, so those get `drain`."""
         self.stopping = True
+        self._engine.stop_admitting()
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + drain
         if self._effects_are_running():

@@ -37,7 +37,13 @@ class Attention:
             for status in (RunStatus.WAITING, RunStatus.INTERRUPTED, RunStatus.RUNNING)
         )
         faults = list(self._faults())
-        self.count = len(waiting) + len(interrupted) + len(faults) + store.letters.count(statuses=UNHANDLED)
+        # An effect that is not put right needs a person whatever was done with its dead letter.
+        doubtful = store.runs.newest(status=RunStatus.NEEDS_ATTENTION, limit=50)
+        self._doubts = [brief for run in doubtful if (brief := overview.letter_brief(store.db, run))]
+        letters = store.letters.count(statuses=UNHANDLED) + sum(
+            b.status not in UNHANDLED for b in self._doubts
+        )
+        self.count = len(waiting) + len(interrupted) + len(faults) + letters
         self.needs = [
             *map(self._approval, waiting[:_SHOWN_OF_A_KIND]),
             *faults,
@@ -60,11 +66,8 @@ class Attention:
 
     def _letters(self) -> Iterator[Need]:
         """Doubt comes first, however many newer failures there are."""
-        db = self._store.db
-        doubtful = self._store.runs.newest(status=RunStatus.NEEDS_ATTENTION, limit=50)
-        briefs = (overview.letter_brief(db, run) for run in doubtful)
-        first = islice((brief for brief in briefs if brief and brief.status in UNHANDLED), _SHOWN_OF_A_KIND)
-        newest = overview.letter_briefs(db, UNHANDLED, limit=_SHOWN_OF_A_KIND)
+        first = self._doubts[:_SHOWN_OF_A_KIND]
+        newest = overview.letter_briefs(self._store.db, UNHANDLED, limit=_SHOWN_OF_A_KIND)
         for brief in {brief.id: brief for brief in (*first, *newest)}.values():
             action = "Answer" if brief.run_status is RunStatus.NEEDS_ATTENTION else "Look"
             yield Need(

@@ -56,6 +56,7 @@ def run(request: Request) -> Response:
         in_full=_most_telling(stages),
         reviews=[_review(record, s) for s in stages if s.status is StageStatus.WAITING][:_MOST_REVIEWS],
         questions=_questions(record),
+        late=excerpt.run.ending is None and excerpt.run.deadline_at < active_clock.get().wall(),
         letter=overview.letter_brief(service.store.db, excerpt.run),
         moves=dead_letters.MOVES,
         served=service.catalog.serving(excerpt.run),

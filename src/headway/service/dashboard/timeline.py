@@ -105,7 +105,8 @@ class Timeline:
                     f"Backoff: {format_duration(attempt.backoff)}",
                 )
             title = f"{attempt_label(attempt)}: {attempt.status}, {format_duration(finish - start)}"
-            yield f"attempt {tone(attempt.status)}", start, finish, title
+            shown_as = StageStatus.FAILED if attempt.status is StageStatus.INTERRUPTED else attempt.status
+            yield f"attempt {tone(shown_as)}", start, finish, title
         if unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None and attempts:
             yield "backoff", attempts[-1].finished_at or end, unit.wake_at, "Backoff"
 
