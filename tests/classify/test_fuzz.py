@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway.core.classify import classify, classify_exit, classify_response, vocabulary
+from headway.core.classify import classify, classify_exit, classify_response, wordings
 from headway.core.classify.verdict import MESSAGE_CHARS
 from headway.core.quantities import MAX_SECONDS
 
@@ -17,6 +17,7 @@ PIECES = [
     *("Traceback (most recent call last):\n", '  File "a", line 1\n', "CalledProcessError", "  | "),
     *("regain access on 0000-99-99 at 99:99 utc", "Fri, 15 Jan 2027 ", "25:61:00 +9999"),
     *('{"type":"result"}', '{"type":"turn.failed"}', "data:", "<title>"),
+    *("resets 3pm (Asia/", "resets Feb 31, 99:99 UTC", "--a ", "error: model ", "flagged_input': '", "is "),
 ]
 KEYS = [
     "error",
@@ -76,5 +77,6 @@ def test_megabytes_of_one_piece(piece):
 
 
 def test_every_gap_in_the_vocabulary_is_bounded():
-    for patterns in (vocabulary.STATUS_MENTIONS, *(wording.patterns for wording in vocabulary.WORDINGS)):
+    rows = [wording.patterns + wording.unless for wording in wordings.WORDINGS]
+    for patterns in (wordings.STATUS_MENTIONS, *rows, *wordings.HINTS.values(), *wordings.TERMS.values()):
         assert not re.search(r"(?<!\\)[*+]|,\}", patterns)

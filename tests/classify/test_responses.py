@@ -43,6 +43,8 @@ CASES = {
         (402, said("Wait for running requests.", metadata={"limit_source": "openrouter_in_flight_budget"})),
         (200, said("Provider returned error", code=429)),
         (500, said("litellm.RateLimitError: try later")),
+        (429, said("You are calling too fast. Add a payment method for a higher limit.")),
+        (429, said("Rate limit exceeded. Buy credits to raise it.")),
     ],
     "quota": [
         (429, said("Nothing left.", code="insufficient_quota")),
@@ -55,6 +57,8 @@ CASES = {
         (400, said("This workspace has reached its usage limit", type="invalid_request_error")),
         (403, said("Key limit exceeded")),
         (402, ""),
+        (429, said("No.", code="team_budget_exhausted")),
+        (403, said("There are no credits on this key.")),
     ],
     "context_length": [
         (400, said("Too big.", code="context_length_exceeded")),
@@ -69,6 +73,7 @@ CASES = {
     "content_policy": [
         (400, said("Filtered.", innererror={"code": "ResponsibleAIPolicyViolation"})),
         (403, said("This model requires moderation", metadata={"flagged_input": "daily limit"})),
+        (403, said("The prompt was flagged. No credits were spent, and there is no need to add credits.")),
         (400, said("Content Exists Risk", type="invalid_request_error")),
         (200, {"candidates": [{"finishReason": "SAFETY"}]}),
         (200, {"stop_reason": "refusal", "content": [{"text": "rate limit exceeded"}]}),
@@ -81,6 +86,7 @@ CASES = {
     ],
     "not_found": [
         (404, "404 page not found"),
+        (404, said("That model was not found, or this project does not have access to it.")),
         (400, said("Gone.", code="model_decommissioned")),
         (400, {"message": "Invalid model: large-9"}),
         (400, said("acme/x is not a valid model ID")),
@@ -92,10 +98,14 @@ CASES = {
         (409, {"message": "A post with this name already exists."}),
         (502, said("Provider returned error", metadata={"raw": json.dumps(said("Bad role", code=400))})),
         (501, ""),
+        (500, said("The upstream answered with status code 422")),
+        (500, said("audio input isn\N{RIGHT SINGLE QUOTATION MARK}t supported")),
     ],
     "overloaded": [
         (503, page("503 Service Temporarily Unavailable")),
         (429, said("The engine is currently overloaded.")),
+        (200, said("Sorry.", code="region_overloaded")),
+        (503, said("Full. Buy credits to jump the queue.")),
         (429, {"message": "Service tier capacity exceeded.", "type": "invalid_request_error"}),
         (None, said("This model is at capacity.", type="invalid_request_error")),
         (200, 'data: {"choices": []}\n\ndata: {"error": {"type": "overloaded_error"}}\n\ndata: [DONE]\n'),
@@ -104,11 +114,17 @@ CASES = {
         (500, b"\xff\xfe"),
         (502, page("example.com | 502: Bad gateway")),
         (503, "no healthy upstream"),
+        (500, said("Could not load the credentials store. Please retry.")),
+        (200, said("Something broke. Try again shortly.")),
         (200, said("Oops", type="api_error")),
         (500, {"error": "the runner crashed on order 404"}),
     ],
     "timeout": [(504, page("Gateway")), (408, ""), (500, said("Upstream request timed out"))],
-    "unknown": [(200, said("Order 14041 has 429 lines")), (None, None)],
+    "unknown": [
+        (200, said("Order 14041 has 429 lines")),
+        (None, None),
+        (500, said("error loading model: x")),
+    ],
 }
 
 
@@ -149,10 +165,28 @@ def test_kind(kind, status, body):
         ({}, google("PerMinute"), 12),
         ({}, said("Spent", resets_at=NOW + 500), 500),
         ({}, "You will regain access on 2027-01-16 at 00:00 UTC.", 16 * 3600),
+        ({}, "The allowance is replenished in 02:03:04.", 7384),
+        ({}, "Try again in 1.00:00:30", 86_430),
+        ({}, "Wait 45 seconds.", 45),
+        ({}, "It resets at 2027-01-15 17:30:00 +09:00", 1800),
+        ({}, "It resets at 2027-01-15 17:30:00", None),
+        ({}, "resets 6:30pm (Asia/Seoul)", 1.5 * 3600),
+        ({}, "resets 3pm (Asia/Seoul)", 22 * 3600),
+        ({}, "resets 12am (America/Argentina/Buenos_Aires)", 19 * 3600),
+        ({}, "Resets at 09:15 UTC.", 4500),
+        ({}, "resets Jan 17 at 8am (UTC)", 48 * 3600),
+        ({}, "resets 4:55pm (Asia/Seoul)", None),  # Five minutes ago.
+        *[({}, f"resets {when}", None) for when in ("3pm", "3pm (Mars/Base)", "99:99 UTC", "3pm UTC+9")],
     ],
 )
 def test_stated_waits(headers, body, wait):
     assert classify_response(429, headers, body, now=NOW).retry_after == wait
+
+
+def test_a_time_of_day_allows_for_a_change_of_clocks():
+    noon_before_summer_time = 1_806_148_800  # 2027-03-27 12:00 in London
+    failure = classify_response(429, {}, "resets 10am (Europe/London)", now=noon_before_summer_time)
+    assert failure.retry_after == 21 * 3600
 
 
 def test_the_server_may_say_whether_to_retry():

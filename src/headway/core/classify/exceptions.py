@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
 
 from headway import errors
-from headway.core.classify.judgement import both_ends, judge, judge_text
+from headway.core.classify.judgement import both_ends, guess, judge, judge_text
 from headway.core.classify.marks import chain, everything_behind, mark_on, members
 from headway.core.classify.output import classify_exit, is_bug
 from headway.core.classify.responses import classify_response
@@ -69,9 +70,8 @@ def _first_telling(links: list[BaseException], now: float | None, depth: int) ->
         if is_bug(type(link).__name__, _text(link)):
             break
         read.append(link)
-    for link in read:
-        words = _described(link)
-        if kind := judge_text(words):
+    for reader, words in product((judge_text, guess), map(_described, read)):
+        if kind := reader(words):
             return failure_of(kind, outer, stated_wait(kind, {}, words, now))
     return failure_of(None, outer)
 

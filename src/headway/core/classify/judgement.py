@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from headway.core.classify.vocabulary import (
     BROAD_CODES,
     CODE_OUTRANKS,
+    CURL_ERRORS,
     EXACT_CODES,
-    STATUS_MENTIONS,
     STATUSES,
-    WORDINGS,
+    VERDICT_WORDS,
 )
+from headway.core.classify.wordings import HINTS, STATUS_MENTIONS, TERMS, WORDINGS, Wording
 from headway.core.failures import FailureKind
 
 READ_CHARS = 8000
-# Not part of a path, a file's name, a call or an assignment.
+_CODES_SPELLED = 20
+# Not part of a path, a file's or a test's name, a call or an assignment.
 _CODE_IN_TEXT = (
-    r"(?<![/\w-])(?:[A-Za-z]++(?:_[A-Za-z]++)++|(?:[A-Z]++[a-z]++){2,}+|UNAVAILABLE|UNAUTHENTICATED)"
+    r"(?<![/\w-])(?![Tt]est)"
+    r"(?:[A-Za-z]++(?:_[A-Za-z]++)++|[A-Z]*+[a-z]++(?:[A-Z]++[a-z]++)++|UNAVAILABLE|UNAUTHENTICATED)"
     r"(?![\w/=-]|\.\w)"
+)
+# A printed body's copy of the prompt or the reply, which may speak of any error at all.
+_ECHO_IN_TEXT = r"""(?:failed_generation|flagged_input)["']: (["'])(?:\\.|(?!\1)[^\\])*+"""
+# Google's and the JavaScript SDKs open a message with the status. A count is not followed by a sentence.
+_OPENING_STATUS = (
+    r"(?m)(?:^|(?:Error|exceptions\.\w{1,40}): )(40[0-4]|413|422|429|50[0234]|529) [A-Z][a-z]{0,20} "
 )
 
 
 def judge(text: str, broad: FailureKind | None = None, codes: Sequence[str] = ()) -> FailureKind | None:
     """`broad` is what the status or the exception's type says; `codes` are the provider's own."""
-    lowered = text.lower()
+    lowered = _lowered(text)
     if _can_never_fit(lowered):
         return FailureKind.CONTEXT_LENGTH
     plain_codes = [code.replace("_", "").lower() for code in codes]
@@ -34,15 +43,25 @@ def judge(text: str, broad: FailureKind | None = None, codes: Sequence[str] = ()
         return exact
     named = [BROAD_CODES[code] for code in plain_codes if code in BROAD_CODES]
     broad = next((kind for kind in named if broad is None or kind in CODE_OUTRANKS.get(broad, ())), broad)
+    lowered = "\n".join([lowered, *_spelled_out(codes)])
     for wording in WORDINGS:
-        if broad in wording.narrows and any_line_of(wording.patterns).search(lowered):
+        if broad in wording.narrows and _says(wording, lowered):
             return wording.kind
     return broad
 
 
 def judge_text(text: str, broad: FailureKind | None = None) -> FailureKind | None:
     """For an error known only by its words, which may mention a status and codes."""
-    return judge(text, kind_of_status(status_in(text)) or broad, codes_in(text))
+    text = re.sub(_ECHO_IN_TEXT, "", text)
+    curl = re.search(r"\bcurl(?:: \(| )(\d\d?)[) ]", text)
+    broad = kind_of_status(status_in(text)) or (CURL_ERRORS.get(int(curl[1])) if curl else None) or broad
+    return judge(text, broad, codes_in(text))
+
+
+def guess(text: str) -> FailureKind | None:
+    """The last resort, once everything that was said has been judged in vain."""
+    lowered = _lowered(text)
+    return next((kind for kind, patterns in HINTS.items() if any_line_of(patterns).search(lowered)), None)
 
 
 def kind_of_status(status: int | None) -> FailureKind | None:
@@ -54,8 +73,12 @@ def kind_of_status(status: int | None) -> FailureKind | None:
 def status_in(text: str) -> int | None:
     # In "order 404 not found" the number is the order's; a status line capitalises its phrase.
     text = re.sub(r"(?<=[a-z] 404)(?<!rror 404) not found", " is missing", text)
-    match = any_line_of(STATUS_MENTIONS).search(text.lower())
-    return int(match[match.lastindex or 0]) if match else None
+    found = [
+        int(match[match.lastindex or 0]) for match in any_line_of(STATUS_MENTIONS).finditer(text.lower())
+    ]
+    found = found or [int(status) for status in re.findall(_OPENING_STATUS, text)]
+    # A gateway's 500 or 502 may go on to quote its upstream's status, which is the one that matters.
+    return next((status for status in found if status not in (500, 502)), found[0] if found else None)
 
 
 def codes_in(text: str) -> list[str]:
@@ -69,7 +92,27 @@ def both_ends(text: str, limit: int = READ_CHARS) -> str:
 
 @cache
 def any_line_of(patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(line.strip() for line in patterns.strip().splitlines()), re.DOTALL)
+    joined = "|".join(line.strip() for line in patterns.strip().splitlines())
+    expanded = re.sub(r"<(\w+)>", lambda term: f"(?:{TERMS[term[1]]})", joined)
+    return re.compile(expanded, re.DOTALL | re.MULTILINE)
+
+
+def _says(wording: Wording, lowered: str) -> bool:
+    found = any_line_of(wording.patterns).search(lowered)
+    return bool(found) and not (wording.unless and any_line_of(wording.unless).search(lowered))
+
+
+def _lowered(text: str) -> str:
+    return text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+
+
+def _spelled_out(codes: Sequence[str]) -> Iterator[str]:
+    """Providers keep coining codes, from the same words as their messages."""
+    for code in list(dict.fromkeys(codes))[:_CODES_SPELLED]:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", code[:100]).lower().split()
+        ends = words[:1] + words[-1:]
+        if "".join(words) not in BROAD_CODES and ("too" in words or VERDICT_WORDS.intersection(ends)):
+            yield " ".join(words)
 
 
 def _can_never_fit(lowered: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headway.core.classify.judgement import READ_CHARS, both_ends, judge_text
+from headway.core.classify.judgement import READ_CHARS, both_ends, guess, judge_text
 from headway.core.classify.verdict import failure_of, readable, with_user_rules, without_terminal_codes
 from headway.core.classify.vocabulary import BUGS, EXCEPTIONS, EXIT_CODES
 from headway.core.classify.waits import stated_wait
@@ -25,6 +25,7 @@ _LINES_SHOWN = 3
 _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 8: "FPE", 9: "KILL", 11: "SEGV", 13: "PIPE"}
 _SIGNALS |= {14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
 _TRACEBACK = "Traceback (most recent call last):"
+_CATCH_ALL = "litellm.APIConnectionError"
 _NOT_THE_CAUSE = (
     r"(?i:^.{0,40}\b(?:warn|warning|info|debug|hint|notice)\b|\b(?:retrying|reconnecting)\b)|^\s+at [^{]*$"
 )
@@ -97,12 +98,17 @@ def _agent_record(stdout: str) -> _Reading | None:
         words = both_ends(str(record.get("result") or record.get("errors") or subtype))
         status = f"status {record['api_error_status']} " if record.get("api_error_status") else ""
         refused = FailureKind.CONTENT_POLICY if record.get("stop_reason") == "refusal" else None
-        return _AGENT_LIMITS.get(subtype) or refused or judge_text(status + words), words
+        return _AGENT_LIMITS.get(subtype) or refused or _judge_report(status + words), words
     if record.get("type") == "turn.failed":
         error = record.get("error")
         words = both_ends(str(error.get("message") if isinstance(error, dict) else error))
-        return judge_text(words), words
+        return _judge_report(words), words
     return None
+
+
+def _judge_report(words: str) -> FailureKind | None:
+    """For words that are known to be a complaint, though they may not say so."""
+    return judge_text(words) or guess(f"error: {words}")
 
 
 def _last_record(stdout: str) -> dict[str, Any]:
@@ -129,19 +135,21 @@ def _traceback(output: str) -> _Reading | None:
         if module.startswith("headway.") and (stated := _stated_kind(name, words)):
             return stated, raised[-1]
         if is_bug(name, words):
-            break
+            return None, raised[-1]
         if name == "RetryError" and words is not raised[0]:
             continue  # tenacity's, which names the real error's class and hides its reason.
         if name == "CalledProcessError":
             # The child's own words stand above the traceback.
             kind, above = _last_telling_lines(output.partition(_TRACEBACK)[0], _LINES_READ)
-            return kind, f"{above}\n{words}".strip()
-        kind = judge_text(words, EXCEPTIONS.get(name))
+            return kind or guess(above), f"{above}\n{words}".strip()
+        # LiteLLM raises a connection error for whatever it has no class for.
+        kind = judge_text(words.partition(" ")[2].removeprefix(_CATCH_ALL)) if _CATCH_ALL in words else None
+        kind = kind or judge_text(words, EXCEPTIONS.get(name))
         if kind and (path != "headway.errors.TransientError" or _passes(kind)):
             return kind, words if words is raised[-1] else f"{raised[-1]}\n{words}"
         if module == "headway.errors" and name == "TransientError":
-            break
-    return None, raised[-1]
+            return None, raised[-1]
+    return guess(raised[-1]), raised[-1]
 
 
 def _stated_kind(name: str, words: str) -> FailureKind | None:
@@ -180,7 +188,7 @@ def _plain(stdout: str, stderr: str) -> _Reading:
         return judge_text(words), words
     if printed_kind and (not words or re.search(r"(?i)error|fail|fatal", printed)):
         return printed_kind, printed
-    return None, words or printed
+    return guess(words or printed), words or printed
 
 
 def _last_telling_lines(output: str, how_many: int) -> _Reading:
@@ -200,7 +208,7 @@ def _last_telling_lines(output: str, how_many: int) -> _Reading:
                 if "RPC failed; HTTP" in earlier:
                     return judge_text(earlier), earlier
             return kind, words
-    return None, "\n".join(lines[-_LINES_SHOWN:])
+    return None, "\n".join(causes[-_LINES_SHOWN:])
 
 
 def _logical_lines(output: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headway.core.classify.judgement import both_ends, codes_in, judge, kind_of_status, status_in
+from headway.core.classify.judgement import both_ends, codes_in, guess, judge, kind_of_status, status_in
 from headway.core.classify.verdict import failure_of, readable
 from headway.core.classify.waits import stated_wait
 from headway.core.failures import Failure, FailureClass, FailureKind
@@ -97,11 +97,12 @@ def classify_response(
     broad = kind_of_status(status)
     if broad in _AFTER_A_GATEWAY:
         # A gateway's own status may hide its upstream's, which is the one that matters.
-        inner = found.statuses[-1] if found.statuses else None if broad else status_in(said)
-        broad = kind_of_status(inner) or broad
+        broad = kind_of_status(found.statuses[-1] if found.statuses else None) or broad
+        if broad in (None, FailureKind.SERVER_ERROR):
+            broad = kind_of_status(status_in(said)) or broad
     if broad is not FailureKind.INVALID_REQUEST:
         all_codes += codes_in(said)
-    kind = judge(text, broad, all_codes)
+    kind = judge(text, broad, all_codes) or guess(said)
     if kind is None and "apierror" in (code.replace("_", "").lower() for code in found.codes):
         kind = FailureKind.SERVER_ERROR
 

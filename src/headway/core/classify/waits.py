@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from headway.core.failures import FailureKind
 from headway.core.quantities import MAX_SECONDS, parse_duration
@@ -12,18 +12,31 @@ from headway.errors import UsageError
 
 _UNIT = r"(?:milliseconds?|seconds?|minutes?|hours?|days?|secs?|mins?|hrs?|ms|s|m|h|d)(?![a-z])"
 _SPAN = rf"((?:\d{{1,12}}(?:\.\d{{1,12}})? ?{_UNIT}(?:,? and |,? )?){{1,4}})"
+_CLOCK_SPAN = r"(?:(\d{1,4})\.)?(\d{1,4}):(\d\d):(\d\d)"  # Azure's: days.hours:minutes:seconds
+_COMES_BACK = r"(?:try again|retry|resets?|available(?: again)?|replenished|refresh(?:es|ed)|renews)"
 _SPAN_IN_TEXT = (
-    r"(?:(?:try again|retry|resets?|available again)(?: in| after)|please wait|retry_?delay\W{1,6}) ?"
-    rf"(?:about |~)?{_SPAN}"
+    rf"(?:{_COMES_BACK}(?: in| after):?|\bwait(?: for)?|retry_?delay\W{{1,6}}) ?"
+    rf"(?:about |approximately |at least |~)?(?:{_SPAN}|{_CLOCK_SPAN})"
+)
+_DATED_IN_TEXT = (
+    rf"(?:{_COMES_BACK}|regain access)(?: at| on| after)?:? "
+    r"(\d{4}-\d\d-\d\d)(?:t| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d{1,9})? ?(z\b|utc|[+-]\d\d:?\d\d)"
 )
 _SECONDS_IN_TEXT = (
     r"(?:retry[-_]after(?:_seconds)?|resets_in_seconds|retry_delay\s{0,9}\{\s{0,9}seconds)"
     r"""\\?["']? ?[:=] ?\\?["']?(\d{1,12}(?:\.\d{1,12})?)"""
 )
-_INSTANT_IN_TEXT = (
-    r"""(?:limit reached\||resets_?at\W{1,4}|x-ratelimit-reset\W{1,6})(\d{10,13})\b"""
-    r"|regain access on (\d{4}-\d\d-\d\d at \d\d:\d\d) utc"
+_INSTANT_IN_TEXT = r"(?:limit reached\||resets_?at\W{1,4}|x-ratelimit-reset\W{1,6})(\d{10,13})\b"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# Without its zone, a time of day is no instant.
+_TIME_OF_DAY = (
+    rf"(?ai){_COMES_BACK} (?:at |on )?"
+    rf"(?:(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}} (?P<day>\d\d?),? (?:at )?)?"
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d))? ?(?P<half>[ap]m)? "
+    r"\(?(?P<zone>UTC\b(?![+-])|\w{1,20}(?:/[\w+-]{1,30}){1,2})"
 )
+_FURTHEST_RESET_DAYS = 40
+_RESET_LAG = 3600  # A time that passed this recently is a reset running late, not tomorrow's.
 # A reset may be a span, Unix seconds or Unix milliseconds. No span is this long, and no instant this early.
 _FIRST_UNIX_SECONDS = 1e9
 _FIRST_UNIX_MILLISECONDS = 1e12
@@ -38,17 +51,42 @@ def stated_wait(kind: FailureKind, headers: Mapping[str, str], text: str, now: f
             return min(milliseconds / 1000, MAX_SECONDS)
     wait = _seconds_until(headers.get("retry-after", ""), now)
     if wait is None:
-        wait = _wait_in_text(text.lower(), now)
+        wait = _wait_in_text(text, now)
     if wait is None and kind in _LIMITS:
         wait = _latest_reset(headers, now)
     return wait
 
 
 def _wait_in_text(text: str, now: float | None) -> float | None:
-    if match := re.search(_SPAN_IN_TEXT, text):
-        return _seconds_until(re.sub(",|and", "", match[1]), now)
-    if match := re.search(_SECONDS_IN_TEXT, text) or re.search(_INSTANT_IN_TEXT, text):
-        return _seconds_until(match[match.lastindex or 0].replace(" at ", "T"), now)
+    lowered = text.lower()
+    if match := re.search(_SPAN_IN_TEXT, lowered):
+        span = match[1] or "{}d{}h{}m{}s".format(*match.groups("0")[1:])
+        return _seconds_until(re.sub(",|and", "", span), now)
+    if match := re.search(_SECONDS_IN_TEXT, lowered) or re.search(_INSTANT_IN_TEXT, lowered):
+        return _seconds_until(match[1], now)
+    if match := re.search(_DATED_IN_TEXT, lowered):
+        return _seconds_until(f"{match[1]}T{match[2]}{'Z' if match[3].isalpha() else match[3]}", now)
+    if now is not None and (match := re.search(_TIME_OF_DAY, text)):
+        return _until_time_of_day(match, now)
+    return None
+
+
+def _until_time_of_day(match: re.Match[str], now: float) -> float | None:
+    from zoneinfo import ZoneInfo
+
+    hour = int(match["hour"])
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
+    try:
+        today = datetime.fromtimestamp(now, ZoneInfo(match["zone"]))
+        first = today.replace(hour=hour, minute=int(match["minute"] or 0), second=0, microsecond=0)
+    except (KeyError, ValueError, OSError):
+        return None
+    month = _MONTHS.index(match["month"].lower()) + 1 if match["month"] else None
+    for moment in (first + timedelta(days) for days in range(-1, _FURTHEST_RESET_DAYS)):
+        wait = moment.timestamp() - now
+        if wait > -_RESET_LAG and (month is None or (moment.month, moment.day) == (month, int(match["day"]))):
+            return wait if wait > 0 else None
     return None
 
 
