@@ -49,14 +49,14 @@ class DeadLetters:
 
     def file(self, run: Run, letter: DeadLetter) -> None:
         """Write the run's letter, or renew it after a retry that failed too."""
-        self._db.execute(
+        self._db.execute_many(
             "INSERT INTO dead_letters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
             "DO UPDATE SET status = excluded.status, created_at = excluded.created_at, body = excluded.body",
-            (letter.id, run.number, run.pipeline, letter.status.value, run.finished_at, to_json(letter)),
+            [(letter.id, run.number, run.pipeline, letter.status.value, run.finished_at, to_json(letter))],
         )
 
     def mark(self, id: str, status: LetterStatus) -> None:
-        self._db.execute("UPDATE dead_letters SET status = ? WHERE id = ?", (status.value, id))
+        self._db.execute_many("UPDATE dead_letters SET status = ? WHERE id = ?", [(status.value, id)])
 
     def find(self, reference: str) -> DeadLetter:
         """By id, unique prefix of one, or `last`."""

@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -35,6 +35,7 @@ from headway.store.postgres.queued import QueuedRuns, Ticket
 _T = TypeVar("_T")
 _REFRESH_SECONDS = 0.25
 _UNSERVED_SECONDS = 3.0
+_WARNING_SECONDS = 300.0
 _log = logging.getLogger("headway")
 
 
@@ -48,6 +49,7 @@ class TemporalEngine(LocalEngine):
         self._link = Link(address, leases_of(store).seconds)
         self._queued = QueuedRuns(store.db)
         self._lookouts: dict[asyncio.AbstractEventLoop, Lookout[int, bool]] = {}
+        self._quiet_until: dict[str, float] = {}
         self._waiting_since: WeakKeyDictionary[asyncio.Task[Any], float] = WeakKeyDictionary()
 
     async def run(
@@ -152,9 +154,11 @@ class TemporalEngine(LocalEngine):
         task = asyncio.current_task()
         assert task is not None
         since = self._waiting_since.setdefault(task, steady())
-        ended = self._lookout().watch(run.number, bool, since)
+        lookout = self._lookout()
+        ended = lookout.watch(run.number, bool, since)
         try:
-            await asyncio.wait([ended], timeout=_REFRESH_SECONDS)
+            # An end is seen at once. All else is read less often the more runs are followed.
+            await asyncio.wait([ended], timeout=_REFRESH_SECONDS * max(1, lookout.watchers / 4))
         finally:
             ended.cancel()
         if ended.cancelled() and steady() - since > _UNSERVED_SECONDS:
@@ -166,10 +170,19 @@ class TemporalEngine(LocalEngine):
         store = self.store
         with suppress(StoreError):
             if await ask_store(store, partial(self._queued.lacks_worker, run, _UNSERVED_SECONDS)):
-                _warn_unserved(run.run_id, run.pipeline, self._link.address)
+                self._warn_unserved(run)
                 # A signal that was sent to a worker which then died.
                 if any(number == run.number for _, number, _ in await ask_store(store, store.inbox.waiting)):
                     await self._signals_sent(run)
+
+    def _warn_unserved(self, run: Run) -> None:
+        if steady() >= self._quiet_until.get(run.pipeline, 0.0):
+            self._quiet_until[run.pipeline] = steady() + _WARNING_SECONDS
+            _log.warning(
+                "Run %s is queued, and its deadline is running: no free worker on %s has this version of "
+                '"%s". Start one, or restart those whose definition differs: headway worker FILE',
+                *(run.run_id, self._link.address, run.pipeline),
+            )
 
     async def _wake(self, run: Run, queue: str | None = None) -> None:
         """The store already says that the run is due, and workers' sweeps read that."""
@@ -201,13 +214,3 @@ class TemporalEngine(LocalEngine):
 def _is_for_workers(program: Program) -> bool:
     """No worker can load what `headway exec` makes up on the spot, so that runs where it was typed."""
     return program.source is not None or bool(program.functions)
-
-
-@lru_cache(maxsize=1024)
-def _warn_unserved(run_id: str, pipeline: str, address: str) -> None:
-    """Once for each run."""
-    _log.warning(
-        'Run %s is queued, and its deadline is running: no free worker on %s has this version of "%s". '
-        "Start one, or restart those whose definition differs: headway worker FILE",
-        *(run_id, address, pipeline),
-    )

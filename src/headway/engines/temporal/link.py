@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 from datetime import timedelta
+from functools import cache
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from headway.clock import active_clock
@@ -18,8 +21,8 @@ from headway.masking import mask
 from headway.store.postgres.queued import Ticket
 
 _PATIENCE = timedelta(seconds=4)
-_TASK_TIMEOUT = timedelta(seconds=3)
-"""What a workflow loses when a frozen worker swallows its task."""
+_TASK_TIMEOUT = timedelta(seconds=5)
+"""What a workflow loses when a frozen worker swallows its task. Any less, and a busy server thrashes."""
 _AFTERLIFE_SECONDS = 86_400.0
 """A workflow that no worker serves ends by itself, this long after its run's deadline."""
 _REFUSED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
@@ -71,7 +74,7 @@ class Link:
             settings = ClientConfig.load_client_connect_config()
             settings["target_host"] = self.address
             async with asyncio.timeout(_PATIENCE.total_seconds()):
-                client = await Client.connect(**settings)
+                client = await Client.connect(**settings, runtime=_runtime())
                 request = DescribeNamespaceRequest(namespace=client.namespace)
                 await client.workflow_service.describe_namespace(request)
         except RPCError as error:
@@ -88,3 +91,10 @@ class Link:
         else:
             return client
         raise UsageError(mask(f"Cannot use Temporal at {self.address}: {cause.rstrip('.')}. {advice}"))
+
+
+@cache
+def _runtime() -> Runtime:
+    """The default one logs to stdout, which is for results."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"), append_target_to_name=False)
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="ERROR", forwarding=forwarding)))

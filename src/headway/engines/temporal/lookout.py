@@ -27,6 +27,10 @@ class Lookout(Generic[_K, _V]):
         self._waiting: dict[asyncio.Future[_V | None], tuple[_K, Callable[[_V | None], bool], float]] = {}
         self._looking: asyncio.Task[None] | None = None
 
+    @property
+    def watchers(self) -> int:
+        return len(self._waiting)
+
     def watch(
         self, key: _K, is_news: Callable[[_V | None], bool], since: float | None = None
     ) -> asyncio.Future[_V | None]:

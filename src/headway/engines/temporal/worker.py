@@ -62,7 +62,7 @@ class Worker:
         self._errands = ErrandRunner(store, executor)
         self._busy: dict[str, asyncio.Task[float | None]] = {}
         self._stopping = asyncio.Event()
-        self._in_a_hurry = False
+        self._in_a_hurry = self._had_task = False
 
     def stop(self) -> None:
         """Take no more work, and hand each run back once its running attempts have ended."""
@@ -129,7 +129,7 @@ class Worker:
         self, key: str, work: Callable[[], Coroutine[Any, Any, float | None]]
     ) -> float | None:
         """The work outlives an activity that Temporal has given up on, and the next one joins it."""
-        task = self._busy.get(key)
+        task, self._had_task = self._busy.get(key), True
         if task is None:
             task = self._busy[key] = asyncio.create_task(work())
             task.add_done_callback(partial(self._ended, key))
@@ -164,13 +164,14 @@ class Worker:
 
     async def _sweep(self) -> None:
         """Mends what a dead client, or a Temporal that lost its state, left undone."""
-        late = partial(
-            self._queued.take_late, _LATE_SECONDS, hide_seconds=_REMINDER_SECONDS, limit=_REMINDERS_PER_SWEEP
-        )
+        late = partial(self._queued.take_late, _LATE_SECONDS, hide_seconds=_REMINDER_SECONDS)
         serving_since = steady()
         while True:
+            # While tasks keep coming, late runs are most likely a backlog, which reminders would add to.
+            limit = 1 if self._had_task else _REMINDERS_PER_SWEEP
+            self._had_task = False
             with suppress(StoreError, RPCError):
-                for ticket in await ask_store(self._store, late):
+                for ticket in await ask_store(self._store, partial(late, limit=limit)):
                     await self._link.wake(ticket)
             with suppress(StoreError):
                 # After an outage, the workers that can put an overdue run right get the first go at it.

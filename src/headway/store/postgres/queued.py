@@ -72,7 +72,7 @@ class QueuedRuns:
             f"""UPDATE queued SET reminded_at = unix_now() FROM runs WHERE number = run AND run IN (
                     SELECT run FROM queued WHERE reminded_at < unix_now() - ? AND {_UNTENDED_FOR}
                         AND (due_at < unix_now() - ? OR run IN (SELECT run FROM inbox))
-                    ORDER BY reminded_at LIMIT ? FOR UPDATE SKIP LOCKED)
+                    ORDER BY GREATEST(reminded_at, due_at) LIMIT ? FOR UPDATE SKIP LOCKED)
                 RETURNING run_id, queue, deadline_at""",
             (hide_seconds, 0.0, by_seconds, limit),
         )
