@@ -43,6 +43,7 @@ def test_one_column_with_decimal_commas(tmp_path):
         ("seconds,status\n1,5,ok\n", ":2: .*more cells"),
         ("seconds,status\n1,ok\n-1,ok\n", ':3: "-1" is not a number'),
         ("seconds\nnan\n", "not a number"),
+        ("seconds\n1\n#DIV/0!\n", "not a number"),
         ("seconds\n1e999\n", "not a number"),
         ("seconds,status\n,timeout\n", "not a number"),
         ("seconds,status\n1,timout\n", 'Did you mean "timeout"'),

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from headway.core.events import Ended, Outcome
 from headway.core.state import Artifact, Blob
 from headway.engines.simulated import Behaviour
-from headway.insight.samples import Sample, size_classes, slow_threshold
+from headway.insight.samples import Sample, divided, size_classes, slow_threshold
 from headway.insight.survival import kaplan_meier_weights
 
 ARTIFACT = Artifact(Blob("0" * 64, 0))
@@ -24,22 +24,21 @@ _PLAIN_SUCCESS = Outcome(Ended.OK, artifact=ARTIFACT)
 class Distribution:
     """Attempts on inputs of one size class.
 
-    A cut-off sample is drawn as one that lasted longer, or as a hang if none did. `wary` allows for what
-    has not been seen: after n attempts, the next is slower than them all once in n + 1 times,
-    and the few slow ones could as well have been somewhat quicker or slower.
+    A cut-off sample is drawn as one that lasted longer, or as a hang if none did. With an `unseen`
+    share, that many more attempts hang, and the few slow ones could as well have been quicker or slower.
     """
 
-    def __init__(self, samples: Sequence[Sample], *, wary: bool = False) -> None:
+    def __init__(self, samples: Sequence[Sample], unseen: float = 0.0) -> None:
         self.samples = samples
         ordered = sorted(samples, key=lambda sample: (sample.seconds, sample.cut_off))
         weights, self.hang_share = kaplan_meier_weights([sample.cut_off for sample in ordered])
-        seen = len(samples) / (len(samples) + 1) if wary else 1.0
+        seen = 1 - unseen
         self.hang_share = 1 - (1 - self.hang_share) * seen
         self.ended = [
             (sample, weight * seen) for sample, weight in zip(ordered, weights, strict=True) if weight
         ]
         """Ascending, each with its probability."""
-        if wary:
+        if unseen:
             self.ended = _blurred(self.ended, slow_threshold(samples))
         lags = [sample.stop_seconds for sample in samples if sample.stop_seconds is not None]
         self._stop_seconds = median(lags) if lags else 0.0
@@ -82,12 +81,19 @@ def _blurred(ended: list[tuple[Sample, float]], slow: float) -> list[tuple[Sampl
 
 
 class StageDraws:
-    """A retry has the same input as the attempt before it, so it is drawn from the same size class."""
+    """A retry has the same input as the attempt before it, so it is drawn from the same size class.
 
-    def __init__(self, samples: Sequence[Sample], *, wary: bool = False) -> None:
-        classes = size_classes(samples)
+    Classes also end at `tier_edges`, so that no attempt is held to the budget of another size. `wary`
+    allows for what has not been seen: after n attempts, the next is slower than all once in n + 1 times.
+    """
+
+    def __init__(
+        self, samples: Sequence[Sample], tier_edges: Sequence[int] = (), *, wary: bool = False
+    ) -> None:
+        classes = [part for whole in size_classes(samples) for part in divided(whole, tier_edges)]
+        unseen = 1 / (len(samples) + 1) if wary else 0.0
         self.edges = [part.up_to_bytes for part in classes if part.up_to_bytes is not None]
-        self.classes = [Distribution(part.samples, wary=wary) for part in classes]
+        self.classes = [Distribution(part.samples, unseen) for part in classes]
         self._sizes = sorted(sample.input_bytes for sample in samples if sample.input_bytes is not None) or [
             0
         ]

@@ -85,7 +85,7 @@ def _rows(
     reader = _reader(io.StringIO(body), separator, strict=True)
     for raw in reader:
         cells, line = [cell.strip() for cell in raw], header_line + reader.line_num
-        if not any(cells) or cells[0].startswith("#") or (cells[0][:1].isalpha() and _is(cells, header)):
+        if not any(cells) or cells[0].startswith("# ") or (cells[0][:1].isalpha() and _is(cells, header)):
             continue
         if header == ["seconds"]:  # Here a comma separates nothing, so it belongs to the number.
             cells = [separator.join(cells).strip(",;")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, sqrt
@@ -14,7 +15,7 @@ from headway.core.state import CallRecord
 from headway.insight.survival import censored_percentile
 
 _SPLITS = [step * 10**power for power in range(2, 9) for step in (1, 2, 5)]
-_LEAST_IN_A_CLASS = 8
+_LEAST_IN_A_CLASS = 5
 _MOST_SPLIT_DEPTH = 2
 # In standard deviations. Many splits are tried, so this is well past the usual 2.
 _SIGNIFICANT = 3.5
@@ -60,6 +61,15 @@ def size_classes(samples: Sequence[Sample], depth: int = 0, up_to: int | None = 
     if medians[1] < _NOTABLY_SLOWER * medians[0]:
         return [SizeClass(up_to, list(samples))]
     return size_classes(small, depth + 1, split) + size_classes(large, depth + 1, up_to)
+
+
+def divided(size_class: SizeClass, edges: Sequence[int]) -> list[SizeClass]:
+    """Into one class for each stretch between ascending `edges` that has samples."""
+    parts: defaultdict[int, list[Sample]] = defaultdict(list)
+    for sample in size_class.samples:
+        parts[bisect_left(edges, sample.input_bytes or 0)].append(sample)
+    *lower, last = sorted(parts)
+    return [*(SizeClass(edges[i], parts[i]) for i in lower), SizeClass(size_class.up_to_bytes, parts[last])]
 
 
 def _best_split(samples: Sequence[Sample]) -> int | None:

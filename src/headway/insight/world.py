@@ -49,9 +49,8 @@ class SampledWorld:
         shared = {id(samples): StageDraws(samples, wary=wary) for samples in evidence.distinct_samples()}
         self.draws = {name: shared[id(samples)] for name, samples in evidence.samples.items()}
         self.evidence = evidence
-        self._in_order = in_order
+        self._wary, self._in_order = wary, in_order
         self._later = Random()
-        self._size_rank = 0.0
         self._first_rolls: dict[str, float] = {}
         self._distributions: dict[str, Distribution] = {}
         self._positions: dict[Distribution, int] = {}
@@ -59,12 +58,13 @@ class SampledWorld:
     def play(self, graph: Graph, runs: int, seed: int) -> Iterator[RunState]:
         first, self._later = Random(f"{seed}/first"), Random(f"{seed}/later")
         tiered = [name for name, node in graph.nodes.items() if len(node.spec.budget) > 1]
+        draws = self.draws | {name: self._draws_by_tier(graph, name) for name in tiered}
         graphs: dict[tuple[float, ...], Graph] = {}
         for number in range(runs):
             # A large input is large for every stage of its run.
-            self._size_rank = first.random()
-            sizes = {name: draws.size_at(self._size_rank) for name, draws in self.draws.items()}
-            self._distributions = {name: self.draws[name].for_size(size) for name, size in sizes.items()}
+            size_rank = first.random()
+            sizes = {name: own.size_at(size_rank) for name, own in draws.items()}
+            self._distributions = {name: draws[name].for_size(size) for name, size in sizes.items()}
             self._first_rolls = {name: first.random() for name in sizes}
             self._positions = {}
             budgets = tuple(ledger.budget_of(graph.nodes[name].spec, sizes[name]) for name in tiered)
@@ -74,6 +74,10 @@ class SampledWorld:
             for name, unit in state.stages.items():
                 unit.input_bytes = sizes[name]
             yield state
+
+    def _draws_by_tier(self, graph: Graph, stage: str) -> StageDraws:
+        edges = [tier.up_to_bytes for tier in graph.nodes[stage].spec.budget if tier.up_to_bytes is not None]
+        return StageDraws(self.evidence.samples[stage], edges, wary=self._wary)
 
     def attempt(self, attempt: Attempt, state: RunState) -> Behaviour:
         if attempt.role is not Role.MAIN:

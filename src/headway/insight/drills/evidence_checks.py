@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator
 from math import inf, sqrt
 
@@ -15,7 +13,7 @@ from headway.insight.drills.verdicts import Observation
 from headway.insight.evidence import Evidence, listed
 from headway.insight.latency import SIZE_EDGES
 from headway.insight.limits import without_limits
-from headway.insight.samples import Sample, duration_at
+from headway.insight.samples import SizeClass, divided, duration_at
 from headway.insight.slis import Report
 from headway.insight.tally import LEAK, needs_all_of
 from headway.insight.timeouts import can_retry
@@ -80,10 +78,8 @@ class EvidenceChecks:
     def _p95_over_limit(self, node: Node) -> Iterator[Observation]:
         stage, samples = node.spec, self._evidence.samples[node.spec.name]
         edges = sorted({*SIZE_EDGES, *(t.up_to_bytes for t in stage.budget if t.up_to_bytes is not None)})
-        by_size: defaultdict[int, list[Sample]] = defaultdict(list)
-        for sample in samples:
-            by_size[bisect_left(edges, sample.input_bytes or 0)].append(sample)
-        for own in by_size.values():
+        by_size = divided(SizeClass(None, samples), edges) if samples else []
+        for own in (part.samples for part in by_size):
             size = max(sample.input_bytes or 0 for sample in own)
             limit = min(ledger.budget_of(stage, size), self._ends_by(node) - self._usual_starts[stage.name])
             if not can_retry(stage):  # Otherwise a timeout is meant to cut off the slowest, and try again.
