@@ -265,7 +265,7 @@ def test_a_slot_that_waits_to_replace_a_run_does_not_start_after_sigterm(serve):
 def test_late_doubt_still_needs_a_person_and_offers_a_fresh_deadline(serve):
     server = serve(pipeline("pay: {run: kill -9 $$, effect: true}\nmail: {run: echo sent}", "deadline: 4s"))
     run = server.wait(server.start())["run_id"]
-    server.post(f"/api/dead-letters/{run}/resolve", code=200)
+    server.post(f"/api/dead-letters/{run}/resolve", 200)
     assert "may or may not have happened" in server.get("/")
     eventually(lambda: 'name="fresh_deadline" checked' in server.get(f"/runs/{run}"))
     server.post(f"/api/runs/{run}/reconcile", stage="pay", happened=True, fresh_deadline=True)
