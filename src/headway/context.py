@@ -46,9 +46,15 @@ class StageContext(Struct, kw_only=True, omit_defaults=True):
 active_stage: ContextVar[StageContext | None] = ContextVar("headway_stage", default=None)
 
 
+class WholeProcess:
+    """A worker, or a command's script, serves one attempt at a time, so all its threads are in that one."""
+
+    stage: StageContext | None = None
+
+
 def current() -> StageContext:
     """The attempt that this code is running in, as a Python stage or in a command's script."""
-    context = active_stage.get()
+    context = active_stage.get() or WholeProcess.stage
     if context is None and "HEADWAY_CONTEXT" in os.environ:
         from headway.execution.environment import context_from_environment
 

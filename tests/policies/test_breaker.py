@@ -179,3 +179,13 @@ def test_one_stated_wait_can_open_it_and_a_lost_probe_is_replaced(home, clock):
 def test_bad_options_are_refused(options):
     with pytest.raises(headway.UsageError):
         headway.CircuitBreaker("b", **options)
+
+
+@pytest.mark.parametrize(
+    ("error", "state"), [(KeyError, "closed"), (TypeError, "closed"), (ValueError, "open")]
+)
+def test_the_callers_own_bugs_are_no_faults(breaker, error, state):
+    for _ in range(3):
+        with pytest.raises(error):
+            breaker.call(Scripted(error("x")))
+    assert breaker.state == state

@@ -200,3 +200,20 @@ def test_after_a_kill_the_printed_command_clears_the_doubt(sender, tmp_path):
     assert "InDoubtError" in complaint and sent.read_text() == "x"
     subprocess.run(re.search("It did not: (.*)", complaint)[1], shell=True, check=True, env={})
     assert int(sender(0).communicate()[0]) and sent.read_text() == "xx"
+
+
+def test_lambdas_and_closures_never_get_each_others_results():
+    def sender(channel):
+        return idempotent(lambda to: [channel, to])
+
+    email, sms = idempotent(lambda to: ["email", to]), idempotent(lambda to: ["sms", to])
+    assert (email(1), sms(1)) == (["email", 1], ["sms", 1])
+    assert sender("email")(1) == sender("email")(1) == ["email", 1]
+    with pytest.raises(UsageError, match="key="):
+        sender("sms")(1)
+
+
+@pytest.mark.parametrize("result", [{"a": (1, [2])}, b"\xff", {1: {b"x"}, (2, 3): {"bytes": ""}}])
+def test_built_in_values_come_back_exactly(result):
+    call = once(Scripted(result))
+    assert call() == call() == result

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from headway.core.events import Ended
 from headway.core.state import Artifact
 from headway.execution import environment
 from headway.execution.input_folder import folder_of
-from headway.execution.keepers.launch import Launch, run_command
+from headway.execution.keepers.launch import Launch, run_command, teed
 from headway.execution.keepers.pool import COMMANDS
 from headway.execution.keepers.watch import borrow
 from headway.execution.output import Output
@@ -43,6 +43,7 @@ class CommandRun:
         env: Mapping[str, str] | None = None,
         stdin: bytes = b"",
         ends_at: float | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
     ) -> None:
         """`own` is added to `HEADWAY_IN` under the stage's own name."""
         scope, job = self._scope, self._scope.job
@@ -54,7 +55,9 @@ class CommandRun:
             variables |= environment.identity_variables(job.context, min(ends_at or scope.limit, scope.limit))
             variables["HEADWAY_CONTEXT"] = environment.context_variable(job.context, watch.terms.limit)
             whole = setting.variables | environment.encoded(variables)
-            launch = Launch(argv, whole, setting.cwd, stdin, self.output.write, self._write_stderr)
+            launch = Launch(
+                argv, whole, setting.cwd, stdin, teed(self.output.write, on_stdout), self._write_stderr
+            )
             try:
                 self.exit_code, self.cut_off = await run_command(watch, launch)
             finally:

@@ -76,15 +76,17 @@ class PromptRun:
         env: Mapping[str, str] | None = None,
         stdin: bytes = b"",
         ends_at: float | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
     ) -> CommandResult:
         command = CommandRun(self._scope, Output(self._scope))
         try:
-            await command.run(argv, env=env, stdin=stdin, ends_at=ends_at)
+            await command.run(argv, env=env, stdin=stdin, ends_at=ends_at, on_stdout=on_stdout)
         except NotStarted as failed:
             raise failed.error from None
         except Ending as ending:
             raise _Interrupted(ending) from None
-        self._output.folder = command.output.folder
+        finally:
+            self._output.folder = command.output.folder
         stdout = b"".join(command.output.chunks(max(0, command.output.size - MAX_STDOUT_BYTES)))
         return CommandResult(command.exit_code, stdout, command.stderr_tail, command.cut_off)
 

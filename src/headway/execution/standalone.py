@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from headway.core.events import Ended
 from headway.execution.environment import encoded
 from headway.execution.job import StopSignal
-from headway.execution.keepers.launch import Launch, run_command
+from headway.execution.keepers.launch import Launch, run_command, teed
 from headway.execution.keepers.pool import COMMANDS
 from headway.execution.keepers.watch import NotStarted, borrow
 from headway.execution.supervisor import MAX_STDOUT_BYTES, TAIL_BYTES, CommandResult
@@ -25,11 +25,19 @@ async def run_supervised(
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     ends_at: float | None = None,
+    on_stdout: Callable[[bytes], object] | None = None,
 ) -> CommandResult:
     """As `Supervisor.run`, in this process's own folder and environment."""
     time = Timekeeper(inf if ends_at is None else ends_at, GRACE_SECONDS, StopSignal(), lambda: None)
     stdout, stderr = _Tail(MAX_STDOUT_BYTES), _Tail(TAIL_BYTES)
-    launch = Launch(argv, os.environb | encoded(env or {}), os.getcwd(), stdin, stdout.write, stderr.write)
+    launch = Launch(
+        argv,
+        os.environb | encoded(env or {}),
+        os.getcwd(),
+        stdin,
+        teed(stdout.write, on_stdout),
+        stderr.write,
+    )
     try:
         with await borrow(time, COMMANDS) as watch:
             exit_code, cut_off = await run_command(watch, launch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -32,11 +32,13 @@ class Supervisor(Protocol):
         env: Mapping[str, str] | None = None,
         stdin: bytes = b"",
         ends_at: float | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
     ) -> CommandResult:
         """Run a command as the stage's own would be, and return once its whole tree is dead.
 
         `ends_at` is on `Clock.steady`, and only ever shortens the attempt's limit. Its stderr goes to
         the log. Raises `OSError` if it could not be started, and then it did nothing.
+        `on_stdout` sees its output as it comes, which is all there is if this is cancelled.
         """
 
     async def reset(self) -> None:

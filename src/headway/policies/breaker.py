@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
 from types import CoroutineType
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,13 +16,14 @@ from headway.errors import CircuitOpenError, UsageError
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.shared_breakers import KeptBreaker, SharedBreaker
-from headway.policies.stage import current_store
+from headway.policies.stage import current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, resumed, wrap
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _HUNG = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT)
 _TIMER_SLACK = 0.002
+_CALLERS_BUGS = (KeyError, TypeError, AttributeError, NameError, IndexError)
 
 
 class CircuitBreaker:
@@ -77,7 +79,8 @@ class CircuitBreaker:
         return result
 
     async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
-        kept = self._in_memory or self._in_store()
+        if (kept := self._in_memory) is None:
+            return await self._run_shared(function, args, kwargs)
         epoch = kept.admit()
         if isinstance(epoch, Refusal):
             raise self._refusal(epoch)
@@ -87,6 +90,19 @@ class CircuitBreaker:
             _report(kept, epoch, error)
             raise
         kept.succeeded(epoch)
+        return result
+
+    async def _run_shared(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
+        kept = self._in_store()
+        epoch = await off_the_loop(kept.admit)
+        if isinstance(epoch, Refusal):
+            raise self._refusal(epoch)
+        try:
+            result = await function(*args, **kwargs)
+        except BaseException as error:
+            await off_the_loop(partial(_report, kept, epoch, error))
+            raise
+        await off_the_loop(partial(kept.succeeded, epoch))
         return result
 
     def _in_store(self) -> KeptBreaker:
@@ -106,7 +122,11 @@ class CircuitBreaker:
 
 def _report(kept: KeptBreaker, epoch: int, error: BaseException) -> None:
     if isinstance(error, Exception):
-        kept.failed(epoch, classify(error))
+        failure = classify(error)
+        if isinstance(error, _CALLERS_BUGS) and failure.kind is FailureKind.UNKNOWN:
+            kept.abandoned(epoch)
+        else:
+            kept.failed(epoch, failure)
     elif remaining() < _TIMER_SLACK:  # Cancelled by a deadline around the breaker: the service hung.
         kept.failed(epoch, _HUNG)
     else:

@@ -15,13 +15,19 @@ _WAIT_FOR_BODY = 0.1
 def classify(error: BaseException, policy: RetryPolicy | None = None) -> Failure:
     """What kind of failure `error` is: see `.failure_class`, `.kind` and `.retry_after`."""
     from headway.core import classify as rules  # A program in which nothing fails never loads them.
-    from headway.core.classify.marks import chain
+    from headway.core.classify.marks import MARK, GaveUp, chain
 
+    now = active_clock.get().wall()
     for link in chain(error):
+        if type(link).__name__ == "CalledProcessError" and MARK not in vars(link):
+            from headway.policies.children import gave_up
+
+            if gave_up(link, rules.classify(link, policy, now=now)):
+                vars(link)[MARK] = GaveUp(process=0, serial=0, doubt=None, in_effect=False)
         if type(link).__module__ == "urllib.error" and "body" not in vars(link):
             with suppress(AttributeError, OSError, ValueError):
                 vars(link)["body"] = _unread_body(vars(link).get("fp"))
-    return rules.classify(error, policy, now=active_clock.get().wall())
+    return rules.classify(error, policy, now=now)
 
 
 def _unread_body(response: Any) -> bytes:

@@ -11,7 +11,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
-from headway.policies.stage import current_stage, current_store, record_call, tell_runner
+from headway.policies.stage import current_stage, current_store, is_child_of_stage, record_call, tell_runner
 
 LONGEST_UNBOUNDED_WAIT = 600.0
 """With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""
@@ -68,6 +68,10 @@ def give_up(error: BaseException, doubt: FailureKind | None = None) -> None:
     vars(error)[MARK] = GaveUp(os.getpid(), next_serial(), doubt, in_effect)
     if stage is not None:
         tell_runner({"gave_up": classify(error).kind, "doubt": doubt if in_effect else None})
+    if is_child_of_stage():
+        from headway.policies.children import tell_parent
+
+        tell_parent(classify(error).kind)
 
 
 def _forget_marks_before(error: BaseException, serial: int) -> None:

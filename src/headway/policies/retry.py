@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from math import inf
 from types import CoroutineType
 from typing import Any, overload
@@ -17,7 +18,7 @@ from headway.errors import DeadlineExceeded, UsageError
 from headway.policies.classify import classify
 from headway.policies.deadline import block_ends_at, deadline, remaining
 from headway.policies.layers import Layer, give_up, next_serial
-from headway.policies.stage import RecordedTry, current_stage
+from headway.policies.stage import RecordedTry, current_stage, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, name_of, resumed, wrap
 
 Rule = str | type[BaseException]
@@ -148,7 +149,8 @@ class _Retrying:
                     return await function(*args, **kwargs)
             except Exception as error:
                 layer = layer or Layer(self.policy, began)
-                if (wait := self._wait_after(error, layer)) is None:
+                decide = partial(self._wait_after, error, layer)
+                if (wait := decide() if stage is None else await off_the_loop(decide)) is None:
                     raise
             import asyncio
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from headway.context import StageContext, active_stage
+from headway.context import StageContext, WholeProcess, active_stage
 from headway.core.failures import FailureKind
 from headway.core.state import CallRecord
 from headway.errors import CircuitOpenError
@@ -19,6 +18,8 @@ from headway.policies.classify import classify
 
 if TYPE_CHECKING:
     from headway.store import Store
+
+_T = TypeVar("_T")
 
 
 def _stage_of_script() -> StageContext | None:
@@ -30,7 +31,11 @@ def _stage_of_script() -> StageContext | None:
 
 
 _SCRIPT_STAGE = _stage_of_script()
-current_stage = partial(active_stage.get, _SCRIPT_STAGE)
+_stage_of_context = active_stage.get
+
+
+def current_stage() -> StageContext | None:
+    return _stage_of_context() or WholeProcess.stage or _SCRIPT_STAGE
 
 
 def current_store() -> Store:
@@ -38,6 +43,18 @@ def current_store() -> Store:
 
     stage = current_stage()
     return open_store() if stage is None else open_store(stage.home, stage.store_url or "")
+
+
+def is_child_of_stage() -> bool:
+    """This process is a stage's command, or descends from that or from a worker."""
+    return current_stage() is _SCRIPT_STAGE and "HEADWAY_RUN_ID" in os.environ
+
+
+async def off_the_loop(work: Callable[[], _T]) -> _T:
+    """For work that uses the store, which may be across the network."""
+    from headway.engines.remote import ask_store
+
+    return await ask_store(current_store(), work)
 
 
 class RecordedTry:

@@ -19,6 +19,7 @@ from headway.clock import active_clock
 from headway.core.program import Program
 from headway.engines.local import LocalEngine
 from headway.errors import PermanentError, UsageError
+from headway.execution.python.threads import thread_setup
 from headway.models.scripted import active_replies
 from headway.records import RunRecord
 from headway.store import open_store
@@ -29,7 +30,7 @@ from headway.testing.keys import check_keys
 from headway.testing.offline import go_offline
 from headway.testing.replies import ANY_STAGE, Replies
 from headway.testing.stubs import Stubber
-from headway.testing.virtual_clock import VirtualClock, virtual_sleep
+from headway.testing.virtual_clock import ThreadClock, VirtualClock, virtual_sleep
 from headway.testing.virtual_loop import VirtualLoop
 
 
@@ -90,6 +91,7 @@ class _Trial:
         engine = LocalEngine(store, executor, deliver_alerts=False, listen=False)
         loop = VirtualLoop()
         active_clock.set(VirtualClock(loop))
+        thread_setup.set(lambda: active_clock.set(ThreadClock(active_clock.get())))
         active_replies.set(self._replies)
         if not network:
             go_offline()

@@ -19,6 +19,7 @@ from headway.testing.virtual_loop import CutOff, VirtualLoop, in_daemon_thread
 
 _FREE_SECONDS = 0.5
 """Work shorter than this takes no time on the clock, so a test's figures do not depend on the machine."""
+_TURN_FOR_OTHERS = 0.005
 _POLL_REAL_THINGS = ("subprocess", "multiprocessing")
 _this_thread = threading.local()
 
@@ -45,6 +46,24 @@ class VirtualClock(Clock):
             self.loop.now = max(self.loop.now, stage.ends_at)
             raise CutOff
         self.loop.now += seconds
+
+
+class ThreadClock(Clock):
+    """For a stage's own thread. The loop may be blocked waiting for it, so its waits pass for it alone."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ahead = 0.0
+
+    def steady(self) -> float:
+        return self._clock.steady() + self._ahead
+
+    def wall(self) -> float:
+        return self._clock.wall() + self._ahead
+
+    def sleep(self, seconds: float) -> None:
+        _real_sleep(min(seconds, _TURN_FOR_OTHERS))
+        self._ahead += seconds
 
 
 class BlockingCall:

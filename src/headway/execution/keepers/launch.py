@@ -29,6 +29,10 @@ class Launch(NamedTuple):
     stderr: Sink
 
 
+def teed(sink: Sink, other: Sink | None) -> Sink:
+    return sink if other is None else lambda data: (sink(data), other(data))
+
+
 async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
     """Its exit code, and whether it met a limit of its own. Raises `Ending` if the whole work is over."""
     time, keeper = watch.time, watch.keeper

@@ -25,6 +25,7 @@ from headway.execution.python.function import (
 from headway.execution.python.remote import RemoteCall
 from headway.execution.python.routes import Route
 from headway.execution.python.tasks import as_in_worker, in_thread, run_task
+from headway.execution.python.threads import follow_threads
 from headway.execution.python.values import Value
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending
@@ -104,6 +105,7 @@ class PythonCall:
             if self._purpose is Purpose.VERIFY:
                 data, self._output.format = function.verify(self.values[SUBJECT])
             else:
+                follow_threads()
                 work = partial(self._call, function, function.arguments(self.values, job.stage.name))
                 returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)
                 data, self._output.format = function.result(returned, self._purpose)

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from headway.clock import steady
-from headway.context import active_stage
+from headway.context import WholeProcess, active_stage
 from headway.core.state import CallRecord
 from headway.execution.environment import identity_variables
 from headway.execution.keepers import wire
@@ -143,6 +143,9 @@ class Worker:
             self._last_run = request.context.run_id
             # A context of its own, so that no context variable is left for the next call.
             reply = Context().run(self._attempt, request)
+            # A thread that was left running stays under its attempt's limits until this worker is ended.
+            if not reply.spent:
+                WholeProcess.stage = None
         self._calls += 1
         reply.spent |= self._calls >= _MAX_CALLS
         if not reply.spent:
@@ -156,6 +159,7 @@ class Worker:
         started, context = time.time_ns(), request.context
         context.calls = _ReportedCalls(self)
         active_stage.set(context)
+        WholeProcess.stage = context
         try:
             self._enter(request)
             function = self._load(request.definition, request.slot)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,9 +18,9 @@ from headway.errors import DeadlineExceeded, InDoubtError, UsageError
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.idempotent.claims import CALLS, Claim, Entry, is_alive, lock_file, record_result
-from headway.policies.idempotent.keys import key_of, lasting_name
-from headway.policies.idempotent.results import keep, restore
-from headway.policies.stage import current_stage, current_store
+from headway.policies.idempotent.keys import captured_by, key_of, lasting_name
+from headway.policies.idempotent.results import Kept, keep, restore
+from headway.policies.stage import current_stage, current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, wrap
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class _Idempotent:
             )
 
         def decorate(function: Function) -> Function:
-            return wrap(function, _Once(lasting_name(function), seconds, key), "@idempotent")
+            return wrap(function, _Once(function, seconds, key), "@idempotent")
 
         return decorate if function is None else decorate(function)
 
@@ -86,8 +87,11 @@ def _in_doubt(store: Store, key: str) -> Entry:
 
 
 class _Once:
-    def __init__(self, name: str, ttl: float, identify: Callable[..., object] | None) -> None:
-        self.name = name
+    def __init__(
+        self, function: Callable[..., Any], ttl: float, identify: Callable[..., object] | None
+    ) -> None:
+        self.name = lasting_name(function)
+        self.captured = None if identify else captured_by(function)
         self.ttl = ttl
         self.identify = identify
 
@@ -97,10 +101,14 @@ class _Once:
             poll = _FIRST_POLL
             while (entry := claim.take()) is not None:
                 if entry.state == "done":
-                    return restore(entry.result, function)
+                    return self._repeat(entry.result, function)
                 active_clock.get().sleep(poll := self._next_poll(store, key, entry, poll))
-            with _reporting_failure(claim, key):
-                result = function(*args, **kwargs)
+            try:
+                with _holding(key):
+                    result = function(*args, **kwargs)
+            except BaseException as error:
+                _report_failure(claim, error)
+                raise
             if type(result) is CoroutineType:
                 claim.withdraw()
                 result.close()
@@ -108,7 +116,7 @@ class _Once:
                     f"@idempotent: {self.name} returns a coroutine but is not declared async, so a repeat "
                     "could not be awaited. Nothing ran. Decorate an `async def` that awaits it."
                 )
-            claim.finish(keep(result, function))
+            claim.finish(keep(result, function, self.captured))
         return result
 
     async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
@@ -117,14 +125,28 @@ class _Once:
         store, key = current_store(), self._key(function, args, kwargs)
         with Claim(store, key, self.ttl) as claim:
             poll = _FIRST_POLL
-            while (entry := claim.take()) is not None:
+            while (entry := await off_the_loop(claim.take)) is not None:
                 if entry.state == "done":
-                    return restore(entry.result, function)
+                    return self._repeat(entry.result, function)
                 await asyncio.sleep(poll := self._next_poll(store, key, entry, poll))
-            with _reporting_failure(claim, key):
-                result = await function(*args, **kwargs)
-            claim.finish(keep(result, function))
+            try:
+                with _holding(key):
+                    result = await function(*args, **kwargs)
+            except BaseException as error:
+                await off_the_loop(partial(_report_failure, claim, error))
+                raise
+            await off_the_loop(partial(claim.finish, keep(result, function, self.captured)))
         return result
+
+    def _repeat(self, kept: Kept, function: Callable[..., Any]) -> Any:
+        """A captured value may make it another call, or be only a timestamp, so neither is assumed."""
+        if kept.captured not in (None, self.captured):
+            raise UsageError(
+                f"@idempotent: {self.name} already ran with these arguments, but had captured other values, "
+                "so this may or may not be the same call. It was not run. Say what identifies a call, "
+                "as in key=lambda order: (channel, order.id)."
+            )
+        return restore(kept, function)
 
     def _key(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> str:
         if self.identify is not None:
@@ -164,20 +186,20 @@ class _Once:
 
 
 @contextmanager
-def _reporting_failure(claim: Claim, key: str) -> Iterator[None]:
+def _holding(key: str) -> Iterator[None]:
     token = _keys_held.set(_keys_held.get() | {key})
     try:
         yield
-    except Exception as error:
-        from headway.core.classify.exceptions import doubt_left_by
-
-        if kind := doubt_left_by(error, classify(error)):
-            claim.leave_in_doubt(f"it failed with {kind}")
-        else:
-            claim.withdraw()
-        raise
-    except BaseException:
-        claim.leave_in_doubt("it was cut off")
-        raise
     finally:
         _keys_held.reset(token)
+
+
+def _report_failure(claim: Claim, error: BaseException) -> None:
+    from headway.core.classify.exceptions import doubt_left_by
+
+    if not isinstance(error, Exception):
+        claim.leave_in_doubt("it was cut off")
+    elif kind := doubt_left_by(error, classify(error)):
+        claim.leave_in_doubt(f"it failed with {kind}")
+    else:
+        claim.withdraw()
