@@ -196,3 +196,29 @@ def test_an_effect_falls_back_only_when_that_cannot_repeat_it(install, tmp_path,
     stage = run(tmp_path, {"post": {**HELLO, **keys}}, models=chain).stages["post"]
 
     assert (stage.status, calls_of(stage)) == (status, [calls])
+
+
+@pytest.mark.parametrize(
+    "cut", [{"models": [{"agent": "claude", "timeout": "3s"}]}, {"attempt_timeout": "3s"}]
+)
+def test_a_stopped_agent_is_charged_what_it_showed_and_a_margin(install, tmp_path, cut):
+    turn = {"id": "1", "model": "claude-sonnet-4-5", "usage": {"input_tokens": 100_000, "output_tokens": 10}}
+    install(
+        "claude", {"type": "system", "subtype": "init"}, {"type": "assistant", "message": turn}, hangs=True
+    )
+    keys = {"models": [{"agent": "claude"}], "spend": {"day": 20}, "retry": {"attempts": 1}}
+    run(tmp_path, {"ask": {**HELLO, **cut}}, **keys)
+    runs = install("claude", RESULT)
+
+    run(tmp_path, {"ask": HELLO}, **keys)
+
+    assert float(value_after(runs()[-1]["argv"], "--max-budget-usd")) == pytest.approx(19.28, abs=0.01)
+
+
+def test_an_agent_that_lingers_after_its_result_has_answered(install, tmp_path):
+    runs = install("claude", RESULT, hangs=True)
+
+    record = run(tmp_path, {"ask": HELLO}, models=[{"agent": "claude"}])
+
+    assert (record.output, record.cost_usd, len(runs())) == ("done", 0.25, 1)
+    assert not psutil.pid_exists(runs()[0]["child"])

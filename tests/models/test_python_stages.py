@@ -1,12 +1,17 @@
 """`Models` and governed clients inside stages, which run in worker processes."""
 
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import anthropic
 import openai
 import pytest
 
 import headway
 from tests.models.pipelines import calls_of, run
-from tests.models.provider import hang, refuse
+from tests.models.provider import hang, refuse, say
 
 HELLO = [{"role": "user", "content": "Hello"}]
 FREE = {"input": 0, "output": 0}
@@ -94,3 +99,75 @@ def test_a_script_in_a_command_stage_is_under_the_cap_and_is_charged_once(provid
     assert [stage.failure_kind for stage in record.stages.values()] == [None, None, "spend"]
     assert calls_of(record.stages["a"]) == [[("openai/m", "ok")]]
     assert (len(provider.requests), record.cost_usd) == (2, pytest.approx(0.8))
+
+
+@pytest.mark.parametrize("isolation", ["process", "task"])
+def test_a_stages_threads_are_under_its_cap_and_on_its_record(provider, isolation):
+    reply = say("hi", tokens=(1, 100))
+    models = headway.Models(
+        [provider.entry("openai/a", reply, price={**FREE, "output": 1000}, max_tokens=100)]
+    )
+    pipeline = headway.Pipeline("threads", deadline="2m", spend={"run": 0.35})
+
+    @pipeline.stage(isolation=isolation)
+    async def ask() -> list[str]:
+        seen = []
+        thread = threading.Thread(target=lambda: seen.append(headway.current().stage))
+        thread.start()
+        thread.join()
+        with ThreadPoolExecutor(4) as pool:
+            for _ in range(8):
+                pool.submit(models.ask, "Hello")
+        return seen
+
+    record = pipeline.run()
+
+    assert (record.output, len(provider.requests), record.cost_usd) == (["ask"], 3, pytest.approx(0.3))
+
+
+def test_a_pool_that_outlives_a_task_is_outside_its_stage_afterwards():
+    pipeline = headway.Pipeline("pool", deadline="2m")
+    with ThreadPoolExecutor(1) as pool:
+
+        @pipeline.stage(isolation="task")
+        async def inside() -> bool:
+            return pool.submit(headway.remaining).result() < 120
+
+        assert pipeline.run().output is True
+        assert pool.submit(headway.remaining).result() == float("inf")
+
+
+LAYERS = """
+import subprocess, sys, headway
+
+@headway.retry(attempts=4, base=0)
+def inner():
+    print(file=open("tries", "a"))
+    raise ConnectionError("down")
+
+@headway.retry(attempts=4, base=0)
+def outer(capture=False):
+    subprocess.run([sys.executable, "layers.py", "inner"], check=True, capture_output=capture)
+
+def stage():
+    outer()
+
+if __name__ == "__main__":
+    inner() if sys.argv[1] == "inner" else outer(sys.argv[1] == "capture")
+"""
+
+
+@pytest.mark.parametrize(
+    "stage", [{"run": [sys.executable, "layers.py", "outer"]}, {"call": "layers:stage"}, None]
+)
+def test_a_retry_around_a_script_that_retries_is_one_layer(tmp_path, stage):
+    (tmp_path / "layers.py").write_text(LAYERS)
+
+    if stage:
+        run(tmp_path, {"fetch": stage}, retry_quota=100)
+    else:
+        subprocess.run(
+            [sys.executable, "layers.py", "capture"], cwd=tmp_path, capture_output=True, check=False
+        )
+
+    assert (tmp_path / "tries").read_text() == "\n" * 4

@@ -12,6 +12,7 @@ from headway.context import StageContext, active_stage
 from headway.errors import PermanentError
 from headway.models import spend
 from headway.store import open_store
+from tests.models.pipelines import run
 
 
 @pytest.fixture
@@ -89,6 +90,7 @@ import msgspec
 from headway.context import StageContext, active_stage
 from headway.models import spend
 from headway.store import open_store
+from tests.models.pipelines import run
 store, context, calls = open_store(), msgspec.json.decode({context!r}, type=StageContext), 0
 try:
     while True:
@@ -116,3 +118,23 @@ def test_a_cap_holds_when_the_store_is_reached_from_threads(store, provider, mon
     refused = [ended for ended in asyncio.run(crowd()) if "spend cap" in str(ended)]
 
     assert (len(provider.requests), len(refused)) == (10, 30)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_tokens": None},
+        {"max_tokens": -1},
+        {"max_tokens": "5000"},
+        {"max_completion_tokens": 5000.0},
+        {"n": "9"},
+        {"best_of": 9},
+        {"n_predict": 5000},
+    ],
+)
+def test_no_param_widens_a_call_past_a_cap(provider, tmp_path, params):
+    entry = provider.entry("openai/a", price={"input": 0, "output": 1000}, max_tokens=100, params=params)
+
+    record = run(tmp_path, {"ask": {"prompt": "Hello"}}, models=[entry], spend={"run": 0.35})
+
+    assert (record.stages["ask"].attempts[0].failure_kind, provider.requests) == ("spend", [])

@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from unittest.mock import Mock
 
@@ -237,3 +238,26 @@ def test_runs_share_nothing_and_leave_nothing():
     assert len(set(homes)) == 9
     assert len(kept.output) == 2_000_000
     assert not os.path.exists(homes[1])
+
+
+def test_a_stages_threads_get_replies_and_no_network():
+    pipeline = Pipeline("threads", deadline="1h")
+
+    @pipeline.stage
+    def ask():
+        models = headway.Models([{"model": "openai/a", "base_url": "http://127.0.0.1:9"}])
+        with ThreadPoolExecutor(2) as pool:
+            assert "no network" in str(pool.submit(socket.getaddrinfo, "127.0.0.1", 9).exception())
+            return [answer.text for answer in pool.map(models.ask, "ab")]
+
+    assert testing.run(pipeline, replies="hi", faults={"openai/a": ["overloaded"]}).output == ["hi", "hi"]
+
+
+def test_spend_caps_apply():
+    pipeline = Pipeline("capped", deadline="1h", spend={"run": 0.00001})
+
+    @pipeline.stage
+    def ask():
+        return headway.Models([{"model": "openai/a", "price": {"input": 1, "output": 1}}]).ask("Hi").text
+
+    assert "cap of $0.00001 has" in testing.run(pipeline, replies="hi").stages["ask"].error

@@ -40,7 +40,7 @@ class ApiCaller:
     def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
         if self._tariff is None:
             raise spend.unpriced(self.entry.model or "")
-        return spend.hold(store, context, self._tariff.cost(bodies.most_tokens(self._body)))
+        return spend.hold(store, context, bodies.worst_case(self._body, self._tariff))
 
     async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
         import httpx2
@@ -84,7 +84,8 @@ class ApiCaller:
             tally.at_most = 0.0
         message, key = failure.message, self._endpoint.key
         if key is None and failure.kind is FailureKind.AUTH:
-            message += " No key is sent to a base_url unless api_key_env names its variable."
+            advice = "No key was sent. Set the provider's key or, for a base_url, name one with api_key_env."
+            message = f"{message.rstrip('. ')}. {advice}"
         elif key is not None and len(key) > len(MASK) * 2:
             message = message.replace(key, MASK)
         return replace(failure, message=message, harmless=billing.did_nothing(error, failure))

@@ -11,13 +11,16 @@ import msgspec
 
 from headway.core.failures import FailureKind
 from headway.core.spec import ModelEntry
-from headway.models import schemas
+from headway.models import schemas, spend
 from headway.models.endpoints import Endpoint
-from headway.models.prices import Tokens
+from headway.models.prices import Tariff, Tokens
 from headway.models.question import ModelError, Question, text_of
 
 Body = dict[str, Any]
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LOCAL_LIMITS = ("n_predict", "num_predict", "max_new_tokens")
+_REPLY_COUNTS = ("n", "best_of", "candidate_count")
+_DEARER = {"service_tier": "priority", "speed": "fast"}
 _CHARS_PER_TOKEN = 4
 # Providers describe tools and formats to the model in words of their own, and bill for those.
 _HIDDEN_PROMPT_TOKENS = 600
@@ -32,7 +35,8 @@ def body_of(entry: ModelEntry, model: str, endpoint: Endpoint, question: Questio
         body = _messages_body(entry, endpoint, question)
     else:
         body = _chat_body(entry, endpoint, question)
-    if reply_limit(entry.params) is None:
+    heeded = ("max_tokens",) if endpoint.sdk == "anthropic" else ("max_tokens", "max_completion_tokens")
+    if all(entry.params.get(key) is None for key in heeded):
         body[reply_limit_field(model, endpoint.url)] = _room_for_reply(entry, question)
     params = {key: value for key, value in entry.params.items() if key != "output_config" or key not in body}
     body = {"model": model, "stream": True, **body, **params}
@@ -90,12 +94,12 @@ def _room_for_reply(entry: ModelEntry, question: Question) -> int:
     refuse_if_too_long(entry, question)
     if entry.context_tokens is None:
         return entry.max_tokens
-    return min(entry.max_tokens, entry.context_tokens - _likely_tokens(question))
+    return min(entry.max_tokens, entry.context_tokens - likely_tokens(question))
 
 
 def refuse_if_too_long(entry: ModelEntry, question: Question) -> None:
     """Some servers drop the start of a prompt that does not fit, and answer what is left."""
-    if entry.context_tokens is not None and (tokens := _likely_tokens(question)) >= entry.context_tokens:
+    if entry.context_tokens is not None and (tokens := likely_tokens(question)) >= entry.context_tokens:
         message = (
             f"The prompt is about {tokens:,} tokens and its context_tokens is {entry.context_tokens:,}, "
             "so it was not sent."
@@ -103,14 +107,38 @@ def refuse_if_too_long(entry: ModelEntry, question: Question) -> None:
         raise ModelError.of_kind(FailureKind.CONTEXT_LENGTH, message, harmless=True)
 
 
-def _likely_tokens(question: Question) -> int:
-    text = "".join(text_of(message.get("content")) for message in question.messages)
+def likely_tokens(question: Question) -> int:
+    return likely_tokens_in("".join(text_of(message.get("content")) for message in question.messages))
+
+
+def likely_tokens_in(text: str) -> int:
     plain = len(text.encode("ascii", "ignore"))
     return plain // _CHARS_PER_TOKEN + len(text) - plain
 
 
 def reply_limit(body: Mapping[str, Any]) -> int | None:
-    return max((body[key] for key in _REPLY_LIMITS if isinstance(body.get(key), int)), default=None)
+    return _largest(body, _REPLY_LIMITS)
+
+
+def _largest(body: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
+    """Servers read "500" as a number, and -1 as no limit, so only a plain count bounds anything."""
+    given = {key: body[key] for key in keys if isinstance(body.get(key), int | float | str)}
+    for key, value in given.items():
+        if not re.fullmatch(r"[0-9]+(\.0)?", str(value)):
+            raise spend.unbounded(f"{key} is {value!r}", "Make it a positive whole number.")
+    return max((int(float(value)) for value in given.values()), default=None)
+
+
+def worst_case(body: Mapping[str, Any], tariff: Tariff, *, writes: bool = True) -> float:
+    """The most that a request could cost. Raises `SpendRefused` if nothing bounds that."""
+    if not tariff.cost(Tokens(1000, 1000)):
+        return 0.0
+    for key, value in _DEARER.items():
+        if tariff.price is None and body.get(key) == value:
+            raise spend.unpriced(f"{body.get('model')} with {key}: {value}")
+    if writes and not reply_limit(body):
+        raise spend.unbounded("The reply has no limit", "Give max_tokens a positive number, not null.")
+    return tariff.cost(most_tokens(body))
 
 
 def most_tokens(body: Mapping[str, Any]) -> Tokens:
@@ -120,7 +148,10 @@ def most_tokens(body: Mapping[str, Any]) -> Tokens:
         sent += _HIDDEN_PROMPT_TOKENS
     if any(body.get(key) for key in _UNSEEN_KEYS):
         sent += _UNSEEN_TOKENS
-    return Tokens(sent, (reply_limit(body) or 0) * (body.get("n") or 1))
+    # A prediction that the model rejects is billed as output, on top of the reply.
+    predicted = _weight(body["prediction"]) if body.get("prediction") else 0
+    each = (_largest(body, _REPLY_LIMITS + _LOCAL_LIMITS) or 0) + predicted
+    return Tokens(sent, each * (_largest(body, _REPLY_COUNTS) or 1))
 
 
 def _weight(value: object) -> int:

@@ -200,10 +200,11 @@ class _NoStage:
         env: Mapping[str, str] | None = None,
         stdin: bytes = b"",
         ends_at: float | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
     ) -> CommandResult:
         from headway.execution.standalone import run_supervised
 
-        return await run_supervised(argv, env=env, stdin=stdin, ends_at=ends_at)
+        return await run_supervised(argv, env=env, stdin=stdin, ends_at=ends_at, on_stdout=on_stdout)
 
     async def reset(self) -> None:
         pass

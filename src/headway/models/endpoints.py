@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -65,3 +65,11 @@ def _configured_url(provider: Provider, environment: Mapping[str, str]) -> str:
 def _origin(url: str) -> tuple[str, str]:
     parts = urlsplit(url.lower())
     return parts.scheme, parts.netloc
+
+
+def place_among(entry: ModelEntry, chain: Sequence[ModelEntry]) -> str:
+    """What follows an entry's name where the chain has the same model at another address."""
+    has_twin = any(other.model == entry.model and other.base_url != entry.base_url for other in chain)
+    if not (has_twin and entry.base_url):
+        return ""
+    return f" at {public_url(entry.base_url) if '://' in entry.base_url else entry.base_url}"

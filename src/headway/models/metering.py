@@ -62,12 +62,13 @@ class Meter:
             tariff = self._tariff()
             if tariff is None or not self.counts_tokens:
                 raise spend.unpriced(f"{self._model} at {self._path}")
-            if self._path.endswith(_WRITING_PATHS) and bodies.reply_limit(self._body) is None:
+            writes = self._path.endswith(_WRITING_PATHS)
+            if writes and bodies.reply_limit(self._body) is None:
                 field = bodies.reply_limit_field(self._model, self._base_url)
                 self.extra_json = {
                     "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
                 }
-            worst_case = tariff.cost(bodies.most_tokens({**self._body, **self.extra_json}))
+            worst_case = bodies.worst_case({**self._body, **self.extra_json}, tariff, writes=writes)
             self._hold = spend.hold(store_of(self.context), self.context, worst_case)
             if self._hold is None:
                 return False
@@ -96,8 +97,9 @@ class Meter:
         self._close(tally, True, None)
 
     def read_whole(self, response: Any) -> None:
-        is_json = "json" in response.headers.get("content-type", "")
-        self.read(response.headers, [response.content] if self.counts_tokens and is_json else [])
+        """The SDKs hand on a 200 that is not JSON, such as a gateway's login page, as a string."""
+        is_whole = self.counts_tokens and not Reply(response.headers).is_stream
+        self.read(response.headers, [response.content] if is_whole else [])
 
     def read_stream(self, response: Any, received: bytes) -> None:
         """The SDK has already shown its caller whatever was in the stream, errors included."""

@@ -45,6 +45,7 @@ def tariff_of(entry: ModelEntry, url: str | None) -> Tariff | None:
     if entry.model is None:
         return None
     provider, name = split_model(entry.model)
+    name = str(entry.params.get("model") or name)
     return listed_tariff(name, provider.price_list, url) if provider.price_list else None
 
 

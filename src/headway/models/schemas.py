@@ -12,6 +12,8 @@ import msgspec
 from headway.models.question import Question
 
 Schema = dict[str, Any]
+# Some chat templates put the opening tag in the prompt, so a reply has only this one.
+_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
 _STRICT_KEYWORDS = frozenset(
     {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$defs"}
     | {"$ref", "title", "description", "minimum", "maximum", "minItems", "maxItems"}
@@ -66,7 +68,15 @@ def _parts(schema: object) -> Iterator[Schema]:
 
 
 def unfenced(text: str) -> str:
-    """The JSON in a reply's one code fence that holds any. With none or several, the reply as it is."""
+    """The JSON in a reply, after any reasoning or in its one code fence that holds any. Else the reply."""
+    if (thought := _END_OF_THOUGHT.search(text)) and not _is_json(text):
+        answer = _out_of_fence(text[thought.end() :].strip())
+        if _is_json(answer) or text.lstrip().startswith("<think"):
+            return answer
+    return _out_of_fence(text)
+
+
+def _out_of_fence(text: str) -> str:
     if "```" not in text or _is_json(text):
         return text
     whole = re.fullmatch(r"```[a-zA-Z]*+(.*)```", text.strip(), re.DOTALL)

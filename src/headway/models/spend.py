@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from datetime import UTC, datetime
+from decimal import Decimal
 from math import inf
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ _KIND = "spend"
 _DAY = 86400
 _SETTLING_SECONDS = 5.0
 _ROUNDING = 1e-9
+_LEAST_BUDGET = 0.0001
 
 
 class _Account(Struct, omit_defaults=True):
@@ -62,6 +64,10 @@ def unpriced(model: str) -> SpendRefused:
     )
 
 
+def unbounded(cause: str, advice: str) -> SpendRefused:
+    return SpendRefused(f"{cause}, so the spend cap could not hold and the call was not made. {advice}")
+
+
 def hold(store: Store, context: StageContext, worst_case: float) -> Hold | None:
     """None if only calls in flight are in the way. Raises `SpendRefused` if waiting cannot help."""
     wanted = Hold(os.urandom(8).hex(), worst_case, _caps(context))
@@ -85,11 +91,17 @@ def hold(store: Store, context: StageContext, worst_case: float) -> Hold | None:
 def hold_what_is_left(store: Store, context: StageContext, at_most: float = inf) -> Hold | None:
     """For an agent, which is given the amount as its own budget."""
     now = active_clock.get().wall()
-    balances = [_balance(cap, _read(store, cap), now) for cap in _caps(context)]
+    caps = _caps(context)
+    balances = [_balance(cap, _read(store, cap), now) for cap in caps]
+    for cap, (left, _) in zip(caps, balances, strict=True):
+        if left < _LEAST_BUDGET:
+            raise SpendRefused(
+                f"{cap.label} of {_usd(cap.limit)} is used up, so it was not started. Raise it to go on."
+            )
     wanted = min(at_most, *(left for left, _ in balances))
     free = min(wanted, *(left - in_flight for left, in_flight in balances))
     # An agent that runs out halfway wastes all it spent, so it waits rather than start on scraps.
-    return hold(store, context, max(free if free >= wanted / 2 else wanted, 0.0001))
+    return hold(store, context, max(free if free >= wanted / 2 else wanted, _LEAST_BUDGET))
 
 
 def settle(store: Store, held: Hold, cost: float) -> None:
@@ -159,12 +171,13 @@ def _fits(cap: _Cap, account: _Account, amount: float, now: float) -> bool:
         return True
     left, in_flight = _balance(cap, account, now)
     if amount > left + _ROUNDING:
+        or_ask_less = ", or lower max_tokens" if left > _ROUNDING else ""
         raise SpendRefused(
             f"{cap.label} of {_usd(cap.limit)} has {_usd(max(left, 0))} left, and this call could cost "
-            f"{_usd(amount)}, so it was not made. Raise the cap, or lower max_tokens."
+            f"{_usd(amount)}, so it was not made. Raise the cap{or_ask_less}."
         )
     return amount <= left - in_flight + _ROUNDING
 
 
 def _usd(amount: float) -> str:
-    return f"${amount:.2f}" if amount >= 1 or round(amount, 2) == amount else f"${amount:.3g}"
+    return f"${amount:.2f}" if amount >= 1 or round(amount, 2) == amount else f"${Decimal(f'{amount:.3g}'):f}"

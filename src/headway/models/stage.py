@@ -11,7 +11,7 @@ import msgspec
 
 from headway.clock import active_clock
 from headway.core.quantities import format_size
-from headway.core.spec import INPUT, ModelEntry, Prompt
+from headway.core.spec import INPUT, Prompt
 from headway.core.state import Artifact
 from headway.environment import expand
 from headway.errors import PermanentError
@@ -22,17 +22,17 @@ from headway.models.attempt import Pass
 from headway.models.callers import Setting
 from headway.models.memory import Memory
 from headway.models.question import Question
+from headway.models.script_caller import ANY_MODEL
 from headway.models.scripted import active_replies
 from headway.store.artifacts import INLINE_BYTES
 
 MAX_PROMPT_BYTES = 32 * 1024 * 1024
-_SCRIPTED_CHAIN = (ModelEntry(model="scripted"),)
 
 
 async def answer(job: Job, supervise: Supervisor) -> str:
     """Raises an error that classifies as the attempt's failure. The coordinator does the retrying."""
     stage, context = job.stage, job.context
-    entries = stage.models or (_SCRIPTED_CHAIN if active_replies.get() else ())
+    entries = stage.models or ((ANY_MODEL,) if active_replies.get() else ())
     if not entries:
         raise PermanentError("A prompt needs a chain to ask. Add models to the stage or to the pipeline.")
     stage_ends_at = job.attempt.started_at + job.attempt.remaining_stage
@@ -99,6 +99,6 @@ def _value_of(job: Job, stage: str, artifact: Artifact) -> Any:
             kind="context_length",
         )
     data = job.artifacts.read(artifact.body)
-    return (
-        msgspec.json.decode(data) if artifact.format == "json" else data.decode("utf-8-sig", errors="replace")
-    )
+    if artifact.format == "json":
+        return msgspec.json.decode(data)
+    return templates.data_or_text(data.decode("utf-8-sig", errors="replace"))

@@ -19,10 +19,11 @@ class Miss(Struct, frozen=True):
     failure: Failure
     asked: bool = True
     crowded_out: bool = False
+    place: str = ""
 
 
 def summarize(misses: Sequence[Miss], unasked: Sequence[str], setting: Setting) -> AllModelsFailed:
-    lines = [f"{miss.name} [{miss.failure.kind}]: {miss.failure.message}" for miss in misses]
+    lines = [f"{miss.name}{miss.place} [{miss.failure.kind}]: {miss.failure.message}" for miss in misses]
     lines += [f"{name}: It was not asked, since the effect may already have happened." for name in unasked]
     message = mask(lines[0] if len(lines) == 1 else "\n  ".join(["No model answered.", *lines]))
     error = AllModelsFailed(message, [(miss.name, miss.error) for miss in misses])

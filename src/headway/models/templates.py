@@ -7,12 +7,45 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from headway.core.spec import INPUT
 from headway.core.suggestions import did_you_mean
 from headway.errors import PermanentError, UsageError
+from headway.models.schemas import unfenced
+
+
+class _Written:
+    """Data that was read from text, and prints as it was written."""
+
+    _text: str
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class _WrittenObject(_Written, dict[str, Any]):
+    pass
+
+
+class _WrittenList(_Written, list[Any]):
+    pass
+
+
+def data_or_text(text: str) -> object:
+    if not text.lstrip().startswith(("{", "[", "```", "<think")):
+        return text
+    try:
+        data = msgspec.json.decode(unfenced(text))
+    except (ValueError, RecursionError):
+        return text
+    if not isinstance(data, dict | list):
+        return text
+    written = _WrittenObject(data) if isinstance(data, dict) else _WrittenList(data)
+    written._text = text
+    return written
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -20,14 +53,24 @@ class _Environment(ImmutableSandboxedEnvironment):
         # In JSON data `plan.items` means the field, where Jinja would find the method of `dict`.
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
+        if isinstance(obj, str) and not hasattr(obj, attribute):
+            return self.undefined(_no_field(obj, attribute))
         return super().getattr(obj, attribute)
 
 
+def _no_field(owner: object, name: object) -> str:
+    if isinstance(owner, str):
+        return (
+            f'text that is not JSON has no field "{name}" (give the stage that makes it gate: {{json: true}})'
+        )
+    return f'it has no field "{name}"'
+
+
 def _as_text(value: object) -> object:
-    if isinstance(value, dict | list | bool):
+    if isinstance(value, dict | list | bool) and not isinstance(value, _Written):
         return json.dumps(value, ensure_ascii=False)
     if callable(value) and not isinstance(value, StrictUndefined):
-        raise TypeError(f'it has no field "{getattr(value, "__name__", value)}"')
+        raise TypeError(_no_field(getattr(value, "__self__", None), getattr(value, "__name__", value)))
     return "" if value is None else value
 
 

@@ -21,12 +21,15 @@ from headway.masking import mask
 from headway.models import bodies, schemas, spend
 from headway.models.agents import claude, codex
 from headway.models.agents.dialect import Invocation, Report, records_in
+from headway.models.agents.transcript import Transcript
 from headway.models.callers import Setting, out_of_time
 from headway.models.endpoints import public_url
 from headway.models.prices import Tariff
 from headway.models.question import ModelError, Question, Tally, text_of
+from headway.policies.deadline import remaining
 from headway.store import Store
 
+_LONGEST_LINGER = 3.0
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
 
 
@@ -48,20 +51,12 @@ class AgentCaller:
     async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
         allowed = ends_at - active_clock.get().steady()
         with ExitStack() as cleanup:
-            invocation = self._invocation(budget, cleanup)
-            try:
-                result = await self._setting.supervisor.run(
-                    invocation.argv,
-                    env=invocation.env,
-                    stdin=self._prompt(invocation).encode(errors="replace"),
-                    ends_at=None if ends_at == inf else ends_at,
-                )
-            except OSError as error:
-                tally.at_most = 0.0
-                raise self._not_started(error) from None
-        report = self._read(result, tally)
-        if result.cut_off:
+            result = await self._run(self._invocation(budget, cleanup), tally, ends_at)
+        report = self._read(result.stdout, tally)
+        if result.cut_off and report.closing is None:
             raise out_of_time(allowed)
+        if result.cut_off:
+            result = replace(result, exit_code=0)
         if result.exit_code or report.failed or report.closing is None:
             raise ModelError.of(self._failure(result, report))
         if report.closing.get("stop_reason") == "refusal":
@@ -72,6 +67,26 @@ class AgentCaller:
 
     def explain(self, error: Exception, failure: Failure, tally: Tally) -> Failure:
         return failure
+
+    async def _run(self, invocation: Invocation, tally: Tally, ends_at: float) -> CommandResult:
+        transcript = Transcript(min(_LONGEST_LINGER, remaining() / 4))
+        try:
+            async with transcript.linger:
+                return await self._setting.supervisor.run(
+                    invocation.argv,
+                    env=invocation.env,
+                    stdin=self._prompt(invocation).encode(errors="replace"),
+                    ends_at=None if ends_at == inf else ends_at,
+                    on_stdout=transcript.take,
+                )
+        except OSError as error:
+            if transcript.linger.expired():
+                return CommandResult(0, bytes(transcript.printed), "")
+            tally.at_most = 0.0
+            raise self._not_started(error) from None
+        except BaseException:
+            self._read(bytes(transcript.printed), tally)
+            raise
 
     def _invocation(self, budget: float | None, cleanup: ExitStack) -> Invocation:
         schema, environment = self._question.schema, self._setting.environment
@@ -97,18 +112,18 @@ class AgentCaller:
         ]
         return "\n\n".join(parts)
 
-    def _read(self, result: CommandResult, tally: Tally) -> Report:
-        records = records_in(result.stdout)
+    def _read(self, stdout: bytes, tally: Tally) -> Report:
+        records = records_in(stdout)
         report = (claude.report if self.entry.agent == "claude" else codex.report)(records)
         tally.tokens, tally.cost = report.tokens, report.cost
         if self.entry.price is not None and report.tokens is not None:
             tally.cost = Tariff(self.entry.price).cost(report.tokens)
-        if not result.stdout.strip():  # Each prints a record before its first request.
+        if not stdout.strip():  # Each prints a record before its first request.
             tally.at_most = 0.0
         elif self.entry.agent == "codex":
-            tally.at_most = codex.most_spent(records, self.entry.price)
+            tally.at_most = codex.likely_spent(records, self.entry.price)
         elif tally.cost is None and spend.is_capped(self._setting.context):
-            tally.at_most = claude.most_spent(records)
+            tally.at_most = claude.likely_spent(records, self.entry.price)
         return report
 
     def _failure(self, result: CommandResult, report: Report) -> Failure:

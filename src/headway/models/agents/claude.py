@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import floor, inf
 
+from msgspec.structs import replace
+
+from headway.core.spec import Price
 from headway.errors import PermanentError
-from headway.models.agents.dialect import LARGE_TURN, Invocation, Record, Report, values_of
-from headway.models.prices import listed_tariff
+from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, values_of
+from headway.models.bodies import likely_tokens_in
+from headway.models.prices import Tariff, Tokens, listed_tariff
 from headway.models.replies import CUT_SHORT, tokens_in
 from headway.models.schemas import Schema
 
 _BUDGET_FLAG = "--max-budget-usd"
 _LONGEST_SCHEMA = 100_000  # Linux refuses an argument of 128 KiB.
+_UNLISTED_PRICE = Price(input=5, output=25)
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "CLAUDE_CODE_RETRY_WATCHDOG": "0"}
 
 
@@ -61,10 +67,25 @@ def report(records: list[Record]) -> Report:
     )
 
 
-def most_spent(records: list[Record]) -> float | None:
-    """For a run stopped before its result: a large turn for each that it showed, and one in flight."""
+def likely_spent(records: list[Record], price: Price | None) -> float:
+    """For a run stopped before its result: the turns that it showed, and a margin for the one in flight."""
     model = next((record["model"] for record in records if isinstance(record.get("model"), str)), "")
-    tariff = listed_tariff(model.partition("[")[0], "anthropic", None)
-    messages = (record.get("message") for record in records if record.get("type") == "assistant")
-    turns = {str(message.get("id")) for message in messages if isinstance(message, dict)}
-    return None if tariff is None else (len(turns) + 1) * tariff.cost(LARGE_TURN)
+    turns: dict[str, tuple[str, Tokens]] = {}
+    written: Counter[str] = Counter()
+    context = 0
+    for record in records:
+        if record.get("type") == "assistant" and isinstance(message := record.get("message"), dict):
+            turn, usage = str(message.get("id")), message.get("usage")
+            tokens = (tokens_in(usage) if isinstance(usage, dict) else None) or UNSEEN_TURN
+            # A turn has a record for each block, and its count of output may be from before the first.
+            written[turn] += likely_tokens_in(json.dumps(message.get("content"), ensure_ascii=False))
+            tokens = replace(tokens, output=max(tokens.output, written[turn]))
+            turns[turn] = str(message.get("model") or model), tokens
+            model, context = model or turns[turn][0], tokens.input + tokens.output
+    in_flight = Tokens(max(context, UNSEEN_TURN.input), UNSEEN_TURN.output)
+    return sum(_tariff(name, price).cost(tokens) for name, tokens in [*turns.values(), (model, in_flight)])
+
+
+def _tariff(model: str, price: Price | None) -> Tariff:
+    listed = None if price or not model else listed_tariff(model.partition("[")[0], "anthropic", None)
+    return listed or Tariff(price or _UNLISTED_PRICE)

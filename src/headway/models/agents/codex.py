@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.core.spec import Price
-from headway.models.agents.dialect import LARGE_TURN, Invocation, Record, Report, values_of
+from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, values_of
 from headway.models.prices import Tariff
 from headway.models.replies import tokens_in
 
@@ -92,8 +92,8 @@ def report(records: list[Record]) -> Report:
     )
 
 
-def most_spent(records: list[Record], price: Price | None) -> float | None:
-    """For a run that gave no usage: a large turn for each thing that it did, and one in flight."""
+def likely_spent(records: list[Record], price: Price | None) -> float | None:
+    """For a run that gave no usage: a turn for each thing that it did, and one in flight."""
     items = (record.get("item") for record in records if record.get("type") == "item.completed")
     steps = sum(isinstance(item, dict) and item.get("type") != "error" for item in items)
-    return None if price is None else (steps + 1) * Tariff(price).cost(LARGE_TURN)
+    return None if price is None else (steps + 1) * Tariff(price).cost(UNSEEN_TURN)

@@ -11,8 +11,8 @@ from msgspec import Struct
 from headway.models.prices import Tokens
 
 Record = dict[str, Any]
-LARGE_TURN = Tokens(input=200_000, output=32_000)
-"""What spend caps are charged for each request of a run that ended without saying what it cost."""
+UNSEEN_TURN = Tokens(input=30_000, output=8_000)
+"""What spend caps are charged for a request of which an agent reported nothing."""
 
 
 class Invocation(Struct, frozen=True):

@@ -1,0 +1,37 @@
+"""An agent's records as they come, for a run that is stopped, or that has answered and does not exit."""
+
+from __future__ import annotations
+
+import asyncio
+
+from headway.models.agents.dialect import Record, records_in
+
+_CLOSING = ("result", "turn.completed", "turn.failed")
+
+
+class Transcript:
+    """`linger` expires `patience` seconds after a closing record that nothing follows."""
+
+    def __init__(self, patience: float) -> None:
+        self.linger = asyncio.timeout(None)
+        self.printed = bytearray()
+        self._patience = patience
+        self._read_to = 0
+        self._has_background_work = False
+
+    def take(self, data: bytes) -> None:
+        self.printed += data
+        if b"\n" not in data or self.linger.expired():
+            return
+        end = self.printed.rindex(b"\n") + 1
+        records, self._read_to = records_in(bytes(self.printed[self._read_to : end])), end
+        for record in records:
+            self._note(record)
+
+    def _note(self, record: Record) -> None:
+        # claude waits in silence for its background tasks, and then gives another result.
+        self._has_background_work |= record.get("subtype") == "task_started"
+        if record.get("type") in _CLOSING and not self._has_background_work:
+            self.linger.reschedule(asyncio.get_running_loop().time() + self._patience)
+        elif record.get("type") != "system" or self._has_background_work:
+            self.linger.reschedule(None)
