@@ -88,7 +88,7 @@ def _secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
     spellings = {
         spelling
         for name, value in variables
-        for secret in _secrets_in(name.upper(), value.strip())
+        for secret in secrets_in(name.upper(), value.strip())
         if _is_distinctive(secret)
         for spelling in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(os.fsencode(secret), ""))
     }
@@ -101,7 +101,7 @@ def _is_distinctive(secret: str) -> bool:
     return secret.lower() not in _ORDINARY_WORDS
 
 
-def _secrets_in(name: str, value: str) -> Iterator[str]:
+def secrets_in(name: str, value: str) -> Iterator[str]:
     if _SECRET_NAME.search(name) and not _NOT_SECRET_NAME.search(name):
         yield value
         yield value.removeprefix("Bearer ")

@@ -1,9 +1,12 @@
 """A bad file is refused with its line and the cause."""
 
+import hashlib
+
 import pytest
 
 from headway import PipelineError
-from headway.authoring import load
+from headway.authoring import command_program, load
+from headway.errors import UsageError
 
 M = "models: [openai/gpt-4o]"
 
@@ -158,3 +161,11 @@ def test_a_missing_file_suggests_its_neighbour(write):
         load("pipeline.yml")
     with pytest.raises(PipelineError, match="is a folder"):
         load(".")
+
+
+def test_a_real_looking_credential_in_env_is_refused_and_not_repeated():
+    token = hashlib.sha256(b"a").hexdigest()
+    command_program(["true"], deadline=9, env={"COMMIT": token, "API_KEY": "sk-test-123456"})
+    with pytest.raises(UsageError, match=r"\$\{API_KEY\}") as raised:
+        command_program(["true"], deadline=9, env={"API_KEY": token})
+    assert token not in str(raised.value)

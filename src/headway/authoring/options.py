@@ -8,6 +8,7 @@ from typing import Any, get_origin
 
 from headway.authoring import values
 from headway.authoring.chains import CHAIN
+from headway.authoring.credentials import check_no_credentials
 from headway.authoring.faults import OptionError
 from headway.authoring.json_data import as_json, describe
 from headway.authoring.schedules import SCHEDULE
@@ -181,7 +182,9 @@ STAGE_KEYS: Keys = {
     "models": (CHAIN, "This prompt's chain, in place of the pipeline's."),
     "spend": (_USD, "Cap on this stage's cost, in USD."),
     "env": (
-        values.mapping_of(ANY_TEXT.checked(check_references), _check_variable, "{LEVEL: debug}"),
+        values.mapping_of(ANY_TEXT.checked(check_references), _check_variable, "{LEVEL: debug}").checked(
+            check_no_credentials
+        ),
         "More environment variables.",
     ),
     "cwd": (TEXT_WITH_VARIABLES, "The working folder, from the pipeline file's."),

@@ -1,0 +1,33 @@
+"""Keeps a real credential out of a stage's `env`, since the definition is stored with every run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from headway.authoring.faults import OptionError
+
+_LONG_TOKEN = re.compile(r"[A-Za-z0-9_+-]{32,}")
+_MADE_UP = re.compile(r"test|fake|dummy|example|sample|mock|secret|abcde|12345", re.IGNORECASE)
+_LEAST_VARIETY = 12
+
+
+def check_no_credentials(env: Mapping[str, str]) -> None:
+    """A short or made-up value passes, as for a local server or a test."""
+    for name, value in env.items():
+        if "${" not in value and _LONG_TOKEN.search(value) and _holds_credential(name, value):
+            raise OptionError(
+                "this looks like a real credential, and would be stored with every run. "
+                f'Set {name} in the environment, and write "${{{name}}}" here.',
+                name,
+            )
+
+
+def _holds_credential(name: str, value: str) -> bool:
+    from headway.masking import secrets_in
+
+    return any(
+        len(set(token)) >= _LEAST_VARIETY and re.search(r"\d", token) and not _MADE_UP.search(token)
+        for secret in secrets_in(name.upper(), value)
+        for token in _LONG_TOKEN.findall(secret)
+    )
