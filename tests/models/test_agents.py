@@ -222,3 +222,17 @@ def test_an_agent_that_lingers_after_its_result_has_answered(install, tmp_path):
 
     assert (record.output, record.cost_usd, len(runs())) == ("done", 0.25, 1)
     assert not psutil.pid_exists(runs()[0]["child"])
+
+
+def test_an_agent_whose_worker_dies_does_not_use_up_the_day(install, tmp_path):
+    install("claude", {"type": "system", "subtype": "init", "model": "claude-sonnet-4-5"}, hangs=True)
+    (tmp_path / "asking.py").write_text(
+        "import headway\ndef ask():\n    headway.Models([{'agent': 'claude'}], attempts=1).ask('Hello')\n"
+    )
+    keys = {"spend": {"day": 20}, "retry": {"attempts": 1}}
+    run(tmp_path, {"ask": {"call": "asking:ask", "attempt_timeout": "8s"}}, **keys)
+    runs = install("claude", RESULT)
+
+    run(tmp_path, {"ask": HELLO}, models=[{"agent": "claude"}], **keys)
+
+    assert float(value_after(runs()[-1]["argv"], "--max-budget-usd")) > 19

@@ -30,6 +30,8 @@ class _Account(Struct, omit_defaults=True):
     spent: float = 0.0
     holds: dict[str, tuple[float, float]] = {}
     """By id: the amount, and when its call must have ended."""
+    so_far: dict[str, float] = {}
+    """By id: what an agent has shown that it spent, which counts in place of its hold if that is lost."""
 
 
 class _Cap(Struct, frozen=True):
@@ -108,7 +110,18 @@ def settle(store: Store, held: Hold, cost: float) -> None:
     def change(account: _Account | None) -> tuple[_Account, None]:
         account = account or _Account()
         account.holds.pop(held.id, None)
+        account.so_far.pop(held.id, None)
         account.spent += cost
+        return account, None
+
+    for cap in held.caps:
+        store.shared.update(_KIND, cap.key, _Account, change, expires_at=cap.expires_at)
+
+
+def note_progress(store: Store, held: Hold, cost: float) -> None:
+    def change(account: _Account | None) -> tuple[_Account | None, None]:
+        if account is not None and held.id in account.holds:
+            account.so_far[held.id] = max(min(cost, held.amount), account.so_far.get(held.id, 0.0))
         return account, None
 
     for cap in held.caps:
@@ -161,7 +174,9 @@ def _take(store: Store, cap: _Cap, wanted: Hold, now: float, ends_at: float) -> 
 
 def _balance(cap: _Cap, account: _Account, now: float) -> tuple[float, float]:
     """What is left of the cap, and how much of that calls in flight hold."""
-    lost = sum(amount for amount, ends_at in account.holds.values() if ends_at <= now)
+    lost = sum(
+        account.so_far.get(key, amount) for key, (amount, ends_at) in account.holds.items() if ends_at <= now
+    )
     in_flight = sum(amount for amount, ends_at in account.holds.values() if ends_at > now)
     return cap.limit - account.spent - lost, in_flight
 

@@ -16,11 +16,12 @@ from headway.context import StageContext
 from headway.core.classify import classify_exit
 from headway.core.failures import Failure, FailureKind
 from headway.core.spec import ModelEntry
+from headway.engines.remote import store_threads
 from headway.execution.supervisor import CommandResult
 from headway.masking import mask
 from headway.models import bodies, schemas, spend
 from headway.models.agents import claude, codex
-from headway.models.agents.dialect import Invocation, Report, records_in
+from headway.models.agents.dialect import Invocation, Record, Report, records_in
 from headway.models.agents.transcript import Transcript
 from headway.models.callers import Setting, out_of_time
 from headway.models.endpoints import public_url
@@ -40,13 +41,15 @@ class AgentCaller:
         self.identity = _identity(entry, setting)
         self._question = question
         self._setting = setting
+        self._hold: spend.Hold | None = None
 
     def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
-        if self.entry.agent == "claude":
-            return spend.hold_what_is_left(store, context, claude.own_budget(self.entry.args))
-        if self.entry.price is None:
+        is_claude = self.entry.agent == "claude"
+        if not is_claude and self.entry.price is None:
             raise spend.unpriced("codex")
-        return spend.hold_what_is_left(store, context)
+        at_most = claude.own_budget(self.entry.args) if is_claude else inf
+        self._hold = spend.hold_what_is_left(store, context, at_most)
+        return self._hold
 
     async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
         allowed = ends_at - active_clock.get().steady()
@@ -69,7 +72,7 @@ class AgentCaller:
         return failure
 
     async def _run(self, invocation: Invocation, tally: Tally, ends_at: float) -> CommandResult:
-        transcript = Transcript(min(_LONGEST_LINGER, remaining() / 4))
+        transcript = Transcript(min(_LONGEST_LINGER, remaining() / 4), self._note_spending)
         try:
             async with transcript.linger:
                 return await self._setting.supervisor.run(
@@ -87,6 +90,20 @@ class AgentCaller:
         except BaseException:
             self._read(bytes(transcript.printed), tally)
             raise
+
+    def _likely_spent(self, records: list[Record]) -> float | None:
+        estimate = claude.likely_spent if self.entry.agent == "claude" else codex.likely_spent
+        return estimate(records, self.entry.price)
+
+    def _note_spending(self, records: list[Record]) -> None:
+        """A worker is killed at its stage's limit, with no chance to settle up."""
+        if self._hold is None or (cost := self._likely_spent(records)) is None:
+            return
+        store = self._setting.store
+        if store.db.remote:
+            store_threads().submit(spend.note_progress, store, self._hold, cost)
+        else:
+            spend.note_progress(store, self._hold, cost)
 
     def _invocation(self, budget: float | None, cleanup: ExitStack) -> Invocation:
         schema, environment = self._question.schema, self._setting.environment
@@ -120,10 +137,8 @@ class AgentCaller:
             tally.cost = Tariff(self.entry.price).cost(report.tokens)
         if not stdout.strip():  # Each prints a record before its first request.
             tally.at_most = 0.0
-        elif self.entry.agent == "codex":
-            tally.at_most = codex.likely_spent(records, self.entry.price)
-        elif tally.cost is None and spend.is_capped(self._setting.context):
-            tally.at_most = claude.likely_spent(records, self.entry.price)
+        elif tally.cost is None and self._hold is not None:
+            tally.at_most = self._likely_spent(records)
         return report
 
     def _failure(self, result: CommandResult, report: Report) -> Failure:

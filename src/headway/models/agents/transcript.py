@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 
 from headway.models.agents.dialect import Record, records_in
 
+_TURNS = ("assistant", "item.completed")
 _CLOSING = ("result", "turn.completed", "turn.failed")
 
 
 class Transcript:
     """`linger` expires `patience` seconds after a closing record that nothing follows."""
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, patience: float, on_turn: Callable[[list[Record]], None]) -> None:
+        self._on_turn = on_turn
+        self._records: list[Record] = []
         self.linger = asyncio.timeout(None)
         self.printed = bytearray()
         self._patience = patience
@@ -27,6 +31,10 @@ class Transcript:
         records, self._read_to = records_in(bytes(self.printed[self._read_to : end])), end
         for record in records:
             self._note(record)
+        is_first = not self._records
+        self._records += records
+        if is_first or any(record.get("type") in _TURNS for record in records):
+            self._on_turn(self._records)
 
     def _note(self, record: Record) -> None:
         # claude waits in silence for its background tasks, and then gives another result.

@@ -1,0 +1,34 @@
+"""Async policies leave the event loop free while they use a store across the network."""
+
+import asyncio
+import threading
+
+import headway
+from headway.policies.stage import current_store
+from tests.policies.scripted import Scripted
+
+
+def test_async_policies_use_a_remote_store_from_other_threads(enter_stage, monkeypatch):
+    enter_stage()
+    store, threads = current_store(), []
+    monkeypatch.setattr(store.db, "remote", True)
+
+    def watched(method):
+        def call(*args, **kwargs):
+            threads.append(threading.current_thread())
+            return method(*args, **kwargs)
+
+        return call
+
+    for name in ("get", "update"):
+        monkeypatch.setattr(type(store.shared), name, watched(getattr(type(store.shared), name)))
+    script = Scripted(headway.TransientError("busy"), "done")
+
+    @headway.retry(base=0)
+    @headway.CircuitBreaker("remote", shared=True)
+    @headway.idempotent
+    async def call():
+        return script()
+
+    assert asyncio.run(call()) == "done"
+    assert threads and threading.current_thread() not in threads
