@@ -39,6 +39,8 @@ CASES = {
         (429, said("Slow down. Limit: 0.5 requests a second")),
         (403, {"message": "You have exceeded a secondary rate limit."}),
         (403, said("Slow", errors=[{"reason": "userRateLimitExceeded"}])),
+        (403, said("Slow", errors=[{"reason": "uploadRateLimitExceeded"}])),
+        (403, said("Over the concurrent request cap")),
         (400, {"__type": "com.amazon#ThrottlingException"}),
         (402, said("Wait for running requests.", metadata={"limit_source": "openrouter_in_flight_budget"})),
         (200, said("Provider returned error", code=429)),
@@ -82,6 +84,7 @@ CASES = {
         (401, said("Who?", type="invalid_request_error")),
         (400, said("No.", status="INVALID_ARGUMENT", details=[{"reason": "API_KEY_INVALID"}])),
         (400, said("User location is not supported.", status="FAILED_PRECONDITION")),
+        (500, said("This team is not allowed to access that model")),
         (403, page("Just a moment...")),
     ],
     "not_found": [

@@ -53,7 +53,7 @@ def judge(text: str, broad: FailureKind | None = None, codes: Sequence[str] = ()
 def judge_text(text: str, broad: FailureKind | None = None) -> FailureKind | None:
     """For an error known only by its words, which may mention a status and codes."""
     text = re.sub(_ECHO_IN_TEXT, "", text)
-    curl = re.search(r"\bcurl(?:: \(| )(\d\d?)[) ]", text)
+    curl = re.search(r"\bcurl(?:: \(| | failed with exit code )(\d\d?)(?![\w.])", text)
     broad = kind_of_status(status_in(text)) or (CURL_ERRORS.get(int(curl[1])) if curl else None) or broad
     return judge(text, broad, codes_in(text))
 

@@ -80,7 +80,7 @@ BROAD_CODES = _by_word({
     Kind.TIMEOUT: "deadlineexceeded requesttimeout timeout timeouterror gatewaytimeout gatewaytimeouterror",
     Kind.QUOTA: "paymentrequired paymentrequirederror servicequotaexceededexception quotaexceeded",
     Kind.AUTH: """authenticationerror authenticationfailed permissiondenied permissiondeniederror unauthorized
-        unauthenticated accessdenied accessdeniedexception forbidden authentication""",
+        unauthenticated accessdenied accessdeniedexception forbidden authentication autherror""",
     Kind.NOT_FOUND: "notfound notfounderror resourcenotfoundexception",
     Kind.CONTEXT_LENGTH: "contenttoolargeerror requesttoolargeerror",
     Kind.INVALID_REQUEST: """invalidrequest invalidrequesterror invalidargument failedprecondition badrequest
@@ -149,5 +149,5 @@ CURL_ERRORS = {
 # `balance_depleted` is, and `read_timeout` is not.
 VERDICT_WORDS = frozenset(
     """error exception exceeded exhausted depleted reached insufficient overloaded unavailable failed
-    denied expired invalid unsupported blocked restricted suspended disabled required""".split()  # noqa: SIM905
+    denied expired invalid unsupported blocked restricted suspended deactivated disabled required""".split()  # noqa: SIM905
 )

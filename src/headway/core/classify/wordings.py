@@ -80,8 +80,8 @@ WORDINGS = (
     Wording(Kind.RATE_LIMIT, _ALONE | {Kind.RATE_LIMIT, Kind.AUTH, Kind.QUOTA}, r"""
         (?:tokens?|requests?|models|queries|calls)(?:[ _-]?per[ _-]?| ?/ ?)(?:min|sec|hour)|per[ _-]?minute|\((?:tpm|rpm)\)
         secondary rate limit|api rate limit exceeded|abuse detection|\(e\.g\. check quota\)|not your usage limit
-        error code: 1015|in_flight_budget|acceleration limit|concurrent (?:requests|connections)|concurrency limit
-        exceeded (?:the )?(?:token|call) rate limit|rate increased too quickly
+        error code: 1015|in_flight_budget|acceleration limit|concurren(?:t|cy) (?:request|connection|limit)
+        exceeded (?:the )?(?:token|call) rate limit|rate increased too quickly|^\w{1,20} rate limit exceeded$
         exceeded your current quota(?=.{0,900}(?:retry in \d|retrydelay))
     """),
     Wording(Kind.QUOTA, _ANY, r"""
@@ -93,7 +93,7 @@ WORDINGS = (
         (?:exceeded|exhausted) your (?:(?:current|monthly|daily) (?:\w{1,12} )?)?quota|out of call volume quota|over (?:its|your) <words>quota
         (?:subscription|plan|account|free|trial|tier|terminal|token plan) quota <is><spent>|free tier<clause>exhausted
         payment <is>(?:required|past due|overdue)|billing <is>(?:not|to be) (?:enabled|active)|billing account<clause>(?:disabled|closed)
-        account <is>(?:not active|in arrears|overdue)|(?:plan|subscription|trial) <is>(?:expired|ended)|plan does<not> include|余额不足
+        account <is>(?:not active|in arrears|overdue)|(?:plan|subscription|trial) <is>(?:expired|ended)|plan does<not> include|(?:need|requires) an? <words>subscription\b(?! key)|余额不足
     """),
     # An offer to sell more says why only when nothing else does.
     Wording(Kind.RATE_LIMIT, _ALONE | {Kind.RATE_LIMIT}, r"rate[ -]limit(?:ed| <is>(?:exceeded|reached))|too (?:quickly|fast|many requests)"),
@@ -116,7 +116,7 @@ WORDINGS = (
         permission to \S{1,200} denied|host key verification failed|missing environment variable.{0,40}(?:key|token)
         <account> <is>(?:disabled|suspended|deactivated|restricted|on hold|blocked|banned)|by your organization's (?:policy|settings)
         (?:location|country|region|territory) <is>not supported|unsupported countr|(?:not |un)(?:available|supported) in your (?:region|country|location)
-        do(?:es)?<not> have (?:access|permission) to|only authorized for|use case details|marked as read only
+        do(?:es)?<not> have (?:access|permission) to|only authorized for|not allowed to access|use case details|marked as read only
         must be verified|not available (?:with|on) (?:the|your) <words>plan|operation not allowed
         \bgh0(?:06|13)\b|protected branch|repository rule violations|not allowed to push|saml sso|gateway refused the request
     """, unless=r"not (?:found|exist),? or\b"),
@@ -133,7 +133,7 @@ WORDINGS = (
     Wording(Kind.NOT_FOUND, _FAULT | {Kind.INVALID_REQUEST}, r"""
         \b(?:model|deployment|engine)\b(?: ?:? ?\S{1,100})? (?:was |is |does )?not (?:found|exist)|no such model
         (?:unknown|invalid|unsupported) model\b(?! (?:out|res|par|arch|type|format))|not a (?:valid|recognized) model|model identifier is invalid
-        has been (?:decommissioned|retired)|model<clause>(?:has been deprecated|no longer (?:available|supported)|end of its life)
+        has been (?:decommissioned|retired)|model <is>deactivated|model<clause>(?:has been deprecated|no longer (?:available|supported)|end of its life)
         no (?:endpoints|allowed providers) (?:found|are available)|issue with the selected model|try pulling it first
         repository (?:\S{1,200} )?not found|does not appear to be a git repository|couldn't find remote ref|remote branch \S{1,200} not found
     """),
@@ -219,7 +219,7 @@ HINTS = {
     Kind.NOT_FOUND: r"<complaint>(?:not found|does<not> exist(?! on type)|no such (?:file|remote|branch))",
     Kind.INVALID_REQUEST: r"""
         (?<![\w-])--[a-z][\w-]{1,60}<clause>(?:cannot be used|can only be used|requires|is required|is not a valid|conflicts?\b|is invalid)
-        (?:cannot use|invalid|missing|requires?|invalid value for)<clause>(?<![\w-])--[a-z]|^usage: |invalid choice
+        (?:cannot use|invalid|missing|requires?|invalid value for)<clause>(?<![\w-])--[a-z]|^usage: |try '\S{1,40} --help'|invalid choice
         <complaint>(?:unsupported|(?:is|are)<not> (?:supported|available with)|only whitespace|duplicate tool|configuration error)
         rejected as unprocessable|image poisoning|error loading config|fix the environment variable
         would be overwritten by|refusing to merge|divergent branches|has no upstream branch|dubious ownership|tell me who you are
