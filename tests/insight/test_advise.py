@@ -73,9 +73,10 @@ def test_advice_that_was_adopted_stands(chain, latencies, tmp_path):
     assert insight.drill(advised, latencies=source).passed
 
 
-def test_a_cut_off_attempt_is_a_lower_bound(chain, latencies):
+@pytest.mark.parametrize("limit", ["budget", "attempt_timeout"])
+def test_a_cut_off_attempt_is_a_lower_bound(chain, latencies, limit):
     rows = [(min(seconds, 10), "timeout" if seconds > 10 else "ok") for seconds in around(9.5, 100)]
-    advice = insight.advise(chain(1, "10m", "budget: 10s"), latencies=latencies(rows))
+    advice = insight.advise(chain(1, "10m", f"{limit}: 10s"), latencies=latencies(rows))
     stage = advice.stages["s0"]
     assert min(stage.recommended.attempt_timeout, stage.recommended.budget) >= 20
     assert "p95" in stage.latency_seconds.at_least
@@ -99,8 +100,29 @@ def test_budgets_follow_input_size_only_where_it_matters(chain, latencies):
 def test_an_effect_that_cannot_be_repeated_gets_no_timeout(chain, latencies):
     source = latencies(shuffled(around(5, 90) + [40] * 10))
     limits = insight.advise(chain(1, "5m", "effect: true"), latencies=source).stages["s0"].recommended
-    assert limits.attempt_timeout is None
-    assert limits.budget > 40
+    assert (limits.attempt_timeout, limits.budget) == (None, None)
+
+
+def test_an_optional_stage_keeps_its_budget_or_none(chain, latencies):
+    source = latencies(shuffled(around(10, 95) + [300] * 5))
+    for keys, budget in (("optional: true", None), ("optional: true, budget: 20s", 20)):
+        limits = insight.advise(chain(1, "2m", keys), latencies=source).stages["s0"].recommended
+        assert limits.budget == budget
+        assert (limits.attempt_timeout or 0) < (budget or 120)
+
+
+def test_a_timeout_leaves_time_for_its_retry(chain, latencies):
+    advice = insight.advise(chain(1, "10m"), latencies=latencies(shuffled(around(10, 288) + [300] * 12)))
+    assert advice.stages["s0"].recommended.attempt_timeout <= 200
+    assert advice.held_out.extra_calls_ratio == pytest.approx(advice.in_order.extra_calls_ratio, abs=0.03)
+
+
+@pytest.mark.parametrize("option", ["--write", "--html"])
+def test_the_evidence_is_never_written_over(chain, latencies, cli, option):
+    source = latencies(around(5, 30))
+    before = source.read_text()
+    done = cli("advise", chain(1, "1m"), "--latencies", f"*={source}", option, source.name, code=2)
+    assert ("which is in use" in done.stderr, source.read_text()) == (True, before)
 
 
 def test_a_required_stage_is_protected_from_an_optional_one(write, latencies):

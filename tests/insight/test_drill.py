@@ -41,7 +41,8 @@ def test_the_blog_example_passes_and_its_history_is_untouched(cli, tmp_path):
     found = json.loads(cli("drill", BLOG, "--json").stdout)
     verdicts = {name: condition["verdict"] for name, condition in found["conditions"].items()}
     assert verdicts.pop("amplification_measured") == "unknown"
-    assert list(verdicts.values()) == ["pass"] * 6, found
+    assert verdicts.pop("normal_runs_fit") == "unknown"  # One run has no p95.
+    assert list(verdicts.values()) == ["pass"] * 5, found
     assert "Gates refused half" in found["conditions"]["no_partial_leak"]["evidence"]
     assert found["trials"] == 25
     assert dump() == before
@@ -81,6 +82,33 @@ def test_a_p95_over_the_limit_for_one_input_size(chain, latencies, only):
     found = failures(chain(1, "1h", "budget: 30s"), latencies=source)
     assert "p95 on inputs up to 90 kB is 50s, and its limit is 30s" in found["normal_runs_fit"]
     assert failures(chain(1, "1h", "budget: {1kB: 5s, else: 1m}"), latencies=source) == {}
+
+
+@pytest.mark.parametrize(
+    ("deadline", "slow", "verdict", "words"),
+    [
+        ("1h", 100, "fail", "p95 is 1m 40s, and its limit is 10s"),
+        ("1m", 100, "pass", "allowed only because"),
+        ("1m", (10, "timeout"), "unknown", "too many were cut off"),
+        ("1m", (7, "timeout"), "unknown", "too many were cut off"),
+    ],
+)
+def test_a_p95_past_the_attempt_timeout(chain, latencies, only, deadline, slow, verdict, words):
+    only()
+    drill = insight.drill(
+        chain(1, deadline, "attempt_timeout: 10s"), latencies=latencies([4] * 90 + [slow] * 10)
+    )
+    found = drill.conditions["normal_runs_fit"]
+    assert (found.verdict, words in found.evidence) == (verdict, True), found
+
+
+def test_a_timeout_that_cuts_off_sound_attempts(chain, latencies, only):
+    only()
+    source = latencies([6, 8, 9.5, (10, "timeout"), (10, "timeout")] * 10)
+    assert (
+        "p95 is over 10s"
+        in failures(chain(1, "5m", "attempt_timeout: 10s"), latencies=source)["normal_runs_fit"]
+    )
 
 
 def test_limits_that_lower_completion(chain, latencies, cli):

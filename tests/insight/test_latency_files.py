@@ -42,6 +42,7 @@ def test_one_column_with_decimal_commas(tmp_path):
         ("seconds;status\n1,5;ok\n2.5;ok\n", ":3: .*decimal point"),
         ("seconds,status\n1,5,ok\n", ":2: .*more cells"),
         ("seconds,status\n1,ok\n-1,ok\n", ':3: "-1" is not a number'),
+        ("call,seconds\n1,2\nTotal,2\n", ":3: .*a summary"),
         ("seconds\nnan\n", "not a number"),
         ("seconds\n1\n#DIV/0!\n", "not a number"),
         ("seconds\n1e999\n", "not a number"),

@@ -99,6 +99,7 @@ def test_each_sli_matches_its_value_worked_out_by_hand(journal):
 
     found = insight.report("known")
     assert (found.runs, found.end_to_end_completion_ratio) == (4, 3 / 4)
+    assert found.runs_by_status == {"SUCCEEDED": 3, "TIMED_OUT": 1, "MISSED": 1, "INTERRUPTED": 1}
     plan = found.stage_latency_seconds["plan"]
     assert (plan.p50, plan.p95, plan.count, plan.cut_off, plan.at_least) == (20, 41, 4, 1, ["p95", "p99"])
     assert {size: (own.count, own.p50) for size, own in plan.by_input_size.items()} == {

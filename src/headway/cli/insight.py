@@ -58,6 +58,7 @@ def report(pipeline: str | None, since: str | None, html: str | None, as_json: b
     """Report completion, latency, cost and safety, for PIPELINE (its name or file) or for all."""
     from headway import insight
 
+    _check_html(html, pipeline)
     is_file = pipeline is not None and (pipeline.endswith((".yaml", ".yml", ".py")) or ".py:" in pipeline)
     _show(
         insight.report(load_program(pipeline) if pipeline and is_file else pipeline, since=since),
@@ -79,6 +80,7 @@ def simulate(file: str, html: str | None, as_json: bool, **options: Any) -> None
     from headway import insight
     from headway.cli.insight_view import Steps
 
+    _check_html(html, file, options["latencies"])
     with Steps() as progress:
         found = insight.simulate(load_program(file), progress=progress, **options)
     _show(found, html, as_json)
@@ -99,6 +101,7 @@ def advise(file: str, html: str | None, as_json: bool, **options: Any) -> None:
     from headway.cli.insight_view import Steps
     from headway.cli.output import note
 
+    _check_html(html, file, options["latencies"], options["write"])
     with Steps() as progress:
         advice = insight.advise(load_program(file), progress=progress, **options)
     _show(advice, html, as_json)
@@ -124,6 +127,13 @@ def drill(file: str, as_json: bool, **options: Any) -> None:
     (print_json if as_json else print_drill)(found)
     if not found.passed:
         raise click.exceptions.Exit(1)
+
+
+def _check_html(html: str | None, *in_use: dict[str, str] | str | None) -> None:
+    if html is not None:
+        from headway.insight.saving import check_writable
+
+        check_writable(html, *in_use)
 
 
 def _show(record: Report | Advice, html: str | None, as_json: bool) -> None:

@@ -13,11 +13,12 @@ from headway.core.graph import Graph
 from headway.core.quantities import format_duration, format_size
 from headway.insight import rewriting, timeouts
 from headway.insight.advice import Advice, Comparison, Estimate, StageAdvice
-from headway.insight.evidence import Evidence, LatencyFiles, gather, listed
+from headway.insight.evidence import LEAST_SAMPLES, Evidence, LatencyFiles, gather, listed
 from headway.insight.latency import latency_of_samples
 from headway.insight.limits import Limits, with_stages
 from headway.insight.samples import comes_in_bursts
-from headway.insight.search import MOST_TRIALS, Search
+from headway.insight.saving import check_writable
+from headway.insight.search import MOST_TRIALS, Search, hides_durations
 from headway.insight.simulation import measure
 from headway.insight.slis import Report
 from headway.insight.sources import (
@@ -35,12 +36,12 @@ from headway.insight.survival import wilson_interval
 from headway.insight.tally import needs_all_of
 from headway.insight.world import SampledWorld, runs_within
 
-LEAST_SAMPLES = 20
 # Simulated attempts in one trial. The work is bounded by count, not time, so that a seed repeats exactly.
 _TRIAL_ATTEMPTS = 7_500
 _JUDGED_ATTEMPTS = 20_000
 _JUDGEMENTS = 8
 _NOISE = 0.005
+_NOTABLE_CALLS = 0.03
 
 
 def advise(
@@ -58,7 +59,7 @@ def advise(
 ) -> Advice:
     """Recommend `budget`, `attempt_timeout` and `reserve`. `write` saves a YAML pipeline with them in it."""
     program, opened = program_of(pipeline), store_of(pipeline, home, store)
-    rewrite = None if write is None else rewriting.Rewrite(program, write)
+    rewrite = None if write is None else rewriting.Rewrite(program, check_writable(write, latencies))
     evidence = gather(program, opened, latencies, items=items, since=instant_of(since), limit=limit)
     if scarce := evidence.stages_with_fewer_than(LEAST_SAMPLES):
         counts = listed([f"{name} has {len(evidence.samples[name])}" for name in scarce])
@@ -88,7 +89,12 @@ class _Adviser:
         unseen = [SampledWorld(half) for half in reversed(halves)]
         held_out = self._compare(fitted, unseen)
         notes = []
-        if held_out.after.completion < held_out.before.completion - _NOISE:
+        world = SampledWorld(evidence)
+        if hides_durations(graph, world):
+            notes.append(
+                "The current limits hide how long attempts need, so they are raised, gain or no gain."
+            )
+        elif held_out.after.completion < held_out.before.completion - _NOISE:
             notes.append(
                 "Other limits did worse on attempts that they were not fitted to "
                 f"({held_out.after.completion:.1%} against {held_out.before.completion:.1%}), "
@@ -98,9 +104,13 @@ class _Adviser:
         elif advised is graph:
             notes.append("No other limits did better than the current ones.")
         elif held_out.after.completion < held_out.before.completion + _NOISE:
-            notes.append("These limits gain nothing on the attempts seen. They guard against a hang.")
+            notes.append("These limits gain nothing on the attempts seen. They only bound a hang.")
         in_order = self._compare([advised], [SampledWorld(evidence, in_order=True)])
-        world = SampledWorld(evidence)
+        if abs(in_order.extra_calls_ratio - held_out.extra_calls_ratio) > _NOTABLE_CALLS:
+            notes.append(
+                "The held-out figures are of limits fitted on half of the attempts, which differ from those "
+                f"shown. The limits shown make {in_order.extra_calls_ratio:+.1%} calls."
+            )
         stages = self._stages(advised, world)
         notes += [*_cautions(advised, world, stages, held_out, in_order), *evidence.notes]
         self._progress(self._doing, 1, 1)
@@ -168,9 +178,8 @@ def _cautions(
 ) -> Iterator[str]:
     if bursty := [name for name, stage in stages.items() if stage.bursts]:
         yield (
-            f"Slow or failed attempts come in bursts ({listed(bursty)}), so retrying helps less: with "
-            f"attempts kept in order, completion goes from {in_order.before.completion:.1%} to "
-            f"{in_order.after.completion:.1%}."
+            f"Slow or failed attempts come in bursts ({listed(bursty)}), so retrying helps less. With "
+            f"attempts kept in order, {in_order.after.completion:.1%} of runs complete under these limits."
         )
     for name, draws in world.draws.items():
         latency = stages[name].latency_seconds
@@ -190,7 +199,7 @@ def _cautions(
     if short and any(stage.current != stage.recommended for stage in stages.values()):
         yield (
             f"Reserving the usual time of {listed(short)} would cost completion, so less is reserved, and "
-            "drill may fail downstream_reserved. A longer deadline would allow both."
+            "drill may fail downstream_reserved. Follow drill: lengthen the deadline, and advise again."
         )
     if held_out.after.completion < 0.9:
         yield (

@@ -26,6 +26,8 @@ from headway.store import Store
 from headway.store.history import AttemptFacts, History, UnitFacts
 
 EVERY_STAGE = "*"
+LEAST_SAMPLES = 20
+"""With fewer there is no p95 to speak of."""
 HISTORY_RUNS = 2_000
 """Older runs say little about how a stage behaves now."""
 _MOST_SAMPLES = 20_000

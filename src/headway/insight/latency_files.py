@@ -31,6 +31,7 @@ _GROUPED = {
     point: re.compile(rf"[1-9]\d{{0,2}}([{group}'’\s]\d{{3}})+({re.escape(point)}\d*)?")
     for point, group in (".,", ",.")
 }
+_SUMMARY = re.compile(r"(grand_|sub_?)?totals?:?|(sum|average|avg|mean|median|min|max|count):?")
 _COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -87,6 +88,10 @@ def _rows(
         cells, line = [cell.strip() for cell in raw], header_line + reader.line_num
         if not any(cells) or cells[0].startswith("# ") or (cells[0][:1].isalpha() and _is(cells, header)):
             continue
+        if _SUMMARY.fullmatch(_word(label := next(filter(None, cells)))):
+            raise UsageError(
+                f'{path}:{line}: "{label}" looks like a summary, not an attempt. Take the row out.'
+            )
         if header == ["seconds"]:  # Here a comma separates nothing, so it belongs to the number.
             cells = [separator.join(cells).strip(",;")]
         elif any(cells[len(header) :]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from headway.core.program import Program
+from headway.core.status import RunStatus
 from headway.core.suggestions import did_you_mean
 from headway.insight.slis import Report
 from headway.insight.sources import (
@@ -17,6 +18,7 @@ from headway.insight.sources import (
     store_of,
 )
 from headway.insight.tally import Tally
+from headway.queries import list_runs
 from headway.store.history import History
 
 if TYPE_CHECKING:
@@ -40,7 +42,12 @@ def report(
     opened = store_of(pipeline, home, store)
     history = History(opened.db)
     tally = Tally(lambda run: opened.runs.spec(opened.runs.find(run.run_id)))
+    ownerless = {
+        listed.run.run_id for listed in list_runs(opened, pipeline=name, status=RunStatus.INTERRUPTED)
+    }
     for run, units, attempts in history.runs(name, since=instant_of(since), limit=limit, source=source):
+        if run.finished_at is None and run.run_id in ownerless:
+            run.status = RunStatus.INTERRUPTED
         tally.add(run, units, attempts)
     found = tally.report(name)
     if not found.runs_by_status:

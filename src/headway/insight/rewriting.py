@@ -20,7 +20,7 @@ from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.errors import UsageError
 from headway.insight.limits import Limits
-from headway.insight.saving import check_writable, save_text
+from headway.insight.saving import save_text
 
 _Edit = tuple[int, int, str]
 
@@ -48,12 +48,14 @@ class Rewrite:
                 f"{program.spec.name} is not in a YAML file, and only YAML can be rewritten. Leave out "
                 "--write, and pass the advised limits to each @stage."
             )
-        self._source, self._target = Path(source), check_writable(target)
+        self._source, self._target = Path(source), Path(target)
+        self._wanted: Mapping[str, Limits] = {}
         self._text = read_text(self._source)
         self._newline = "\r\n" if b"\r\n" in read_bytes(self._source) else "\n"
 
     def save(self, limits: Mapping[str, Limits], *, has_history: bool = False) -> list[str]:
         """Returns what the user should know about the new file."""
+        self._wanted = limits
         text, spec = self._text, self._spec(self._text)
         if has_history and spec.named_after_file and self._target.resolve() != self._source.resolve():
             text = _named(text, spec.name)  # Else the copy would take its own file's name, and have no past.
@@ -91,9 +93,13 @@ class Rewrite:
                 raise self._beyond_us()
 
     def _beyond_us(self) -> UsageError:
+        lines = "".join(
+            f"\n  {name}: " + ", ".join(map(": ".join, limits.as_written().items()))
+            for name, limits in self._wanted.items()
+        )
         return UsageError(
             f"The limits cannot be written into {self._source}, whose stages share settings in a way that "
-            f"they would change. {self._target} was not written. Leave out --write, and copy them in."
+            f"they would change. {self._target} was not written. Copy them in yourself:{lines}"
         )
 
 

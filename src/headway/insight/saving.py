@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from headway.errors import UsageError
 
+_File = str | os.PathLike[str]
 
-def check_writable(target: str | os.PathLike[str]) -> Path:
+
+def check_writable(target: _File, *in_use: Mapping[str, _File] | _File | None) -> Path:
+    """`in_use` are the command's other files, which must not be written over."""
     path = Path(target).expanduser()
+    for given in filter(None, in_use):
+        for file in given.values() if isinstance(given, Mapping) else [given]:
+            other = Path(file).expanduser()
+            if path.resolve() == other.resolve() or (
+                path.exists() and other.exists() and path.samefile(other)
+            ):
+                raise UsageError(f"Writing {path} would replace {file}, which is in use. Name another file.")
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file to write.")
     if not path.parent.is_dir():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ _PRICE_OF_CALLS = 0.02
 _WORTH_A_CHANGE = 0.003
 # What may be given up so that every stage is sure of its usual time.
 _PRICE_OF_RESERVES = 0.008
+_SHARE_FOR_RESERVES = 0.2
+"""Of the gain, if that is more."""
 _BUDGET_HEADROOM = 1.25
 
 Stages = dict[str, StageSpec]
@@ -40,6 +43,22 @@ class _Trial(Struct):
     loss: float
     seconds: dict[str, list[list[float]]]
     """How long each stage took to succeed, by size class."""
+
+
+def _may_bound(stage: StageSpec) -> bool:
+    """Cutting off an effect leaves doubt, and the worth of an optional result is the user's to say."""
+    return needs_all_of(stage) and (stage.effect is None or stage.effect.idempotent)
+
+
+def hides_durations(graph: Graph, world: SampledWorld) -> bool:
+    """Whether a limit cuts off attempts that may be sound. No simulation can judge that: none ended."""
+    for name, node in graph.nodes.items():
+        stage = node.spec
+        limit = min(stage.attempt_timeout or inf, max((tier.seconds for tier in stage.budget), default=inf))
+        cut_at = max(timeouts.unknown_beyond(part) or 0.0 for part in world.draws[name].classes)
+        if needs_all_of(stage) and limit < _BUDGET_HEADROOM * cut_at:
+            return True
+    return False
 
 
 class Search:
@@ -57,14 +76,21 @@ class Search:
         present = self._first_of_the_best([{name: node.spec for name, node in self._graph.nodes.items()}])
         timed = self._first_of_the_best(self._with_timeouts())
         budgeted = {name: self._with_budget(stage, timed) for name, stage in timed.stages.items()}
-        advised = self._first_of_the_best(self._with_reserves(budgeted, timed), _PRICE_OF_RESERVES)
+        price = max(_PRICE_OF_RESERVES, _SHARE_FOR_RESERVES * (present.loss - timed.loss))
+        advised = self._first_of_the_best(self._with_reserves(budgeted, timed), price)
         if advised.loss > present.loss:
             advised = self._first_of_the_best(self._with_reserves(budgeted, timed))
-        # Where the present limits do as well, they stay. A stage with none gets them even at no gain.
-        is_bounded = all(stage.budget or stage.attempt_timeout for stage in self._graph.spec.stages)
-        if present.loss - advised.loss < (_WORTH_A_CHANGE if is_bounded else -_WORTH_A_CHANGE):
+        # Where the present limits do as well, they stay. Missing or tight ones are replaced even at no gain.
+        is_bounded = all(s.budget or s.attempt_timeout for s in self._graph.spec.stages if _may_bound(s))
+        is_sound = is_bounded and not any(map(self._cuts_normal_attempts, self._graph.spec.stages))
+        margin = _WORTH_A_CHANGE if is_sound else -_WORTH_A_CHANGE
+        if present.loss - advised.loss < margin and not hides_durations(self._graph, self._world):
             return self._graph
         return with_stages(self._graph.spec, advised.stages)
+
+    def _cuts_normal_attempts(self, stage: StageSpec) -> bool:
+        p95 = max(duration_at(part.samples, 0.95) or 0.0 for part in self._classes(stage))
+        return p95 > (stage.attempt_timeout or inf)
 
     def _first_of_the_best(self, candidates: Iterable[Stages], within: float = _WORTH_A_CHANGE) -> _Trial:
         """Candidates come most cautious first."""
@@ -107,23 +133,27 @@ class Search:
         spare = max(self._deadline - max(ends.values()), self._deadline / 20)
         for aversion in _AVERSIONS:
             yield {name: self._with_timeout(stage, aversion / spare) for name, stage in lifted.items()}
-        yield lifted
+        yield {name: self._with_timeout(stage, None) for name, stage in lifted.items()}
 
-    def _with_timeout(self, stage: StageSpec, aversion: float) -> StageSpec:
-        if not timeouts.can_retry(stage):
+    def _with_timeout(self, stage: StageSpec, aversion: float | None) -> StageSpec:
+        if aversion is None or not timeouts.can_retry(stage):
             generous = round_up(max(timeouts.generous_limit(p, self._deadline) for p in self._classes(stage)))
             return replace(
                 stage, attempt_timeout=stage.attempt_timeout and max(stage.attempt_timeout, generous)
             )
         timeout = timeouts.best_timeout(stage, self._world.draws[stage.name], self._deadline, aversion)
-        return replace(stage, attempt_timeout=min(timeout, self._deadline))
+        ceiling = max((tier.seconds for tier in stage.budget), default=self._deadline)
+        if timeout >= ceiling and stage.attempt_timeout is None:
+            return stage
+        return replace(stage, attempt_timeout=min(timeout, ceiling))
 
     def _classes(self, stage: StageSpec) -> list[Distribution]:
         return self._world.draws[stage.name].classes
 
     def _with_budget(self, stage: StageSpec, trial: _Trial) -> StageSpec:
         """A budget cannot make its own stage succeed. It is set to what every success needed, with room."""
-        if not needs_all_of(stage) and (stage.budget or stage.fan_out):
+        present = self._graph.nodes[stage.name].spec.budget
+        if not needs_all_of(stage) or not (present or _may_bound(stage)):
             return stage
         budgets: list[float] = []
         for part, seconds in zip(self._classes(stage), trial.seconds[stage.name], strict=True):
@@ -132,6 +162,8 @@ class Search:
                 wanted = min(wanted, stage.attempt_timeout) + stage.attempt_timeout + stage.retry.base
             slow = max([*seconds, duration_at(part.samples, 0.95) or 0.0, stage.min_attempt])
             budgets.append(min(round_up(max(wanted, _BUDGET_HEADROOM * slow)), self._deadline))
+        if not _may_bound(stage):
+            budgets = [max(*budgets, *(tier.seconds for tier in present))] * len(budgets)
         return replace(stage, budget=tiers(self._world.draws[stage.name].edges, budgets))
 
     def _with_reserves(self, stages: Stages, trial: _Trial) -> Iterator[Stages]:

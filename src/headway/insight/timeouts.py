@@ -27,7 +27,7 @@ def can_retry(stage: StageSpec) -> bool:
 def generous_limit(distribution: Distribution, deadline: float) -> float:
     """Far beyond anything seen, so that only a hang meets it."""
     slowest = max((sample.seconds for sample in distribution.samples if not sample.cut_off), default=0.0)
-    return max(_GENEROUS * slowest, _least_for_cut_offs(distribution), deadline / 100)
+    return max(_GENEROUS * slowest, least_for_cut_offs(distribution), deadline / 100)
 
 
 def best_timeout(stage: StageSpec, draws: StageDraws, deadline: float, aversion: float) -> float:
@@ -39,10 +39,9 @@ def best_timeout(stage: StageSpec, draws: StageDraws, deadline: float, aversion:
     # The first of several models gets only two thirds of an attempt.
     headroom = _HEADROOM * (1.5 if len(stage.models) > 1 and stage.models[0].timeout is None else 1.0)
     usual = max(duration_at(part.samples, 0.5) or 0.0 for part in draws.classes)
-    least = max(
-        headroom * usual, stage.min_attempt, deadline / 1000, *map(_least_for_cut_offs, draws.classes)
-    )
-    most = max(least, *(generous_limit(part, deadline) for part in draws.classes))
+    least = max(headroom * usual, stage.min_attempt, deadline / 1000, *map(least_for_cut_offs, draws.classes))
+    generous = max(generous_limit(part, deadline) for part in draws.classes)
+    most = max(least, min(generous, deadline / 3))  # A longer one would leave little time for the retry.
     candidates = sorted({round_up(least * (most / least) ** (step / 60)) for step in range(61)})
     costs = [_Cost(stage, part, deadline, aversion) for part in draws.classes]
     totals = [sum(cost.at(timeout, timeout / headroom) for cost in costs) for timeout in candidates]
@@ -61,7 +60,7 @@ def unknown_beyond(distribution: Distribution) -> float | None:
     return cut if cut and (slowest is None or cut / 2 < slowest <= cut) else None
 
 
-def _least_for_cut_offs(distribution: Distribution) -> float:
+def least_for_cut_offs(distribution: Distribution) -> float:
     return 2 * (unknown_beyond(distribution) or 0.0)
 
 

@@ -82,7 +82,7 @@ def limits_table(advice: Advice) -> Table:
     rows = []
     for name, stage in advice.stages.items():
         old, new = stage.current.as_written(), stage.recommended.as_written()
-        pairs = [(old.get(key, NO_DATA), new.get(key, NO_DATA)) for key in Limits.__struct_fields__]
+        pairs = [(old.get(key, "unset"), new.get(key, "unset")) for key in Limits.__struct_fields__]
         changes = [after if before == after else f"{before} -> {after}" for before, after in pairs]
         rows.append([name, *_cells(stage.latency_seconds)[:4], *changes])
     return Table(["STAGE", "SEEN", "CUT OFF", "P50", "P95", "BUDGET", "ATTEMPT_TIMEOUT", "RESERVE"], rows)

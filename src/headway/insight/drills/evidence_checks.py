@@ -9,18 +9,19 @@ from headway.core import ledger
 from headway.core.graph import Graph, Node
 from headway.core.quantities import format_duration, format_size
 from headway.core.spec import Prompt, StageSpec
+from headway.insight.draws import Distribution
 from headway.insight.drills.verdicts import Observation
-from headway.insight.evidence import Evidence, listed
-from headway.insight.latency import SIZE_EDGES
+from headway.insight.evidence import LEAST_SAMPLES, Evidence, listed
+from headway.insight.latency import SIZE_EDGES, latency_of_samples
 from headway.insight.limits import without_limits
 from headway.insight.samples import SizeClass, divided, duration_at
 from headway.insight.slis import Report
 from headway.insight.tally import LEAK, needs_all_of
-from headway.insight.timeouts import can_retry
+from headway.insight.timeouts import can_retry, unknown_beyond
 from headway.insight.world import SampledWorld, completed, runs_within
 
 _SIMULATED_ATTEMPTS = 15_000
-_NOTABLE_LOSS = 0.005
+_NOTABLE_CHANGE = 0.005
 # An attempt that was cut off at its limit is recorded a moment short of it.
 _AT_THE_LIMIT = 0.98
 
@@ -55,44 +56,56 @@ class EvidenceChecks:
         return max(start, min(start + min(seconds, budget), self._ends_by(node)))
 
     def _fit(self) -> Iterator[Observation]:
-        for node in self._graph.nodes.values():
-            yield from self._p95_over_limit(node)
-        if unseen := self._evidence.stages_with_fewer_than(1):
-            what = f"No attempts are known of {listed(unseen)}. Run the pipeline, or add --latencies."
+        gain = 0.0
+        if not self._evidence.stages_with_fewer_than(1):
+            world, runs = SampledWorld(self._evidence), runs_within(self._evidence, _SIMULATED_ATTEMPTS)
+            limited, bare = (
+                list(map(completed, world.play(graph, runs, 0)))
+                for graph in (self._graph, without_limits(self._graph.spec))
+            )
+            won, differing = sum(limited) - sum(bare), sum(a != b for a, b in zip(limited, bare, strict=True))
+            gain = won / runs if abs(won) > max(_NOTABLE_CHANGE * runs, 3 * sqrt(differing)) else 0.0
+            what = (
+                f"{sum(limited) / runs:.1%} of runs complete, and "
+                f"{sum(bare) / runs:.1%} with no stage limits."
+            )
+            yield Observation("normal_runs_fit", "fail" if gain < 0 else "pass", what)
+        remarks = [found for node in self._graph.nodes.values() for found in self._p95s(node, gain > 0)]
+        yield from remarks
+        if scarce := self._evidence.stages_with_fewer_than(LEAST_SAMPLES):
+            what = (
+                f"Under {LEAST_SAMPLES} attempts are known of {listed(scarce)}. Run more, or add --latencies."
+            )
             yield Observation("normal_runs_fit", "unknown", what)
-            return
-        world, runs = SampledWorld(self._evidence), runs_within(self._evidence, _SIMULATED_ATTEMPTS)
-        limited, bare = (
-            list(map(completed, world.play(graph, runs, 0)))
-            for graph in (self._graph, without_limits(self._graph.spec))
-        )
-        lost, differing = sum(bare) - sum(limited), sum(a != b for a, b in zip(limited, bare, strict=True))
-        what = f"{sum(limited) / runs:.1%} of runs complete, and {sum(bare) / runs:.1%} with no stage limits."
-        is_lower = lost > max(_NOTABLE_LOSS * runs, 3 * sqrt(differing))
-        yield Observation("normal_runs_fit", "fail" if is_lower else "pass", what)
-        fewest = min(map(len, self._evidence.samples.values()))
-        yield Observation(
-            "normal_runs_fit", "pass", f"Each p95 fits its limit, on {fewest:,} or more attempts."
-        )
+        elif not remarks:
+            yield Observation("normal_runs_fit", "pass", "Each stage's p95 is within all of its limits.")
 
-    def _p95_over_limit(self, node: Node) -> Iterator[Observation]:
+    def _p95s(self, node: Node, limits_pay: bool) -> Iterator[Observation]:
+        """Nothing for a p95 that is known, and within every limit."""
         stage, samples = node.spec, self._evidence.samples[node.spec.name]
         edges = sorted({*SIZE_EDGES, *(t.up_to_bytes for t in stage.budget if t.up_to_bytes is not None)})
         by_size = divided(SizeClass(None, samples), edges) if samples else []
         for own in (part.samples for part in by_size):
             size = max(sample.input_bytes or 0 for sample in own)
             limit = min(ledger.budget_of(stage, size), self._ends_by(node) - self._usual_starts[stage.name])
-            if not can_retry(stage):  # Otherwise a timeout is meant to cut off the slowest, and try again.
-                limit = min(limit, stage.attempt_timeout or inf)
-            p95 = duration_at(own, 0.95) or 0.0
-            was_cut = any(sample.cut_off and sample.seconds == p95 for sample in own)
-            if p95 > limit * (_AT_THE_LIMIT if was_cut else 1):
-                inputs = f" on inputs up to {format_size(size)}" * (len(by_size) > 1)
-                what = (
-                    f"{stage.name}: its p95{inputs} is {'over ' * was_cut}{format_duration(p95)}, "
-                    f"and its limit is {format_duration(limit)}."
-                )
+            timeout, p95 = stage.attempt_timeout or inf, duration_at(own, 0.95) or 0.0
+            is_bound = "p95" in latency_of_samples(own).at_least
+            reach = p95 / _AT_THE_LIMIT if is_bound else p95
+            inputs = f" on inputs up to {format_size(size)}" * (len(by_size) > 1)
+            said = f"{stage.name}: its p95{inputs} is {'over ' * is_bound}{format_duration(p95)}"
+            # Those that were cut off are taken for hangs, which flatters a timeout if they were nearly done.
+            on_purpose = limits_pay and can_retry(stage) and not unknown_beyond(Distribution(own))
+            if reach > min(limit, timeout) and not (on_purpose and timeout < limit):
+                what = f"{said}, and its limit is {format_duration(min(limit, timeout))}."
                 yield Observation("normal_runs_fit", "fail", what)
+            elif is_bound:
+                yield Observation("normal_runs_fit", "unknown", f"{said}: too many were cut off to say more.")
+            elif reach > timeout:
+                what = (
+                    f"{said}, past its attempt_timeout of {format_duration(timeout)}. That is allowed only "
+                    "because cutting off and retrying completes more runs."
+                )
+                yield Observation("normal_runs_fit", "pass", what)
 
     def _stopping(self) -> Iterator[Observation]:
         for stage in self._graph.spec.stages:
