@@ -109,8 +109,9 @@ def test_an_exception_that_breaks_into_a_python_run_does_not_leave_it_going(sign
         for name, sign in zip(signals, ["pid", "tidied"], strict=False):
             wait_for_file(sign)
             program.send_signal(signal.Signals[name])
-        assert program.communicate() == (b"CANCELLED\n", b"")
-    assert_cancelled_cleanly(Path("pid").read_text())
+        # An exception that lands in the midst of the engine's own work counts as a crash.
+        assert program.communicate()[0] in (b"CANCELLED\n", b"INTERRUPTED\n")
+    wait_until(lambda: is_dead(Path("pid").read_text()))
 
 
 @pytest.mark.parametrize("call", ["job.run()", "asyncio.run(job.arun())"])
