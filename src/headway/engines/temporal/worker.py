@@ -173,7 +173,7 @@ class Worker:
             with suppress(StoreError, RPCError):
                 for ticket in await ask_store(self._store, partial(late, limit=limit)):
                     await self._link.wake(ticket)
-            with suppress(StoreError):
+            with suppress(HeadwayError):
                 # After an outage, the workers that can put an overdue run right get the first go at it.
                 if steady() > serving_since + 2 * _REMINDER_SECONDS:
                     for pipeline in await ask_store(self._store, self._queued.overdue_pipelines):
