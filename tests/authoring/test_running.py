@@ -169,3 +169,14 @@ def test_two_folders_run_their_own_modules(write, file):
         )
         pipelines.append(Pipeline.load(f"{folder}/{file}"))
     assert [pipeline.run().output for pipeline in pipelines * 2] == ["a", "b", "a", "b"]
+
+
+def test_a_stored_definition_reads_back_as_it_was_written():
+    pipeline = Pipeline("typed", deadline="1m")
+
+    @pipeline.stage
+    def only(count: int, names: list[str], flag: bool = False) -> int:
+        return count
+
+    run = pipeline.run(count=1, names=[])
+    assert pipeline.record(run.run_id).spec == pipeline.program.spec

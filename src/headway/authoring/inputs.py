@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,8 +16,6 @@ from headway.errors import UsageError
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-InputType = Literal["integer", "number", "boolean", "array", "object"]
 
 _FORMS: dict[InputType, tuple[Any, str]] = {
     "integer": (int, "a whole number"),
@@ -37,12 +35,6 @@ _WORDS_FOR_BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
-
-
-class TypedInput(InputSpec, frozen=True):
-    """An input that the stages use as something other than text."""
-
-    type: InputType | None = None
 
 
 def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,9 +89,7 @@ def parse_input(spec: PipelineSpec, pairs: Sequence[str], file: Path | None = No
 
 
 def _from_text(name: str, declared: InputSpec, text: str) -> Any:
-    kind = (
-        declared.type if isinstance(declared, TypedInput) else _TYPES_OF_DEFAULTS.get(type(declared.default))
-    )
+    kind = declared.type or _TYPES_OF_DEFAULTS.get(type(declared.default))
     if kind is None:
         return text
     python_type, form = _FORMS[kind]
@@ -136,7 +126,7 @@ def _from_file(name: str, declared: InputSpec, value: object) -> Any:
 
 def _check_type(name: str, declared: InputSpec, value: Any) -> None:
     """A stage would refuse it too, but perhaps only after an effect."""
-    if isinstance(declared, TypedInput) and declared.type is not None and value is not None:
+    if declared.type is not None and value is not None:
         python_type, form = _FORMS[declared.type]
         try:
             msgspec.convert(value, python_type, strict=False)

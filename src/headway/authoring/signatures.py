@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from headway.authoring.inputs import InputType
 from headway.authoring.json_data import is_record
+from headway.core.spec import InputType
 from headway.errors import UsageError
 
 _TYPES_BY_NAME: dict[str, InputType] = {

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from headway.authoring.faults import OptionError, under
-from headway.authoring.inputs import InputType, TypedInput
 from headway.authoring.options import ITEM
 from headway.authoring.signatures import Parameter, Signature
 from headway.authoring.values import check_distinct
-from headway.core.spec import INPUT, InputSpec, StageSpec
+from headway.core.spec import INPUT, InputSpec, InputType, StageSpec
 from headway.core.suggestions import did_you_mean
 
 _NEAR_MISS = 0.85
@@ -112,7 +111,4 @@ class Wiring:
     def _use(self, name: str, *, required: bool, kind: InputType | None) -> None:
         known = self.inputs.get(name, InputSpec(required=False))
         required = known.required or (required and known.default is None)
-        kind = known.type if isinstance(known, TypedInput) else kind
-        self.inputs[name] = (
-            TypedInput(required, known.default, kind) if kind else InputSpec(required, known.default)
-        )
+        self.inputs[name] = InputSpec(required, known.default, known.type or kind)

@@ -11,6 +11,8 @@ from headway.core.status import EffectState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
 
 _REASON_CHARS = 300
+_CAUSE_CHARS = 1200
+"""Enough for an error that ends in commands to type."""
 NEEDS_PERSON = (StageStatus.IN_DOUBT, StageStatus.COMPENSATION_FAILED)
 _VERBS = {
     StageStatus.PENDING: "has not started",
@@ -45,7 +47,7 @@ def unit_name(unit: Unit | Attempt) -> str:
     return unit.stage if unit.item == WHOLE else f"{unit.stage}[{unit.item}]"
 
 
-def unit_line(state: RunState, unit: Unit) -> str:
+def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) -> str:
     """How a stage or item stands, such as `planner timed out after 15m 0s (2 attempts); ...`."""
     attempts = [a for a in state.attempts.get((unit.stage, unit.item), ()) if a.role is Role.MAIN]
     line = f"{unit_name(unit)} {_VERBS[unit.status]}"
@@ -64,8 +66,8 @@ def unit_line(state: RunState, unit: Unit) -> str:
     if unit.failure is None or unit.status is StageStatus.RUNNING:
         return line + "."
     reason = " ".join(unit.failure.message.split())
-    if len(reason) > _REASON_CHARS:
-        reason = f"{reason[: _REASON_CHARS // 2]} … {reason[-_REASON_CHARS // 2 :]}"
+    if len(reason) > reason_chars:
+        reason = f"{reason[: reason_chars // 2]} … {reason[-reason_chars // 2 :]}"
     return f"{line}: {reason}"
 
 
@@ -81,7 +83,9 @@ def cause(state: RunState) -> str | None:
     if run.status is RunStatus.SUCCEEDED or (run.finished_at is None and run.ending is None):
         return None
     unit = culprit(state)
-    line = _WITHOUT_STAGE.get(run.ending or run.status) if unit is None else unit_line(state, unit)
+    line = (
+        _WITHOUT_STAGE.get(run.ending or run.status) if unit is None else unit_line(state, unit, _CAUSE_CHARS)
+    )
     if run.unconfirmed:
         return f"A process could not be confirmed dead. {line}"
     if run.status is RunStatus.NEEDS_ATTENTION and (unit is None or unit.status not in NEEDS_PERSON):

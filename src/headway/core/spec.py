@@ -149,9 +149,14 @@ class StageSpec(_Spec, frozen=True):
     effect: Effect | None = None
 
 
+InputType = Literal["integer", "number", "boolean", "array", "object"]
+
+
 class InputSpec(_Spec, frozen=True):
     required: bool = True
     default: Any = None
+    type: InputType | None = None
+    """Set where the stages use it as something other than text."""
 
 
 class Schedule(_Spec, frozen=True):
