@@ -10,7 +10,7 @@ import msgspec
 
 from headway.authoring.faults import moved_under
 from headway.authoring.json_data import Unquoted, as_json, describe
-from headway.core.spec import Command, InputSpec, PipelineSpec
+from headway.core.spec import Command, InputSpec, InputType, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
 
