@@ -139,6 +139,13 @@ def test_exec_passes_on_what_a_command_printed_before_its_deadline():
     assert ended.stderr.startswith("err\n") and "timed out" in ended.stderr
 
 
+def test_exec_does_not_succeed_on_input_that_it_dropped():
+    Path("dump.sql").write_text("select 1;")
+    with open("dump.sql") as dump:
+        assert "CMD < FILE" in headway("exec", "--deadline", "60s", "cat", stdin=dump, code=2).stderr
+    assert "CMD < FILE" in headway("exec", "--deadline", "60s", "cat", input="select 1;").stderr
+
+
 def test_exec_tries_once_unless_asked():
     command = ["sh", "-c", "echo x >> count; exit 75"]
     headway("exec", "--deadline", "60s", *command, code=1)
