@@ -21,6 +21,8 @@ from headway.masking import mask
 from headway.store.postgres.queued import Ticket
 
 _PATIENCE = timedelta(seconds=4)
+_START_PATIENCE = timedelta(seconds=15)
+"""A server that has answered before may only be busy."""
 _TASK_TIMEOUT = timedelta(seconds=5)
 """What a workflow loses when a frozen worker swallows its task. Any less, and a busy server thrashes."""
 _AFTERLIFE_SECONDS = 86_400.0
@@ -54,7 +56,7 @@ class Link:
             start_signal=workflow.WAKE,
             execution_timeout=timedelta(seconds=time_left + _AFTERLIFE_SECONDS),
             task_timeout=_TASK_TIMEOUT,
-            rpc_timeout=_PATIENCE,
+            rpc_timeout=_START_PATIENCE,
         )
 
     async def send(self, errand_id: str, queue: str, seconds: float) -> None:
@@ -65,7 +67,7 @@ class Link:
             task_queue=queue,
             execution_timeout=timedelta(seconds=seconds),
             task_timeout=_TASK_TIMEOUT,
-            rpc_timeout=_PATIENCE,
+            rpc_timeout=_START_PATIENCE,
         )
 
     async def _connect(self) -> Client:
