@@ -22,10 +22,11 @@ SCRIPT = """
     from headway import Pipeline
 
     job = Pipeline("job", deadline="1m")
+    WORD = "hello"
 
     @job.stage
     def greet(name: str) -> str:
-        return f"hello {name} from {os.environ['WHO']}"
+        return f"{WORD} {name} from {os.environ['WHO']}"
 
     if __name__ == "__main__":
         print(job.run(name="you").output)
@@ -88,6 +89,7 @@ def test_a_worker_with_another_definition_runs_nothing_and_the_run_times_out(sit
     site.pipeline("write: {run: stage new}", "deadline: 6s")
     client = site.headway("run", "pipeline.yaml", code=124)
     assert 'has this version of "job"' in client.said
+    assert "No worker took the run" in site.record().error
     assert (site.labels, open_store().letters.count()) == ([], 1)
 
 
@@ -117,11 +119,48 @@ def test_a_script_runs_on_workers_that_have_the_same_functions(site):
     output = subprocess.check_output([sys.executable, "job.py"], cwd=site.folder, text=True)
     assert output == f"hello you from {worker.name}\n"
 
-    site.write(SCRIPT.replace("hello", "goodbye"), "job.py")
-    client = site.start("run", "job.py", "--input", "name=me")
+    site.write(SCRIPT.replace("hello", "goodbye"), "newer/job.py")
+    client = site.start("run", "newer/job.py", "--input", "name=me")
     until(lambda: "no free worker" in client.said)
-    [newer] = site.workers(file="job.py")
+    [newer] = site.workers(file="newer/job.py")
     assert client.wait().printed.strip() == f"goodbye me from {newer.name}"
+
+
+def test_a_worker_whose_module_is_edited_stops_rather_than_run_it(site):
+    site.pipeline("greet: {call: 'steps:greet'}")
+    site.write("WORD = 'old'\ndef greet(): return WORD\n", "steps.py")
+    [worker] = site.workers()
+    site.write("WORD = 'newer'\ndef greet(): return WORD\n", "steps.py")
+    assert "steps.py has changed" in worker.wait(code=1).said
+    site.workers()
+    assert site.headway("run", "pipeline.yaml").printed.strip() == "newer"
+
+
+def test_a_run_whose_workers_are_gone_is_put_right_without_temporal(site):
+    site.pipeline("""
+        book: {run: stage book, compensate: stage unbook}
+        publish: {run: stage publish, approved_by: human}
+    """)
+    [worker] = site.workers()
+    client = site.start("run", "pipeline.yaml")
+    until(lambda: "waits" in worker.said)
+    worker.send(signal.SIGTERM)
+    worker.wait()
+    site.headway("cancel", "last", "--no-wait")
+    until(lambda: "HEADWAY_TEMPORAL= headway resume" in client.said)
+    by_hand = site.headway("resume", "last", code=130, HEADWAY_TEMPORAL="")
+    client.wait(code=130)
+    assert (site.labels, site.running("unbook")) == (["book", "unbook"], by_hand)
+
+
+def test_a_run_is_retried_from_a_machine_without_its_file(site):
+    for folder in ("here", "there"):
+        site.write(SCRIPT.replace("os.environ['WHO']", "open('mended').read()"), f"{folder}/job.py")
+    site.workers(file="there/job.py")
+    site.headway("run", "here/job.py", "--input", "name=me", code=1)
+    (site.folder / "here").rename(site.folder / "gone")
+    site.write("afar", "there/mended")
+    assert site.headway("dlq", "retry", "last").printed.strip() == "hello me from afar"
 
 
 def test_concurrency_limits_runs_but_a_waiting_one_takes_no_place(site):

@@ -13,6 +13,7 @@ from headway.store import open_store
 from headway.store.database import LeaseLost
 from headway.store.owners import Claim
 from headway.store.postgres.owners import lease_of, leases_of
+from headway.store.postgres.queued import QueuedRuns
 from tests.cluster.servers import LEASE_SECONDS, until
 from tests.store.rows import add_run
 
@@ -57,6 +58,12 @@ def test_no_commit_follows_one_that_a_crash_of_the_server_undid(store, run):
     store.db.execute("UPDATE leases SET commits = 0")
     with pytest.raises(LeaseLost):
         commit(store, run, b"2")
+
+
+def test_a_worker_that_takes_a_run_and_does_nothing_gains_it_no_time(store, run):
+    QueuedRuns(store.db).add(run, "queue", is_new=True)
+    store.owners.release(run)
+    assert not store.owners.is_owned(run)
 
 
 def test_a_commit_whose_connection_breaks_is_sent_again(store, run):

@@ -86,7 +86,7 @@ def test_an_unreachable_temporal_leaves_no_run(site, dead_port, command):
     [
         ({"TEMPORAL_NAMESPACE": "nowhere"}, "TEMPORAL_NAMESPACE"),
         ({"TEMPORAL_TLS": "true"}, "TEMPORAL_TLS"),
-        ({"TEMPORAL_API_KEY": "a-key-implies-tls"}, "TEMPORAL_TLS"),
+        ({"TEMPORAL_API_KEY": "a-key-implies-tls"}, "does not speak TLS"),
     ],
 )
 def test_temporals_own_settings_are_used(site, setting, advice):

@@ -15,8 +15,9 @@ from headway.core import events
 from headway.core.coordinator import Coordinator
 from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.events import Ended, Event, Outcome
+from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.program import Program
-from headway.core.state import WHOLE, Attempt
+from headway.core.state import WHOLE, Attempt, Unit
 from headway.core.status import RunStatus
 from headway.engines import notices
 from headway.engines.commits import Commit, CommitQueue
@@ -31,6 +32,7 @@ from headway.store.database import LeaseLost
 from headway.store.letters import LetterStatus
 from headway.store.shared import RUN_RETRIES
 
+_NEVER_TAKEN = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No worker took the run in time.")
 _log = logging.getLogger("headway")
 
 
@@ -109,6 +111,10 @@ class Driver:
             for signal_id, signal in signals:
                 if isinstance(signal, events.Cancel):
                     self.receive(signal_id, signal)
+        if first == events.Abandon() and not self.record.state.stages:
+            for stage in self.record.spec.stages:
+                if not stage.needs:
+                    self.record.state.stages[stage.name] = Unit(stage.name, failure=_NEVER_TAKEN)
         goes_on_with_retry = self._run.finished_at is None and self._run.times_retried > 0
         self._retrying = isinstance(first, events.Retry) or goes_on_with_retry
         self._coordinator.handle(first, self.now())

@@ -96,6 +96,7 @@ class LocalEngine:
     ) -> RunRecord:
         found = self.store.runs.find(run)
         if found.status is not RunStatus.NEEDS_ATTENTION:
+            self._recall(found, program)
             return await self._follow(found, program, watch)
         program = self._prepare(programs.to_put_right(self.store, found, program))
         record = await self._claim_ended(found)
@@ -220,6 +221,13 @@ class LocalEngine:
 
     async def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
         return await ask_store(self.store, partial(admit, self.store, request, skip_as=skip_as))
+
+    def _recall(self, run: Run, given: Program | None) -> None:
+        """`resume` without Temporal is the way out for a run whose workers are gone."""
+        if self.store.db.remote and run.finished_at is None:
+            with suppress(UsageError):  # If it cannot be run here, it stays with the workers.
+                self._prepare(programs.as_started(self.store, run, given))
+                self.store.owners.recall(run)
 
     async def _signals_sent(self, run: Run) -> None:
         self._host().deliver(self.store.inbox.waiting())

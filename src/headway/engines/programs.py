@@ -81,8 +81,12 @@ def _check_name(run: Run, given: Program | None) -> None:
 
 
 def _inline_targets(spec: PipelineSpec) -> Iterator[str]:
+    return (call.target for call in calls(spec) if call.inline)
+
+
+def calls(spec: PipelineSpec) -> Iterator[Call]:
     for stage in spec.stages:
         recovery = (stage.effect.reconcile, stage.effect.compensate) if stage.effect else ()
         for action in (stage.action, stage.gate.check, stage.reset, *recovery):
-            if isinstance(action, Call) and action.inline:
-                yield action.target
+            if isinstance(action, Call):
+                yield action

@@ -33,6 +33,9 @@ class Owners(Protocol):
 
     def release(self, run: Run) -> None: ...
 
+    def recall(self, run: Run) -> None:
+        """If the run waits for a worker, stop that, so that it has no owner."""
+
     def is_owned(self, run: Run) -> bool: ...
 
     def hold(self, run: Run) -> tuple[str, int]:
@@ -75,6 +78,9 @@ class FileLockOwners:
             if run.number in self._ours:
                 self._ours.remove(run.number)
                 fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, 2 * run.number)
+
+    def recall(self, run: Run) -> None:
+        pass
 
     def is_owned(self, run: Run) -> bool:
         with self._guard:

@@ -21,7 +21,9 @@ _STATUS_OF = {
     Ended.STOPPED: StageStatus.CANCELLED,
     Ended.LOST: StageStatus.INTERRUPTED,
 }
-_RUNNER_DIED = Failure(FailureClass.TRANSIENT, FailureKind.UNKNOWN, "Its runner died.", killed=True)
+_RUNNER_DIED = Failure(
+    FailureClass.TRANSIENT, FailureKind.UNKNOWN, "Its runner died, or lost its lease.", killed=True
+)
 _NO_ANSWER = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, "It gave no answer.")
 _STILL_ALIVE = Failure(FailureClass.PERMANENT, FailureKind.UNKNOWN, "It left a process that would not die.")
 

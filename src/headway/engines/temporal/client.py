@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -70,11 +71,34 @@ class TemporalEngine(LocalEngine):
     ) -> RunRecord:
         """A run that no worker has is offered anew, to those whose functions are today's."""
         found = self.store.runs.find(run)
+        program = program or self._stand_in_for_file(found)
         if found.finished_at is None and self._queued.lacks_worker(found, 0.0):
             with suppress(UsageError):  # Without its file, it stays where it is queued.
                 self._queued.add(found, self._queue_for(programs.as_started(self.store, found, program)))
             await self._wake(found)
         return await super().resume(found.run_id, program=program, watch=watch)
+
+    async def retry(self, run: str, *, program: Program | None = None, **options: Any) -> RunRecord:
+        found = self.store.runs.find(run)
+        return await super().retry(found.run_id, program=program or self._stand_in_for_file(found), **options)
+
+    async def reconcile(
+        self, run: str, stage: str, *, program: Program | None = None, **options: Any
+    ) -> RunRecord:
+        found = self.store.runs.find(run)
+        program = program or self._stand_in_for_file(found)
+        return await super().reconcile(found.run_id, stage, program=program, **options)
+
+    def _stand_in_for_file(self, run: Run) -> Program | None:
+        """Where the run's file is not on this machine, its stored definition. Workers have the code."""
+        if not _is_elsewhere(run.source):
+            return None
+        program = Program(self.store.runs.spec(run), source=run.source)
+        program.digest = run.definition
+        return program
+
+    def _recall(self, run: Run, given: Program | None) -> None:
+        pass
 
     def _prepare(self, program: Program) -> Program:
         return program if _is_for_workers(program) else super()._prepare(program)
@@ -86,6 +110,7 @@ class TemporalEngine(LocalEngine):
 
         def hand_to_temporal(run: Run) -> None:
             self._queued.add(run, queue, is_new=True)
+            self._queued.remember(run.definition, queue)
             made.append(run)
 
         admission = await ask_store(
@@ -109,7 +134,9 @@ class TemporalEngine(LocalEngine):
         run = record.state.run
         try:
             await self._link.client()
-            self._queued.add(run, self._queue_for(program))
+            queue = self._queue_for(program)
+            self._queued.add(run, queue)
+            self._queued.remember(program.digest, queue)
             await self._decide_here(program, record, first)
         finally:
             await ask_store(self.store, partial(self._let_go, run))
@@ -170,19 +197,30 @@ class TemporalEngine(LocalEngine):
         store = self.store
         with suppress(StoreError):
             if await ask_store(store, partial(self._queued.lacks_worker, run, _UNSERVED_SECONDS)):
-                self._warn_unserved(run)
+                await self._warn_unserved(run)
                 # A signal that was sent to a worker which then died.
                 if any(number == run.number for _, number, _ in await ask_store(store, store.inbox.waiting)):
                     await self._signals_sent(run)
 
-    def _warn_unserved(self, run: Run) -> None:
-        if steady() >= self._quiet_until.get(run.pipeline, 0.0):
-            self._quiet_until[run.pipeline] = steady() + _WARNING_SECONDS
-            _log.warning(
-                "Run %s is queued, and its deadline is running: no free worker on %s has this version of "
-                '"%s". Start one, or restart those whose definition differs: headway worker FILE',
-                *(run.run_id, self._link.address, run.pipeline),
+    async def _warn_unserved(self, run: Run) -> None:
+        if steady() < self._quiet_until.get(run.pipeline, 0.0) or not (queue := self._queued.queue_of(run)):
+            return
+        self._quiet_until[run.pipeline] = steady() + _WARNING_SECONDS
+        try:
+            polled = await uninterrupted(asyncio.ensure_future(self._link.is_polled(queue)))
+        except (RPCError, UsageError):
+            why = f"Temporal at {self._link.address} is not answering."
+        else:
+            why = (
+                "no free worker has taken it. Those with its version are busy, recovering or just gone."
+                if polled
+                else f'no free worker has this version of "{run.pipeline}". Start one: headway worker FILE'
             )
+        _log.warning(
+            "Run %s is queued, and its deadline is running: %s\n"
+            "To drive it on this machine instead: HEADWAY_TEMPORAL= headway resume %s",
+            *(run.run_id, why, run.run_id),
+        )
 
     async def _wake(self, run: Run, queue: str | None = None) -> None:
         """The store already says that the run is due, and workers' sweeps read that."""
@@ -201,6 +239,8 @@ class TemporalEngine(LocalEngine):
             )
 
     def _queue_for(self, program: Program) -> str:
+        if _is_elsewhere(program.source) and (queue := self._queued.last_queue_for(program.digest)):
+            return queue
         return queues.run_queue(self._queued.store_id, program)
 
     def _lookout(self) -> Lookout[int, bool]:
@@ -209,6 +249,10 @@ class TemporalEngine(LocalEngine):
             self._lookouts = {other: kept for other, kept in self._lookouts.items() if not other.is_closed()}
             self._lookouts[loop] = Lookout(self.store, self._queued.ended)
         return self._lookouts[loop]
+
+
+def _is_elsewhere(source: str | None) -> bool:
+    return source is not None and not any(map(os.path.isfile, (source, source.rpartition(":")[0])))
 
 
 def _is_for_workers(program: Program) -> bool:

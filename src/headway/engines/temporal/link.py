@@ -8,7 +8,9 @@ import re
 from datetime import timedelta
 from functools import cache
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
@@ -70,6 +72,16 @@ class Link:
             rpc_timeout=_START_PATIENCE,
         )
 
+    async def is_polled(self, queue: str) -> bool:
+        """Whether a worker has lately asked for its tasks."""
+        client = await self.client()
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+        )
+        return bool((await client.workflow_service.describe_task_queue(request, timeout=_PATIENCE)).pollers)
+
     async def _connect(self) -> Client:
         advice = "Check that it is running, HEADWAY_TEMPORAL (HOST:PORT) and the TEMPORAL_TLS settings."
         try:
@@ -90,6 +102,8 @@ class Link:
         except (RuntimeError, ValueError, OSError) as error:
             # The SDK gives its Rust error's debug form, of which the last message is the cause.
             cause = [str(error), *re.findall(r'(?:message|error): "([^"]+)"', str(error))][-1]
+            if "InvalidMessage" in cause:
+                cause = "it does not speak TLS, which TEMPORAL_TLS or an API key turns on"
         else:
             return client
         raise UsageError(mask(f"Cannot use Temporal at {self.address}: {cause.rstrip('.')}. {advice}"))

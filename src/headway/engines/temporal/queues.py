@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from headway.core.program import Program
 from headway.core.spec import PipelineSpec
+from headway.engines import programs
 
 _versions: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 
@@ -21,14 +24,42 @@ def portable(spec: PipelineSpec) -> bytes:
 
 
 def version(program: Program) -> str:
-    """Covers the definition and the text of its decorated functions, but not what those import or run."""
+    """Covers the definition and its `code_files`, but not what those import, or what commands run."""
     if program not in _versions:
         digest = sha256(portable(program.spec))
-        for _, function in sorted(program.functions.items()):
-            with suppress(OSError, TypeError):
-                digest.update(inspect.getsource(function).encode())
+        for text in sorted({path.read_bytes() for path in code_files(program)}):
+            digest.update(sha256(text).digest())
         _versions[program] = digest.hexdigest()[:12]
     return _versions[program]
+
+
+def code_files(program: Program) -> set[Path]:
+    """Those that define its decorated functions, and the modules in its folder that `call` names."""
+    paths = set()
+    for function in program.functions.values():
+        with suppress(TypeError):
+            paths.add(Path(inspect.getfile(inspect.unwrap(function))))
+    for call in programs.calls(program.spec):
+        if not call.inline:
+            module = Path(program.spec.folder, *call.target.partition(":")[0].split("."))
+            paths |= {module.with_name(f"{module.name}.py"), module / "__init__.py"}
+    return {path for path in paths if path.is_file()}
+
+
+class LoadedCode:
+    """Stages import their modules when they run, so an edit would change what a worker does."""
+
+    def __init__(self, served: Iterable[Program]) -> None:
+        self._texts = {path: path.read_bytes() for program in served for path in code_files(program)}
+
+    def changed_file(self) -> Path | None:
+        for path, text in self._texts.items():
+            try:
+                if path.read_bytes() != text:
+                    return path
+            except OSError:
+                return path
+        return None
 
 
 def run_queue(store_id: str, program: Program) -> str:

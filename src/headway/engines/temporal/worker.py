@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import temporalio.worker
@@ -25,7 +26,7 @@ from headway.engines.temporal.errands import ErrandRunner
 from headway.engines.temporal.link import Link
 from headway.engines.temporal.sending import SendingExecutor
 from headway.engines.temporal.turns import Turns
-from headway.errors import HeadwayError, StoreError
+from headway.errors import HeadwayError, StoreError, UsageError
 from headway.execution.executor import AttemptExecutor
 from headway.masking import mask
 from headway.store import Store
@@ -38,6 +39,7 @@ _LATE_SECONDS = 3.0
 _REMINDER_SECONDS = 10.0
 _REMINDERS_PER_SWEEP = 20
 _GOODBYE_SECONDS = 5.0
+_CODE_CHECK_SECONDS = 0.25
 _POLLERS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
 """Few, since each open poll of a frozen worker swallows a task."""
 _log = logging.getLogger("headway.worker")
@@ -58,6 +60,8 @@ class Worker:
         self._queued = QueuedRuns(store.db)
         executor, store_id = AttemptExecutor(), self._queued.store_id
         self._programs = {queues.run_queue(store_id, program): program for program in programs}
+        self._code = queues.LoadedCode(programs)
+        self._edited: Path | None = None
         self._turns = Turns(store, SendingExecutor(executor, store, self._link, store_id))
         self._errands = ErrandRunner(store, executor)
         self._busy: dict[str, asyncio.Task[float | None]] = {}
@@ -77,7 +81,10 @@ class Worker:
         check_clock(time.time(), self._store.db.execute("SELECT unix_now()")[0][0])
         client, pollers = await self._link.client(), []
         for queue, program in self._programs.items():
-            self._turns.prepare(program)
+            try:
+                self._turns.prepare(program)
+            except UsageError as refusal:
+                raise UsageError(f"{program.source}: {refusal}") from None
             turn = partial(self._turns.take, queue=queue, program=program)
             errand = partial(self._carry_out, program=program)
             pollers += [
@@ -92,7 +99,10 @@ class Worker:
             task.add_done_callback(lambda _: self._stopping.set())
         for program in self._programs.values():
             _log.info("Serving %s (version %s).", program.spec.name, queues.version(program))
-        await self._stopping.wait()
+        while not self._stopping.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _CODE_CHECK_SECONDS)
+            self._stop_if_edited()
 
         sweeping.cancel()
         leaving = [asyncio.create_task(poller.shutdown()) for poller in pollers]
@@ -102,6 +112,19 @@ class Worker:
         for task in (*polling, sweeping):
             if task.done() and not task.cancelled() and (error := task.exception()) is not None:
                 raise HeadwayError(mask(f"The worker stopped: {error.__cause__ or error}")) from error
+
+        if self._edited is not None:
+            raise HeadwayError(
+                f"{self._edited} has changed since this worker loaded it, so the worker has handed its runs "
+                "back. Start it again to serve the new version."
+            )
+
+    def _stop_if_edited(self) -> None:
+        if not self._stopping.is_set():
+            self._edited = self._code.changed_file()
+            if self._edited is not None:
+                self._turns.drain()
+                self.stop()
 
     def _poller(
         self, client: Client, queue: str, definition: type, name: str, work: _Work
@@ -129,6 +152,7 @@ class Worker:
         self, key: str, work: Callable[[], Coroutine[Any, Any, float | None]]
     ) -> float | None:
         """The work outlives an activity that Temporal has given up on, and the next one joins it."""
+        self._stop_if_edited()
         task, self._had_task = self._busy.get(key), True
         if task is None:
             task = self._busy[key] = asyncio.create_task(work())

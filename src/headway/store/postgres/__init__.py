@@ -9,6 +9,7 @@ files       large artifacts and logs          errands   fan-out items sent to ot
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from headway.errors import UsageError
@@ -19,7 +20,8 @@ def connect(home: Path, url: str) -> Store:
     try:
         import psycopg  # noqa: F401
     except ImportError:
-        raise UsageError("A PostgreSQL store needs an extra: pip install 'headway[postgres]'") from None
+        extra = "temporal" if os.environ.get("HEADWAY_TEMPORAL") else "postgres"  # The first has both.
+        raise UsageError(f"A PostgreSQL store needs an extra: pip install 'headway[{extra}]'") from None
     from headway.store.postgres.database import PostgresDatabase
     from headway.store.postgres.files import ChunkedFiles
     from headway.store.postgres.leases import Leases, lease_seconds

@@ -32,6 +32,7 @@ ADDITIONS: Mapping[int, Sequence[str]] = {
         """CREATE TABLE queued (
             run {integer} PRIMARY KEY REFERENCES runs ON DELETE CASCADE, queue TEXT NOT NULL,
             kept_until {real} NOT NULL, due_at {real} NOT NULL, reminded_at {real} NOT NULL DEFAULT 0)""",
+        "CREATE TABLE queues (number {serial}, definition TEXT, queue TEXT, UNIQUE (definition, queue))",
         """CREATE TABLE errands (
             id TEXT PRIMARY KEY, run {integer} NOT NULL REFERENCES runs ON DELETE CASCADE,
             sender TEXT NOT NULL, body TEXT NOT NULL, ends_at {real} NOT NULL,
@@ -44,14 +45,15 @@ ADDITIONS: Mapping[int, Sequence[str]] = {
                 AND commits IN ($4 - 1, $4) AND expires_at > unix_now();
             IF NOT FOUND THEN RAISE 'the lease on run % is lost', $1 USING ERRCODE = '{FENCED}'; END IF;
             END $$""",
-        f"""CREATE FUNCTION give_up(BIGINT, TEXT, TEXT) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
-            DELETE FROM leases WHERE run = $1 AND seat = $2 AND token = $3;
+        f"""CREATE FUNCTION give_up(BIGINT, TEXT, TEXT) RETURNS void LANGUAGE plpgsql AS $$
+            DECLARE made BIGINT; BEGIN
+            DELETE FROM leases WHERE run = $1 AND seat = $2 AND token = $3 RETURNING commits INTO made;
             IF FOUND AND $2 = '' THEN
                 DELETE FROM errands WHERE run = $1;
                 DELETE FROM leases WHERE run = $1 AND expires_at <= unix_now();
                 DELETE FROM queued USING runs WHERE run = $1 AND number = $1 AND finished_at IS NOT NULL;
                 UPDATE queued SET kept_until = unix_now() + {HANDOVER_SECONDS}
-                    WHERE run = $1 AND kept_until < unix_now() + {HANDOVER_SECONDS};
+                    WHERE run = $1 AND made > 0 AND kept_until < unix_now() + {HANDOVER_SECONDS};
             END IF;
             END $$""",
     ],

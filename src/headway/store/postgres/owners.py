@@ -68,6 +68,11 @@ class LeaseOwners:
         if (lease := self._ours.pop(run.number, None)) is not None:
             self.leases.give_up(lease)
 
+    def recall(self, run: Run) -> None:
+        leased = "SELECT FROM leases WHERE leases.run = queued.run AND expires_at > unix_now()"
+        with self._db.transaction(lock=seats_lock(run.number)):
+            self._db.execute(f"DELETE FROM queued WHERE run = ? AND NOT EXISTS ({leased})", (run.number,))
+
     def is_owned(self, run: Run) -> bool:
         rows = self._db.execute(_OWNERSHIP, (run.number,))
         return any(queued or self._stands(holder, live) for holder, live, queued in rows)

@@ -42,6 +42,15 @@ class QueuedRuns:
             [(run.number, queue, run.deadline_at, 0.0 if is_new else HANDOVER_SECONDS)],
         )
 
+    def remember(self, definition: str, queue: str) -> None:
+        sql = "INSERT INTO queues (definition, queue) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self._db.execute_many(sql, [(definition, queue)])
+
+    def last_queue_for(self, definition: str) -> str | None:
+        sql = "SELECT queue FROM queues WHERE definition = ? ORDER BY number DESC LIMIT 1"
+        rows = self._db.execute(sql, (definition,))
+        return str(rows[0][0]) if rows else None
+
     def queue_of(self, run: Run) -> str | None:
         rows = self._db.execute("SELECT queue FROM queued WHERE run = ?", (run.number,))
         return str(rows[0][0]) if rows else None
