@@ -1,4 +1,4 @@
-"""`python -m tests.formats` saves a home of today's format, with its records, for every later release to open.
+"""`python -m tests.formats` saves a home of today's format, with its records, for later releases to open.
 
 Run it once for each new format. A saved home is never made again.
 """
