@@ -39,7 +39,7 @@ EFFECTS = Counter(["publish", "notify0", "notify1", "notify2"])
 
 
 def kill_trial(folder, share, run_seconds):
-    """Kills `share` of the way through `run_seconds`. Returns the stage it hit, and the seconds a run took."""
+    """Kills `share` of the way through `run_seconds`. Returns the stage it hit, and how long it ran."""
     (folder / "p.yaml").write_text(PIPELINE)
     (folder / "steps.py").write_text(STEPS)
     store = open_store(folder / "home", "")

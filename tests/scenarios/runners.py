@@ -28,7 +28,8 @@ class Runner:
 
     def write(self, stages, deadline):
         shutil.copy(Path(__file__).with_name("act.sh"), self.folder)
-        header = f"name: s{self.folder.name[-20:].lower()}\ndeadline: {deadline}\ngrace: 2s\nretry: {{base: 10ms}}\n"
+        name = f"s{self.folder.name[-20:].lower()}"
+        header = f"name: {name}\ndeadline: {deadline}\ngrace: 2s\nretry: {{base: 10ms}}\n"
         stages = textwrap.indent(textwrap.dedent(stages), "  ").replace("act ", "sh act.sh ")
         self.file.write_text(f"{header}stages:{stages}")
         return authoring.load(self.file)
