@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from headway.authoring import check_environment
 from headway.authoring.inputs import bind_input
 from headway.clock import active_clock
 from headway.core import events
@@ -21,48 +19,23 @@ from headway.core.state import WHOLE, Artifact, Run
 from headway.core.status import RunStatus
 from headway.engines import programs
 from headway.engines.admission import Admission, Request, admit, live_runs
-from headway.engines.driver import Driver
+from headway.engines.conductor import Conductor
 from headway.engines.engine import Detached, Update, Watcher
-from headway.engines.hosting import POLL_SECONDS, Host
+from headway.engines.hosting import POLL_SECONDS
 from headway.engines.remote import ask_store
 from headway.engines.verdicts import send_verdict
 from headway.errors import UsageError
-from headway.execution.job import Executor
 from headway.records import RunRecord
-from headway.service.alerts import Courier
-from headway.store import Store
 from headway.store.database import Unreachable
 from headway.store.owners import Claim
-from headway.store.shared import RUN_RETRIES
 
 _CLAIM_RETRY_SECONDS = 0.01
 _CLAIM_PATIENCE_SECONDS = 30.0
 _VERDICT_PATIENCE_SECONDS = 5.0
-_log = logging.getLogger("headway")
 
 
-class LocalEngine:
-    """See `Engine`. Without `listen` it does not poll for signals from other processes."""
-
-    def __init__(
-        self,
-        store: Store,
-        executor: Executor | None = None,
-        *,
-        deliver_alerts: bool = True,
-        listen: bool = True,
-    ) -> None:
-        if executor is None:
-            from headway.execution.executor import AttemptExecutor
-
-            executor = AttemptExecutor()
-        self.store = store
-        self._executor = executor
-        self._courier = Courier(store) if deliver_alerts else None
-        self._listen = listen
-        self._hosts: dict[asyncio.AbstractEventLoop, Host] = {}
-        self._times_detached = 0
-        self._admitting = True
+class LocalEngine(Conductor):
+    """See `Engine`. It finds or admits the run, and claims it or waits for its owner."""
 
     async def run(
         self,
@@ -190,35 +163,6 @@ class LocalEngine:
             raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
         return record
 
-    async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
-        store, now = self.store, active_clock.get().wall()
-        for run in await ask_store(store, partial(store.runs.unfinished, pipeline, due_before=now)):
-            spared = (sparing_key is not None and run.key == sparing_key) or store.owners.is_owned(run)
-            if not spared and store.owners.claim(run) is Claim.WON:
-                record = self._load_claimed(run)
-                if record.finished_at is None and record.state.run.deadline_at < now:
-                    await self._drive(Program(record.spec), record, events.Abandon(), None)
-                    _log.warning(
-                        "Run %s had lost its owner and passed its deadline, so it was closed as %s. See: %s",
-                        *(run.run_id, record.status, f"headway show {run.run_id}"),
-                    )
-                else:
-                    store.owners.release(run)
-
-    def stop_admitting(self) -> None:
-        self._admitting = False
-
-    def detach(self) -> None:
-        self._times_detached += 1
-        for host in list(self._hosts.values()):
-            for driver in list(host.drivers.values()):
-                host.loop.call_soon_threadsafe(driver.crash, Detached(driver.record.run_id))
-
-    def _prepare(self, program: Program) -> Program:
-        check_environment(program)
-        self._executor.prepare(program)
-        return program
-
     async def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
         return await ask_store(self.store, partial(admit, self.store, request, skip_as=skip_as))
 
@@ -228,82 +172,6 @@ class LocalEngine:
             with suppress(UsageError):  # If it cannot be run here, it stays with the workers.
                 self._prepare(programs.as_started(self.store, run, given))
                 self.store.owners.recall(run)
-
-    async def _signals_sent(self, run: Run) -> None:
-        self._host().deliver(self.store.inbox.waiting())
-
-    async def _store_signals(self, run: Run) -> None:
-        """If the run can be claimed, commit what its waiting signals decide, and start nothing."""
-        if self.store.owners.claim(run) is Claim.WON:
-            record = self._load_claimed(run)
-            try:
-                if record.finished_at is None:
-                    await self._decide_here(Program(record.spec), record, events.Proceed())
-            finally:
-                await ask_store(self.store, partial(self._let_go, run))
-
-    async def _decide_here(self, program: Program, record: RunRecord, first: events.Event) -> None:
-        driver = self._driver(program, record, None)
-        driver.pause()
-        await self._take_turn(driver, first)
-
-    def _host(self) -> Host:
-        loop = asyncio.get_running_loop()
-        if loop not in self._hosts:
-            for closed in [other for other in list(self._hosts) if other.is_closed()]:
-                self._hosts.pop(closed, None)
-            self._hosts[loop] = Host(self.store, loop, self._listen)
-        return self._hosts[loop]
-
-    async def _drive(
-        self,
-        program: Program,
-        record: RunRecord,
-        first: events.Event,
-        watch: Watcher | None,
-        *,
-        is_new: bool = False,
-    ) -> RunRecord:
-        """Takes a run that this process has claimed, and lets go of it whatever happens."""
-        try:
-            await self._take_turn(self._driver(program, record, watch), first, is_new=is_new)
-        finally:
-            await ask_store(self.store, partial(self._let_go, record.state.run))
-        return await self._reported(record)
-
-    def _driver(self, program: Program, record: RunRecord, watch: Watcher | None) -> Driver:
-        commits = self._host().commits
-        return Driver(self.store, commits, self._executor, program, record, watch, self._send_alerts)
-
-    async def _take_turn(self, driver: Driver, first: events.Event, *, is_new: bool = False) -> None:
-        store, host, state = self.store, self._host(), driver.record.state
-        run = state.run
-        if run.finished_at is not None:
-            store.inbox.clear(run)
-        signals = [] if is_new else [(i, s) for i, number, s in store.inbox.waiting() if number == run.number]
-        driver.take_over(first, signals)
-        if isinstance(first, events.Retry):
-            with store.db.transaction():
-                store.runs.replace_input(run, state.input)
-                store.shared.update(RUN_RETRIES, run.run_id, int, lambda _: (None, None))
-        host.add(driver)
-        try:
-            await driver.until_ended()
-        finally:
-            host.remove(driver)
-
-    def _let_go(self, run: Run) -> None:
-        self.store.files.tidy(run)
-        self.store.owners.release(run)
-
-    def _send_alerts(self) -> None:
-        if self._courier is not None:
-            self._courier.send_soon()
-
-    async def _reported(self, record: RunRecord) -> RunRecord:
-        if self._courier is not None and record.spec.alerts:
-            await self._courier.send_now()
-        return record
 
     async def _follow(
         self,
@@ -428,13 +296,6 @@ class LocalEngine:
                 )
             await asyncio.sleep(_CLAIM_RETRY_SECONDS)
         return self._load_claimed(run)
-
-    def _load_claimed(self, run: Run) -> RunRecord:
-        try:
-            return RunRecord.load(self.store, run)
-        except BaseException:
-            self.store.owners.release(run)
-            raise
 
 
 def _under(program: Program, record: RunRecord) -> RunRecord:

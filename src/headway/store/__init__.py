@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
+from functools import lru_cache
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -45,7 +46,7 @@ _opening = threading.Lock()
 def open_store(home: str | os.PathLike[str] | None = None, url: str | None = None) -> Store:
     """The store at `url`, else `$HEADWAY_STORE`, else SQLite in the home. An empty `url` means SQLite."""
     try:
-        folder = Path(home or os.environ.get("HEADWAY_HOME") or _default_home()).expanduser().absolute()
+        folder = _folder(home or os.environ.get("HEADWAY_HOME") or _default_home())
     except RuntimeError:
         raise UsageError("That user has no home folder. Set HEADWAY_HOME to a full path.") from None
     url = (os.environ.get("HEADWAY_STORE") if url is None else url) or None
@@ -59,6 +60,15 @@ def open_store(home: str | os.PathLike[str] | None = None, url: str | None = Non
     return store
 
 
+def _folder(home: str | os.PathLike[str]) -> Path:
+    path = _parsed(os.fspath(home))
+    return path if path.is_absolute() else path.expanduser().absolute()
+
+
+_parsed = lru_cache(maxsize=16)(Path)
+"""Each run asks for its store, and parsing a path is a fiftieth of a short run."""
+
+
 def _default_home() -> str:
     from platformdirs import user_state_dir
 
@@ -67,10 +77,10 @@ def _default_home() -> str:
 
 def _prepare_home(home: Path) -> os.stat_result:
     """Returns the identity of the lock file, which a home that was deleted and made anew does not share."""
-    lock_file = home / FileLockOwners.FILE_NAME
     try:
-        return lock_file.stat()
+        return os.stat(f"{home}/{FileLockOwners.FILE_NAME}")
     except FileNotFoundError:
+        lock_file = home / FileLockOwners.FILE_NAME
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that holds other things is not ours to lock up; what we put in it is private anyway.
         if home.stat().st_uid == os.geteuid() and not any(home.iterdir()):

@@ -10,9 +10,9 @@ from headway.clock import steady
 from headway.core import events
 from headway.core.program import Program
 from headway.core.state import Run
+from headway.engines.conductor import Conductor
 from headway.engines.driver import Driver
 from headway.engines.engine import Detached
-from headway.engines.local import LocalEngine
 from headway.engines.remote import ask_store
 from headway.engines.temporal import queues
 from headway.errors import UsageError
@@ -29,7 +29,7 @@ _CLAIM_RETRY_SECONDS = 0.2
 _log = logging.getLogger("headway.worker")
 
 
-class Turns(LocalEngine):
+class Turns(Conductor):
     def __init__(self, store: Store, executor: Executor) -> None:
         super().__init__(store, executor)
         self._queued = QueuedRuns(store.db)
