@@ -58,12 +58,21 @@ class CommitQueue:
         self._loop = loop
         self._waiting: dict[Committer, None] = {}
         self._busy = False
+        self.users = 0
+        """The runs that are being driven on its loop."""
 
     def request(self, committer: Committer) -> None:
         self._waiting[committer] = None
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
+
+    def commit_now(self, committer: Committer) -> None:
+        """For a run that has nobody to share a commit with, and so need not wait a turn of the loop."""
+        if self._busy or self._store.db.remote:
+            return self.request(committer)
+        self._busy, self._waiting = True, {committer: None}
+        self._flush()
 
     def withdraw(self, committer: Committer) -> None:
         self._waiting.pop(committer, None)

@@ -144,7 +144,7 @@ class Driver:
             self._signals_handled.append(signal_id)
             self.feed(signal)
 
-    def feed(self, event: Event) -> None:
+    def feed(self, event: Event, *, alone: bool = False) -> None:
         if self._ended:
             return
         try:
@@ -152,7 +152,10 @@ class Driver:
         except Exception as error:
             return self.crash(error)
         self._undecided = True
-        self._commits.request(self)
+        if alone:
+            self._commits.commit_now(self)
+        else:
+            self._commits.request(self)
 
     def catch_up(self) -> None:
         """The event loop's timers stand still while the machine sleeps; the run's clock does not."""
@@ -248,7 +251,9 @@ class Driver:
         inner_retries = 0
         if outcome.ended is not Ended.OK and not self._ended:
             inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
-        self.feed(events.Finished(stage, item, outcome, inner_retries))
+        # A driver that may be parked must first see this task gone.
+        alone = len(self._tasks) == self._commits.users == 1 and self._longest_idle is None
+        self.feed(events.Finished(stage, item, outcome, inner_retries), alone=alone)
 
     async def _look_up(self, lookup: Lookup) -> None:
         if self._lookups.is_quick(lookup) and not self._store.db.remote:

@@ -26,11 +26,13 @@ class Host:
 
     def add(self, driver: Driver) -> None:
         self.drivers[driver.record.state.run.number] = driver
+        self.commits.users = len(self.drivers)
         if self._listen and self._timer is None:
             self._timer = self.loop.call_later(POLL_SECONDS, self._on_timer)
 
     def remove(self, driver: Driver) -> None:
         del self.drivers[driver.record.state.run.number]
+        self.commits.users = len(self.drivers)
         if not self.drivers and self._timer is not None:
             self._timer.cancel()
             self._timer = None

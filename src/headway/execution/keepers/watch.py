@@ -16,12 +16,14 @@ from headway.clock import steady
 from headway.core.events import Ended
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.execution.keepers import wire
+from headway.execution.keepers.eagerness import Eagerness
 from headway.execution.keepers.handle import KeeperHandle, is_readable
 from headway.execution.keepers.pool import shared_pool
 from headway.execution.keepers.wire import Cause, Report, Terms
 from headway.execution.timekeeper import Ending, Listener, Timekeeper
 
 Sink = Callable[[bytes], object]
+_eagerness = Eagerness()
 _READ_BYTES = 65_536
 _READS_TO_EMPTY_A_PIPE = 32
 _ANSWER_SECONDS = 1.0
@@ -117,7 +119,8 @@ class Watch:
             self._see_order_through()
 
     def glance(self) -> None:
-        """Block for a millisecond at most. For a quick call that costs less than a turn of the loop."""
+        """Block for 2 ms at most. For a quick call that costs less than a turn of the loop."""
+        _eagerness.caught(self.keeper.poller)
         for descriptor, _ in self.keeper.poller.poll(1):
             if descriptor in self._sinks:
                 self._pump(descriptor)

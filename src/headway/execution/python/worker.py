@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import marshal
 import os
+import select
 import socket
 import sys
 import threading
@@ -22,6 +23,7 @@ from headway.context import WholeProcess, active_stage
 from headway.core.state import CallRecord
 from headway.execution.environment import identity_variables
 from headway.execution.keepers import wire
+from headway.execution.keepers.eagerness import Eagerness
 from headway.execution.keepers.slate import Slate, hold
 from headway.execution.keepers.tree import adopt_orphans, die_with_parent
 from headway.execution.python.function import (
@@ -103,8 +105,11 @@ class Worker:
         if (setup := wire.read_frame(self._channel)) is None:
             return
         self._set_up(*marshal.loads(setup))
+        poller, eagerness = select.poll(), Eagerness()
+        poller.register(self._channel, select.POLLIN)
         while (message := wire.read_frame(self._channel)) is not None:
             self._answer(Request.decode(message))
+            eagerness.caught(poller)
 
     def tell(self, news: News) -> None:
         if os.getpid() == self._pid:
