@@ -31,6 +31,11 @@ def test_a_crash_before_or_after_any_commit_breaks_none():
     assert crashes > 2000
 
 
+@pytest.mark.parametrize("seed", [22614, 26889, 74153, 97598])
+def test_rare_paths_that_the_full_run_reaches(seed):
+    assert Trial(seed).play().run.finished_at is not None
+
+
 def test_a_seed_repeats_exactly():
     assert Trial(7).play() == Trial(7).play()
 

@@ -50,7 +50,8 @@ class Trial(CrashableSimulation):
             self._die()
 
     def _store(self, decision):
-        self.had_ended = self.stored.run.ending is not None and self.state.run.ending is not None
+        before, now = self.stored.run, self.state.run
+        self.had_ended = bool(before.ending and now.ending) and before.times_retried == now.times_retried
         super().commit(decision)
         self.referee.committed(self.state)
         if decision.sync:
@@ -128,7 +129,9 @@ class Trial(CrashableSimulation):
         key = (unit.stage, unit.item)
         if unit.status is StageStatus.COMPENSATION_FAILED:
             self.world.undo(key)
-        happened = bool(self.world.requests.get(key))
+        happened = bool(self.world.requests.get(key)) or (
+            unit.status in ("FAILED", "TIMED_OUT") and unit.effect_happened
+        )
         output = self.world.artifact() if happened else None
         return events.Answer(
             unit.stage, happened, unit.item, output, fresh_deadline=self.random.random() < 0.3

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
-
-import msgspec
-
 from headway.core import ledger
 from headway.core.coordinator import attempts, renewal
 from headway.core.coordinator.book import Book
@@ -14,8 +10,6 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import HUMAN, Redo
 from headway.core.state import Approval, Unit
 from headway.core.status import ArtifactState, StageStatus
-
-REVIEW_DIGEST_CHARS = 16
 
 
 def seek(book: Book, unit: Unit, approver: str) -> None:
@@ -67,18 +61,10 @@ def _wait_for_person(book: Book, unit: Unit) -> None:
         unit.failure = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "Nobody approved it in time.")
         return book.end(unit, attempts.no_time(node.spec))
     if unit.status is not StageStatus.WAITING:
-        unit.review_digest = _review_digest(book, unit)
+        unit.review_digest = book.review_digest(unit.stage)
         book.move(unit, StageStatus.WAITING)
         book.decision.notices.append(Notice("waiting", unit.stage))
     book.sleep(unit, until)
-
-
-def _review_digest(book: Book, unit: Unit) -> str:
-    """It changes with anything that the effect will be handed, and with the pipeline itself."""
-    ancestors = (book.state.stages[name] for name in sorted(book.graph.ancestors(unit.stage)))
-    reviewed = [(u.stage, u.artifact) for u in ancestors if u.artifact_state is ArtifactState.VALIDATED]
-    covered = msgspec.json.encode((book.run.run_id, book.run.definition, unit.stage, reviewed))
-    return sha256(covered).hexdigest()[:REVIEW_DIGEST_CHARS]
 
 
 def _refuse(book: Book, unit: Unit, why: str) -> None:

@@ -58,6 +58,10 @@ def _obstacle(book: Book, unit: Unit, stage: StageSpec) -> StageStatus | None:
         return unit.fate or StageStatus.FAILED
     if book.bars(unit, stage):
         return StageStatus.CANCELLED
+    # Only a cleanup stage can start before its ancestors are settled, and so outlive what was approved.
+    reviewed = book.state.stages[unit.stage].review_digest if stage.always else None
+    if reviewed is not None and reviewed != book.review_digest(unit.stage):
+        return StageStatus.REJECTED
     assert unit.deadline_at is not None
     if ledger.attempt_limit(stage, _due_at(book, unit), unit.deadline_at) is None:
         return StageStatus.TIMED_OUT if unit.fate is StageStatus.TIMED_OUT else no_time(stage)

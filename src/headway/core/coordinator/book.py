@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from heapq import heappop, heappush
+
+import msgspec
 
 from headway.core import ledger
 from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.graph import Graph
 from headway.core.spec import StageSpec
 from headway.core.state import WHOLE, Attempt, RunState, Unit
-from headway.core.status import BUSY, NEXT_STATUSES, EffectState, Role, RunStatus, StageStatus
+from headway.core.status import BUSY, NEXT_STATUSES, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 Key = tuple[str, int]
+_REVIEW_DIGEST_CHARS = 16
 
 
 class Book:
@@ -134,6 +137,13 @@ class Book:
         if unit.item != WHOLE and self.state.stages[unit.stage].fate is not None:
             return True
         return stage.effect is not None and not stage.always and bool(self.doubts)
+
+    def review_digest(self, stage: str) -> str:
+        """It changes with anything that the stage will be handed, and with each retry of the run."""
+        ancestors = (self.state.stages[name] for name in sorted(self.graph.ancestors(stage)))
+        reviewed = [(u.stage, u.artifact) for u in ancestors if u.artifact_state is ArtifactState.VALIDATED]
+        covered = msgspec.json.encode((self.run.run_id, self.run.times_retried, stage, reviewed))
+        return sha256(covered).hexdigest()[:_REVIEW_DIGEST_CHARS]
 
     def start(self, unit: Unit, role: Role, limit_at: float) -> Attempt:
         attempt = self.live[unit.stage, unit.item] = self._add_attempt(unit, role, limit_at)

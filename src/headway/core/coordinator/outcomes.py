@@ -136,7 +136,11 @@ def _weigh_effect(book: Book, unit: Unit, outcome: Outcome, settle: float) -> No
 
 
 def mark_done(book: Book, unit: Unit) -> None:
-    unit.effect, unit.next_attempt, unit.settles_at = EffectState.DONE, None, None
+    unit.effect, unit.next_attempt = EffectState.DONE, None
+    effect = book.stage_of(unit).effect
+    # An idempotent effect's earlier request may still land, so compensating it must still wait for that.
+    if effect is None or not effect.idempotent:
+        unit.settles_at = None
     book.record_completion(unit)
 
 

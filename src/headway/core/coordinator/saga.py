@@ -22,6 +22,7 @@ class Saga:
         if book.doubts:
             return RunStatus.NEEDS_ATTENTION
         if self._due is None:
+            self._end_if_incomplete()
             self._due = sorted(filter(self._is_due, self._effects()), key=lambda unit: unit.completion)
         while self._due and not self._is_due(self._due[-1]):
             self._due.pop()
@@ -34,6 +35,12 @@ class Saga:
         if book.run.unconfirmed or any(u.status is StageStatus.COMPENSATION_FAILED for u in self._effects()):
             return RunStatus.NEEDS_ATTENTION
         return book.run.ending or RunStatus.SUCCEEDED
+
+    def _end_if_incomplete(self) -> None:
+        """Closing an ownerless run leaves some endings undecided, and may itself be cut short."""
+        for name, node in self._book.nodes.items():
+            if not node.spec.optional and not self._book.state.stages[name].was_validated:
+                return self._book.record_ending(RunStatus.FAILED, name)
 
     def _effects(self) -> list[Unit]:
         state = self._book.state
