@@ -51,7 +51,11 @@ class Trial(CrashableSimulation):
 
     def _store(self, decision):
         before, now = self.stored.run, self.state.run
-        self.had_ended = bool(before.ending and now.ending) and before.times_retried == now.times_retried
+        self.had_ended = (
+            before.ending is not None
+            and before.ending is now.ending
+            and before.times_retried == now.times_retried
+        )
         super().commit(decision)
         self.referee.committed(self.state)
         if decision.sync:

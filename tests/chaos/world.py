@@ -109,4 +109,5 @@ class World:
     def under_review(self, stage, state):
         approver = self.graph.nodes[stage].spec.effect.approved_by
         names = [approver] if approver in self.graph.nodes else sorted(self.graph.ancestors(stage))
-        return stage, tuple(state.stages[name].artifact for name in names)
+        units = (state.stages[name] for name in names)
+        return stage, tuple(unit.artifact for unit in units if unit.was_validated)
