@@ -18,6 +18,7 @@ import psutil
 
 from headway.authoring import load
 from headway.engines import open_engine
+from headway.store.journal import ENTRIES_PER_RUN
 
 REAL_RUNS, STORED_RUNS, ITEMS, SERVED_RUNS = 1000, 100_000, 100_000, 10_000
 CLIENTS, REQUESTS, IDLE_SECONDS = 4, 20, 10
@@ -99,14 +100,13 @@ def copy_runs(db):
         "dead_letters": f"{letter_id}, run + ?1, pipeline, status, created_at - ?1, "
         f"replace(body, id, {letter_id})",
         "inputs": "run + ?1, body",
-        "units": "run + ?1, stage, item, body",
-        "attempts": "run + ?1, stage, item, sequence, body",
-        "blobs": "run + ?1, digest, data",
+        "journal": f"id + ?1 * {ENTRIES_PER_RUN}, complete, digest, body, data",
     }
+    originals = {"runs": "number <= ?2", "journal": f"id < (?2 + 1) * {ENTRIES_PER_RUN}"}
     for offset in range(REAL_RUNS, STORED_RUNS, REAL_RUNS):
         with db.transaction():
             for table, columns in copies.items():
-                original = f"{'number' if table == 'runs' else 'run'} <= ?2"
+                original = originals.get(table, "run <= ?2")
                 db.execute(
                     f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {original}", (offset, REAL_RUNS)
                 )

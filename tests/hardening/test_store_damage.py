@@ -38,13 +38,16 @@ def half_a_run(lines=10, reader="command"):
     Path("go").touch()
 
 
+HARMED = {"altered": "x'31'", "deleted": "NULL"}
+
+
 @pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize("harm", ["altered", "deleted"])
+@pytest.mark.parametrize("harm", HARMED)
 @pytest.mark.parametrize("lines", [10, 50_000], ids=["inline", "file"])
 def test_a_harmed_artifact_is_never_used_and_can_be_made_again(home, lines, harm, reader):
     half_a_run(lines, reader)
     digest = ask("artifact", "last", "first")["digest"]
-    execute(home, "UPDATE blobs SET data = x'31'" if harm == "altered" else "DELETE FROM blobs")
+    execute(home, f"UPDATE journal SET data = {HARMED[harm]}")
     for file in home.glob(f"runs/*/{digest}"):
         file.unlink()
         if harm == "altered":
@@ -59,7 +62,7 @@ def test_a_harmed_artifact_is_never_used_and_can_be_made_again(home, lines, harm
 def test_a_harmed_output_is_not_given_as_the_result_of_its_key(home):
     file = pipeline("only: {run: echo sound}")
     headway("run", file, "--key", "k")
-    execute(home, "UPDATE blobs SET data = x'31'")
+    execute(home, "UPDATE journal SET data = x'31'")
     for flags in ([], ["--json"]):
         refused = headway("run", file, "--key", "k", *flags, code=1)
         assert refused.stdout == "" and "was changed" in refused.stderr
@@ -108,12 +111,12 @@ def test_a_store_that_lost_all_its_bytes_is_not_taken_for_a_new_one(home):
     [
         *(
             f"UPDATE {table} SET body = '{{'"
-            for table in ("runs", "units", "inputs", "definitions", "dead_letters")
+            for table in ("runs", "journal", "inputs", "definitions", "dead_letters")
         ),
-        "UPDATE attempts SET body = CAST(x'ff' AS TEXT)",
+        "UPDATE journal SET body = CAST(x'ff' AS TEXT)",
         "UPDATE inputs SET body = x'00'",
         "DELETE FROM definitions",
-        "DROP TABLE attempts",
+        "DROP TABLE item_attempts",
     ],
 )
 def test_a_damaged_row_gives_a_message(home, harm):

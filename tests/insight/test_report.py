@@ -1,12 +1,13 @@
 import json
 import time
 
+import msgspec
 import pytest
 
 from headway import Pipeline, insight
 from headway.authoring import load
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.state import Approval, Artifact, Attempt, Blob, CallRecord, Run, Unit
+from headway.core.state import Approval, Artifact, Attempt, Blob, CallRecord, Run, RunState, Unit
 from headway.core.status import Role, RunStatus, StageStatus
 from headway.errors import RunFailed, UsageError
 from headway.store import open_store
@@ -46,7 +47,7 @@ def journal(write):
         rows = RunRows()
         with store.db.transaction():
             store.runs.create(run, b"{}")
-            rows.add(run, False, units, attempts)
+            rows.add(RunState(run, b"{}"), False, units, attempts)
             store.runs.save(rows)
 
     return journal
@@ -210,9 +211,15 @@ def test_real_reruns_and_redos_are_no_violations(eventful):
     ],
 )
 def test_a_doctored_journal_is_caught(eventful, table, stage, old, new, sli):
-    open_store().db.execute(
-        f"UPDATE {table} SET body = replace(body, ?, ?) WHERE stage = ?", (old, new, stage)
-    )
+    db, encode = open_store().db, msgspec.json.encode
+
+    def doctored(row):
+        return json.loads(encode(row).decode().replace(old, new)) if row["stage"] == stage else row
+
+    for id, body in db.execute("SELECT id, body FROM journal"):
+        entry = dict(zip(("units", "attempts"), json.loads(body), strict=True))
+        entry[table] = list(map(doctored, entry[table]))
+        db.execute("UPDATE journal SET body = ? WHERE id = ?", (json.dumps(list(entry.values())), id))
     found = insight.report()
     assert getattr(found, sli) > 0
     assert {(finding.sli, finding.run_id) for finding in found.findings} == {(sli, eventful[1].run_id)}

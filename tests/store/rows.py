@@ -1,6 +1,6 @@
 import os
 
-from headway.core.state import Run
+from headway.core.state import WHOLE, Run
 from headway.core.status import RunStatus
 from headway.store.letters import DeadLetter
 from headway.store.runs import RunRows
@@ -19,9 +19,15 @@ def add_ended_run(store, status=RunStatus.SUCCEEDED, at=1500.0, **fields):
     return add_run(store, status=status, finished_at=at, **fields)
 
 
-def save(store, run, units=(), attempts=()):
-    rows = RunRows()
-    rows.add(run, True, units, attempts)
+def save(store, run, units=(), attempts=(), blobs=None):
+    """Commits them as a new owner of the run would."""
+    state, rows = store.runs.load(run), RunRows()
+    state.run = run
+    state.stages.update({unit.stage: unit for unit in units if unit.item == WHOLE})
+    for attempt in attempts:
+        kept = state.attempts.setdefault((attempt.stage, attempt.item), [])
+        kept[attempt.sequence : attempt.sequence + 1] = [attempt]
+    rows.add(state, True, units, attempts, blobs)
     with store.db.transaction():
         store.runs.save(rows)
 

@@ -4,7 +4,7 @@ import pytest
 
 from headway.core.state import WHOLE, Attempt
 from headway.errors import ArtifactError
-from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES, RunArtifacts, save_blobs
+from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES, RunArtifacts
 from tests.store.rows import add_run
 
 SIZES = [0, 300, INLINE_BYTES, INLINE_BYTES + 1, CHUNK_BYTES, 2 * CHUNK_BYTES + 1]
@@ -18,7 +18,7 @@ def keep(store, run, data):
     artifacts = reader(store, run)
     blob = artifacts.put_chunks([data[:100], data[100:]])
     with store.db.transaction():
-        save_blobs(store.db, artifacts.unsaved())
+        artifacts.save(artifacts.unsaved())
     return blob
 
 

@@ -1,7 +1,7 @@
 from headway.core.events import Cancel
 from headway.core.state import WHOLE, Attempt, Unit
 from headway.core.status import RunStatus
-from headway.store.artifacts import CHUNK_BYTES, RunArtifacts, save_blobs
+from headway.store.artifacts import CHUNK_BYTES, RunArtifacts
 from headway.store.letters import LetterStatus
 from headway.store.prune import prune
 from tests.store.rows import add_ended_run, add_run, file_letter, save
@@ -9,18 +9,18 @@ from tests.store.rows import add_ended_run, add_run, file_letter, save
 
 def test_an_old_run_goes_with_all_that_it_had(store):
     run = add_ended_run(store, RunStatus.FAILED)
-    save(store, run, [Unit("a")], [Attempt("a", WHOLE, 0, 1, 0.0, 1.0)])
+    save(store, run, [Unit("a"), Unit("a", 0)], [Attempt("a", item, 0, 1, 0.0, 1.0) for item in (WHOLE, 0)])
     artifacts = RunArtifacts(store.db, store.files, run)
     artifacts.put(b"small")
     artifacts.put(bytes(CHUNK_BYTES))
-    save_blobs(store.db, artifacts.unsaved())
+    artifacts.save(artifacts.unsaved())
     store.inbox.send(run, Cancel())
     file_letter(store, run, status=LetterStatus.RESOLVED)
 
     assert prune(store, 1600.0, dry_run=True) == (1, 0)
     assert store.runs.newest() == [run]
     assert prune(store, 1600.0) == (1, 0)
-    tables = ["runs", "inputs", "units", "attempts", "blobs", "inbox", "dead_letters"]
+    tables = ["runs", "inputs", "journal", "items", "item_attempts", "blobs", "inbox", "dead_letters"]
     for table in tables + ["chunks", "leases"] * store.db.remote:
         assert store.db.execute(f"SELECT COUNT(*) FROM {table}") == [(0,)], table
     assert not store.files.folder(run).exists()

@@ -12,7 +12,7 @@ def test_a_run_comes_back_as_it_was_saved(store):
     run = add_run(store, input='{"topic": "é\\u0000"}'.encode(), key="it's ?%")
     whole, item = Unit("Write", feedback=AWKWARD), Unit("Write", 7)
     attempts = [Attempt("Write", 7, sequence, sequence + 1, 1000.1234567, 1001.0) for sequence in range(12)]
-    save(store, run, [whole, item], reversed(attempts))
+    save(store, run, [whole, item], attempts[::-1])
     whole.status, run.status, run.finished_at = StageStatus.SUCCEEDED, RunStatus.SUCCEEDED, 1500.0
     save(store, run, [whole])
 
@@ -90,6 +90,6 @@ def test_history_gives_each_run_with_its_rows(store):
 def test_a_damaged_row_is_named_as_such(store):
     run = add_run(store)
     save(store, run, [Unit("a")])
-    store.db.execute("UPDATE units SET body = '{\"stage'")
+    store.db.execute("UPDATE journal SET body = '{\"stage'")
     with pytest.raises(StoreError, match="damaged"):
         store.runs.load(run)

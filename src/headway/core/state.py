@@ -202,6 +202,9 @@ class RunState(Struct):
     items: dict[str, dict[int, Unit]] = {}
     attempts: dict[tuple[str, int], list[Attempt]] = {}
     """By stage and item, oldest first."""
+    entries: int = 0
+    complete_entry_due: int = 0
+    """These two are the store's: where the run's journal stands."""
 
     def unit(self, stage: str, item: int) -> Unit:
         return self.stages[stage] if item == WHOLE else self.items[stage][item]

@@ -176,7 +176,7 @@ def _blame_first_stage(store: Store, record: RunRecord, refusal: str) -> None:
     run.ending_stage = name = record.spec.stages[0].name
     failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, mask(refusal))
     record.state.stages[name] = Unit(name, failure=failure)
-    rows.add(run, True, record.state.stages.values(), ())
+    rows.add(record.state, True, record.state.stages.values(), ())
     store.runs.save(rows)
 
 

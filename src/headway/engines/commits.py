@@ -11,7 +11,6 @@ from msgspec import Struct, field
 from headway.core.state import Run
 from headway.execution.job import Lease
 from headway.store import Store
-from headway.store.artifacts import save_blobs
 from headway.store.letters import DeadLetter, LetterStatus
 from headway.store.outbox import Alert
 from headway.store.runs import RunRows
@@ -19,7 +18,6 @@ from headway.store.runs import RunRows
 
 class Commit(Struct):
     rows: RunRows = field(default_factory=RunRows)
-    blobs: list[tuple[int, str, bytes]] = []
     letters: list[tuple[Run, DeadLetter]] = []
     letter_marks: list[tuple[str, LetterStatus]] = []
     alerts: list[Alert] = []
@@ -30,8 +28,6 @@ class Commit(Struct):
 
     def write(self, store: Store) -> None:
         with store.db.transaction(sync=self.sync):
-            if self.blobs:
-                save_blobs(store.db, self.blobs)
             store.runs.save(self.rows)
             for letter_id, status in self.letter_marks:
                 store.letters.mark(letter_id, status)

@@ -168,8 +168,13 @@ class Driver:
         decision, run = self._coordinator.take_decision(), self._run
         ended = run.finished_at is not None
         blobs = self.record.artifacts.unsaved()
-        commit.blobs += blobs
-        commit.rows.add(run, decision.run_changed, decision.units.values(), decision.attempts.values())
+        commit.rows.add(
+            self.record.state,
+            decision.run_changed,
+            decision.units.values(),
+            decision.attempts.values(),
+            blobs,
+        )
         commit.sync |= decision.sync
         commit.lease, self._undecided = self._lease, False
         if self._signals_handled:
@@ -195,7 +200,7 @@ class Driver:
             for task in self._tasks:
                 task.cancel()
 
-    def _carry_out(self, decision: Decision, blobs: list[tuple[int, str, bytes]], ended: bool) -> None:
+    def _carry_out(self, decision: Decision, blobs: dict[str, bytes], ended: bool) -> None:
         if self._ended:
             return
         if blobs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -14,9 +14,10 @@ from pathlib import Path
 
 from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
-from headway.core.state import Attempt, Blob, Run
+from headway.core.state import Attempt, Blob, Run, RunState
 from headway.errors import ArtifactError
-from headway.store.database import Database, disk_errors
+from headway.store import journal
+from headway.store.database import Database, Row, disk_errors, to_json
 
 INLINE_BYTES = 64 * 1024
 CHUNK_BYTES = 1024 * 1024
@@ -115,10 +116,10 @@ class RunArtifacts:
             self._cache[blob.digest] = data
             self._cached_bytes += len(data)
         if self._unsaved_bytes > _UNSAVED_BYTES:
-            rows = self.unsaved()
+            unsaved = self.unsaved()
             with self._db.transaction():
-                save_blobs(self._db, rows)
-            self.mark_saved(rows)
+                self.save(unsaved)
+            self.mark_saved(unsaved)
         return blob
 
     def put_chunks(self, chunks: Iterable[bytes]) -> Blob:
@@ -155,13 +156,17 @@ class RunArtifacts:
         with disk_errors(Path(path)), open(path, "wb") as file:
             file.writelines(self.chunks(blob))
 
-    def unsaved(self) -> list[tuple[int, str, bytes]]:
+    def unsaved(self) -> dict[str, bytes]:
         with self._guard:
-            return [(self._run.number, digest, data) for digest, data in self._unsaved.items()]
+            return self._unsaved.copy()
 
-    def mark_saved(self, rows: Iterable[tuple[int, str, bytes]]) -> None:
+    def save(self, blobs: Mapping[str, bytes]) -> None:
+        """Call it inside a transaction. They go in order of digest, so that two writers cannot deadlock."""
+        save_blobs(self._db, [(self._run.number, digest, blobs[digest]) for digest in sorted(blobs)])
+
+    def mark_saved(self, digests: Iterable[str]) -> None:
         with self._guard:
-            for _, digest, _ in rows:
+            for digest in digests:
                 self._unsaved.pop(digest, None)
             self._unsaved_bytes = sum(map(len, self._unsaved.values()))
 
@@ -193,26 +198,37 @@ class RunArtifacts:
         elif (data := self._cache.get(blob.digest, self._unsaved.get(blob.digest))) is not None:
             yield data
         else:
-            sql = "SELECT data FROM blobs WHERE run = ? AND digest = ?"
-            rows = self._db.execute(sql, (self._run.number, blob.digest))
-            if not rows or not isinstance(rows[0][0], bytes):
-                raise self._lost(blob, "is missing from the store")
-            yield rows[0][0]
+            yield self._from_database(blob)
+
+    def _from_database(self, blob: Blob) -> bytes:
+        sql = "SELECT data FROM blobs WHERE run = ? AND digest = ?"
+        rows = self._db.execute(sql, (self._run.number, blob.digest))
+        if not rows or _digest_of(rows[0][0]) != blob.digest:
+            rows = journal.carried(self._db, self._run, blob.digest) or rows
+        if not rows or not isinstance(rows[0][0], bytes):
+            raise self._lost(blob, "is missing from the store")
+        return rows[0][0]
 
     def _lost(self, blob: Blob, what: str) -> ArtifactError:
-        run_id = self._run.run_id
-        sql = "SELECT stage FROM units WHERE run = ? AND body LIKE ? LIMIT 1"
-        makers = self._db.execute(sql, (self._run.number, f"%{blob.digest}%"))
+        run_id, state = self._run.run_id, RunState(self._run, b"")
+        journal.replay(self._db, state)
+        sql = "SELECT stage FROM items WHERE run = ? AND body LIKE ? LIMIT 1"
+        makers = [name for name, unit in state.stages.items() if blob.digest in to_json(unit)]
+        makers += [name for (name,) in self._db.execute(sql, (self._run.number, f"%{blob.digest}%"))]
         return ArtifactError(
             f"Artifact {blob.digest[:12]} of run {run_id} {what}, so it was not used. "
-            f"Make it again with: headway retry {run_id} --from {makers[0][0] if makers else 'STAGE'}"
+            f"Make it again with: headway retry {run_id} --from {makers[0] if makers else 'STAGE'}"
         )
 
 
-def save_blobs(db: Database, rows: list[tuple[int, str, bytes]]) -> None:
+def save_blobs(db: Database, rows: list[Row]) -> None:
     # Making an artifact again mends a stored copy that was altered.
     sql = "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT (run, digest) DO UPDATE SET data = excluded.data"
     db.execute_many(sql, rows)
+
+
+def _digest_of(data: object) -> str | None:
+    return sha256(data).hexdigest() if isinstance(data, bytes) else None
 
 
 def _check_size(size: int) -> None:

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from headway.core.failures import Failure
-from headway.core.state import Approval, Attempt, CallRecord, Run, Unit
+from headway.core.state import Approval, Attempt, CallRecord, Run, RunState, Unit
 from headway.core.status import Role, RunStatus, StageStatus
-from headway.errors import StoreError
-from headway.store.database import Database
+from headway.store import journal
+from headway.store.database import Database, from_json, to_json
 
 
 class RunFacts(Struct, gc=False):
@@ -74,6 +73,7 @@ AnyUnit = UnitFacts | Unit
 AnyAttempt = AttemptFacts | Attempt
 
 _RUN, _UNITS, _ATTEMPTS = Decoder(RunFacts), Decoder(list[UnitFacts]), Decoder(list[AttemptFacts])
+_ENTRY = Decoder(tuple[list[UnitFacts], list[AttemptFacts]])
 
 
 class History:
@@ -98,19 +98,31 @@ class History:
         }
         # One row a run is much quicker to fetch than one an attempt. The two databases name this apart.
         joined = "string_agg" if self._db.remote else "group_concat"
-        units, attempts = (
-            f"(SELECT '[' || COALESCE({joined}(c.body, ','), '') || ']' "
-            f"FROM {table} c WHERE c.run = r.number)"
-            for table in ("units", "attempts")
+        items, item_attempts = (
+            f"(SELECT '[' || {joined}(body, ',') || ']' FROM {table} WHERE run = r.number)"
+            for table in ("items", "item_attempts")
+        )
+        last_entry = (
+            "(SELECT CASE WHEN complete = 1 THEN body END FROM journal "
+            f"WHERE {journal.of_run('r.number')} ORDER BY id DESC LIMIT 1)"
         )
         sql = (
-            f"SELECT r.body, {units}, {attempts} FROM runs r WHERE {' AND '.join(given) or '1 = 1'} "
-            "ORDER BY r.number DESC LIMIT ?"
+            f"SELECT r.number, r.body, {last_entry}, {items}, {item_attempts} FROM runs r "
+            f"WHERE {' AND '.join(given) or '1 = 1'} ORDER BY r.number DESC LIMIT ?"
         )
-        try:
-            for run, units, attempts in self._db.stream(sql, [*given.values(), limit or 2**62]):
-                facts = _RUN.decode(run)
-                if source is None or facts.source == source:
-                    yield facts, _UNITS.decode(units), _ATTEMPTS.decode(attempts)
-        except msgspec.DecodeError as error:
-            raise StoreError(f"A row of the store is damaged ({error}). Restore it from a backup.") from error
+        rows = self._db.stream(sql, [*given.values(), limit or 2**62])
+        for number, run, entry, items, item_attempts in rows:
+            facts = from_json(run, _RUN)
+            if source is None or facts.source == source:
+                units, attempts = from_json(entry or self._replayed(number, run), _ENTRY)
+                if items:
+                    units += from_json(items, _UNITS)
+                    attempts += from_json(item_attempts or "[]", _ATTEMPTS)
+                yield facts, units, attempts
+
+    def _replayed(self, number: int, run: str) -> str:
+        """What its last entry would hold, were it complete."""
+        state = RunState(from_json(run, Run), b"")
+        state.run.number = number
+        journal.replay(self._db, state)
+        return to_json(journal.all_rows(state))

@@ -21,10 +21,13 @@ MIGRATIONS: Sequence[Sequence[str]] = [
         "CREATE UNIQUE INDEX runs_by_slot ON runs (pipeline, slot) WHERE slot IS NOT NULL",
         "CREATE INDEX runs_unfinished ON runs (pipeline, deadline_at) WHERE finished_at IS NULL",
         "CREATE TABLE inputs (run {integer} PRIMARY KEY, body TEXT NOT NULL)",
-        """CREATE TABLE units (
+        """CREATE TABLE journal (
+            id {integer} PRIMARY KEY, complete INTEGER NOT NULL, digest TEXT, body TEXT NOT NULL,
+            data {bytes})""",
+        """CREATE TABLE items (
             run {integer}, stage {name}, item {integer}, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item)) {clustered}""",
-        """CREATE TABLE attempts (
+        """CREATE TABLE item_attempts (
             run {integer}, stage {name}, item {integer}, sequence {integer}, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item, sequence)) {clustered}""",
         "CREATE TABLE blobs (run {integer}, digest TEXT, data {bytes} NOT NULL, PRIMARY KEY (run, digest))",

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
+from headway.core.state import Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus, StageStatus
+from headway.store import journal
 from headway.store.database import Database, from_json
 from headway.store.letters import LetterStatus
 
 _UNIT, _ATTEMPT = msgspec.json.Decoder(Unit), msgspec.json.Decoder(Attempt)
-_ITEMS = "FROM units WHERE run = ? AND stage = ? AND item >= ? AND item < ?"
+_ITEMS = "FROM items WHERE run = ? AND stage = ? AND item >= ? AND item < ?"
 _BRIEF_CHARS = 4000
 
 
@@ -48,11 +49,11 @@ def newest_number(db: Database, pipeline: str | None = None) -> int:
 
 
 def has_more_units(db: Database, pipeline: str, *, runs: int, than: int) -> bool:
-    """Whether its newest `runs` have more stages and items than that."""
+    """Whether its newest `runs` have about that many stages and items, or more."""
     newest = "SELECT number FROM runs WHERE pipeline = ? ORDER BY number DESC LIMIT ?"
-    return bool(
-        db.execute(f"SELECT 1 FROM units WHERE run IN ({newest}) LIMIT 1 OFFSET ?", (pipeline, runs, than))
-    )
+    items = f"SELECT 1 FROM items WHERE run IN ({newest})"
+    entries = f"SELECT 1 FROM ({newest}) newest CROSS JOIN journal WHERE {journal.of_run('number')}"
+    return bool(db.execute(f"{items} UNION ALL {entries} LIMIT 1 OFFSET ?", (*(pipeline, runs) * 2, than)))
 
 
 def run_counts(db: Database) -> dict[tuple[str, RunStatus], int]:
@@ -92,14 +93,21 @@ def _briefs(db: Database, clause: str, values: Sequence[object]) -> list[LetterB
     return briefs
 
 
-def add_stages(db: Database, state: RunState, stages: Sequence[str]) -> None:
-    """Read the stages' own rows into `state`, and none of their items."""
-    _add_rows(db, state, f"stage IN ({_marks(stages)}) AND item = {WHOLE}", stages)
-
-
 def add_items(db: Database, state: RunState, stage: str, items: Sequence[int]) -> None:
-    if items:
-        _add_rows(db, state, f"stage = ? AND item IN ({_marks(items)})", [stage, *items])
+    if not items:
+        return
+    where = f"run = ? AND stage = ? AND item IN ({', '.join('?' * len(items))})"
+    values = [state.run.number, stage, *items]
+    for (body,) in db.execute(f"SELECT body FROM items WHERE {where}", values):
+        unit = from_json(body, _UNIT)
+        state.items.setdefault(stage, {})[unit.item] = unit
+    attempts: dict[tuple[str, int], list[Attempt]] = {}
+    for (body,) in db.execute(
+        f"SELECT body FROM item_attempts WHERE {where} ORDER BY item, sequence", values
+    ):
+        attempt = from_json(body, _ATTEMPT)
+        attempts.setdefault((stage, attempt.item), []).append(attempt)
+    state.attempts.update(attempts)
 
 
 def tally_items(db: Database, run: Run, stage: Unit) -> Tally:
@@ -127,23 +135,3 @@ def find_items(
 def _having(status: StageStatus) -> str:
     """The two databases share no JSON operator. Quotes inside a row's texts are escaped, so cannot match."""
     return f'%"status":"{status.value}"%'
-
-
-def _add_rows(db: Database, state: RunState, where: str, values: Sequence[object]) -> None:
-    values = [state.run.number, *values]
-    for (body,) in db.execute(f"SELECT body FROM units WHERE run = ? AND {where}", values):
-        unit = from_json(body, _UNIT)
-        if unit.item == WHOLE:
-            state.stages[unit.stage] = unit
-        else:
-            state.items.setdefault(unit.stage, {})[unit.item] = unit
-    attempts: dict[tuple[str, int], list[Attempt]] = {}
-    sql = f"SELECT body FROM attempts WHERE run = ? AND {where} ORDER BY stage, item, sequence"
-    for (body,) in db.execute(sql, values):
-        attempt = from_json(body, _ATTEMPT)
-        attempts.setdefault((attempt.stage, attempt.item), []).append(attempt)
-    state.attempts.update(attempts)
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

@@ -1,8 +1,8 @@
-"""The journal: runs with their stages, items and attempts."""
+"""Runs with their stages, items and attempts. Stages are in the journal; items, being many, have tables."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,26 +13,58 @@ from headway.core.spec import PipelineSpec
 from headway.core.state import WHOLE, Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.errors import UsageError
+from headway.store import journal
+from headway.store.artifacts import save_blobs
 from headway.store.database import Database, Row, from_json, to_json
 
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _SMALL_DEFINITION_BYTES = 8192
-_CHILD_TABLES = ("inputs", "units", "attempts", "blobs", "inbox", "dead_letters")
+_CHILD_TABLES = ("inputs", "items", "item_attempts", "blobs", "inbox", "dead_letters")
+_SAVE_ITEM = """
+    INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body"""
+_SAVE_ITEM_ATTEMPT = """
+    INSERT INTO item_attempts VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (run, stage, item, sequence) DO UPDATE SET body = excluded.body"""
 
 
 class RunRows(msgspec.Struct):
     """Changed rows, encoded at once so that they can be written later or from another thread."""
 
     runs: list[Row] = []
-    units: list[Row] = []
-    attempts: list[Row] = []
+    entries: list[Row] = []
+    items: list[Row] = []
+    item_attempts: list[Row] = []
+    blobs: list[Row] = []
 
-    def add(self, run: Run, run_changed: bool, units: Iterable[Unit], attempts: Iterable[Attempt]) -> None:
-        number = run.number
+    def add(
+        self,
+        state: RunState,
+        run_changed: bool,
+        units: Iterable[Unit],
+        attempts: Iterable[Attempt],
+        blobs: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """`state` must be as stored, but for these changes. `blobs` are small artifacts, by digest."""
+        run, number = state.run, state.run.number
         if run_changed:
             self.runs.append((run.status.value, run.deadline_at, run.finished_at, to_json(run), number))
-        self.units += [(number, u.stage, u.item, to_json(u)) for u in units]
-        self.attempts += [(number, a.stage, a.item, a.sequence, to_json(a)) for a in attempts]
+        stages, stage_attempts, loose = [], [], dict(blobs or ())
+        for unit in units:
+            if unit.item == WHOLE:
+                stages.append(unit)
+            else:
+                self.items.append((number, unit.stage, unit.item, to_json(unit)))
+        for attempt in attempts:
+            if attempt.item == WHOLE:
+                stage_attempts.append(attempt)
+            else:
+                self.item_attempts.append(
+                    (number, attempt.stage, attempt.item, attempt.sequence, to_json(attempt))
+                )
+        if stages or stage_attempts or run.finished_at is not None:
+            self.entries.append(journal.next_entry(state, stages, stage_attempts, loose))
+        for digest, data in loose.items():
+            self.blobs.append((number, digest, data))
 
 
 class Runs:
@@ -77,24 +109,18 @@ class Runs:
 
     def save(self, rows: RunRows) -> None:
         """Call it inside a transaction."""
-        for sql, changed in (
-            (
-                "UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, body = ? WHERE number = ?",
-                rows.runs,
-            ),
-            (
-                "INSERT INTO units VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body",
-                rows.units,
-            ),
-            (
-                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT (run, stage, item, sequence) DO UPDATE SET body = excluded.body",
-                rows.attempts,
-            ),
-        ):
-            if changed:
-                self._db.execute_many(sql, changed)
+        db = self._db
+        if rows.entries:
+            journal.append(db, rows.entries)
+        if rows.runs:
+            sql = "UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, body = ? WHERE number = ?"
+            db.execute_many(sql, rows.runs)
+        if rows.blobs:
+            save_blobs(db, rows.blobs)
+        if rows.items:
+            db.execute_many(_SAVE_ITEM, rows.items)
+        if rows.item_attempts:
+            db.execute_many(_SAVE_ITEM_ATTEMPT, rows.item_attempts)
 
     def find(self, reference: str) -> Run:
         """By id, unique prefix of one, or `last`."""
@@ -153,14 +179,12 @@ class Runs:
         shared = seen.setdefault
         with db.snapshot():
             state = RunState(self.find(run.run_id), self.input(run))
-            for (body,) in db.stream("SELECT body FROM units WHERE run = ?", number):
+            journal.replay(db, state)
+            for (body,) in db.stream("SELECT body FROM items WHERE run = ?", number):
                 unit = from_json(body, _UNIT)
                 unit.stage = shared(unit.stage, unit.stage)
-                if unit.item == WHOLE:
-                    state.stages[unit.stage] = unit
-                else:
-                    state.items.setdefault(unit.stage, {})[unit.item] = unit
-            sql = "SELECT body FROM attempts WHERE run = ? ORDER BY stage, item, sequence"
+                state.items.setdefault(unit.stage, {})[unit.item] = unit
+            sql = "SELECT body FROM item_attempts WHERE run = ? ORDER BY stage, item, sequence"
             for (body,) in db.stream(sql, number):
                 attempt = from_json(body, _ATTEMPT)
                 attempt.stage = shared(attempt.stage, attempt.stage)
@@ -176,6 +200,7 @@ class Runs:
         numbers = [(run.number,) for run in runs]
         for table in _CHILD_TABLES:
             self._db.execute_many(f"DELETE FROM {table} WHERE run = ?", numbers)
+        self._db.execute_many("DELETE FROM journal WHERE id BETWEEN ? AND ?", list(map(journal.span, runs)))
         self._db.execute_many("DELETE FROM runs WHERE number = ?", numbers)
 
     def _select(self, clause: str, values: Sequence[Any]) -> list[Run]:

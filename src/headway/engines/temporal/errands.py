@@ -14,8 +14,8 @@ from headway.engines.remote import ask_store
 from headway.engines.temporal.lookout import Lookout
 from headway.execution.job import Executor, StopSignal
 from headway.records import RunRecord
-from headway.store import Store, overview
-from headway.store.artifacts import RunArtifacts, save_blobs
+from headway.store import Store, journal
+from headway.store.artifacts import RunArtifacts
 from headway.store.postgres.errands import Errands, Progress, Taken
 from headway.store.postgres.owners import acting_under, leases_of
 
@@ -28,7 +28,7 @@ class _Visit:
     def __init__(self, store: Store, program: Program, taken: Taken) -> None:
         run, stage = store.runs.find(taken.errand.run_id), taken.errand.attempt.stage
         state = RunState(run, store.runs.input(run))
-        overview.add_stages(store.db, state, list(program.graph.nodes))
+        journal.replay(store.db, state)
         self.record = RunRecord(state, program.spec, RunArtifacts(store.db, store.files, run))
         lookups = Lookups(program.graph, state, self.record.artifacts)
         lookups.items(stage)
@@ -102,7 +102,7 @@ class ErrandRunner:
         artifacts = visit.record.artifacts
         blobs = artifacts.unsaved()
         self._store.files.save_logs()
-        self._errands.finish(taken.lease, outcome, partial(save_blobs, self._store.db, sorted(blobs)))
+        self._errands.finish(taken.lease, outcome, partial(artifacts.save, blobs))
         artifacts.mark_saved(blobs)
 
     def _leave(self, key: str) -> None:

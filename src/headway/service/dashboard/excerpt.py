@@ -8,7 +8,7 @@ from headway.core.explain import NEEDS_PERSON
 from headway.core.state import Run, RunState, Unit, total_cost
 from headway.core.status import RunStatus, StageStatus
 from headway.records import RunRecord, StageRecord
-from headway.store import Store, overview
+from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts
 
 _READ_WHOLE_ITEMS = 300
@@ -22,7 +22,7 @@ class Excerpt:
         with db.snapshot():
             self.run = run = store.runs.find(run.run_id)
             spec, state = store.runs.spec(run), RunState(run, store.runs.input(run))
-            overview.add_stages(db, state, [stage.name for stage in spec.stages])
+            journal.replay(db, state)
         owned = owned or run.finished_at is not None or store.owners.is_owned(run)
         self.record = RunRecord(state, spec, RunArtifacts(db, store.files, run), owned)
         fan_outs = [unit for unit in state.stages.values() if unit.count]
