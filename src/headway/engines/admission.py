@@ -32,6 +32,8 @@ class Request(msgspec.Struct):
     input: bytes
     key: str | None = None
     slot: float | None = None
+    after_overdue: bool = True
+    """It is not admitted while its pipeline has unfinished runs past their deadline."""
 
     @classmethod
     def checked(
@@ -52,6 +54,7 @@ class Admission(msgspec.Struct):
     joined: bool = False
     """The existing run is an earlier request's."""
     to_replace: list[Run] = []
+    has_overdue: bool = False
 
 
 def admit(
@@ -71,6 +74,8 @@ def admit(
         with store.db.transaction(
             sync=bool(skip_as or hand_to), lock=f"admit:{spec.name}" if contested else None
         ):
+            if request.after_overdue and store.runs.has_overdue(spec.name, active_clock.get().wall()):
+                return Admission(has_overdue=True)
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first, joined=True)
             rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)

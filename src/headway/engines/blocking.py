@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import inspect
 import os
+import signal
 import threading
 import weakref
 from collections.abc import Coroutine
@@ -31,10 +31,31 @@ class _ThreadLoop:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.runner = asyncio.Runner(loop_factory=_KeptLoop)
-        weakref.finalize(self, self.runner.get_loop().close)
+        self.loop = self.runner.get_loop()
+        weakref.finalize(self, self.loop.close)
+
+
+class _CtrlC:
+    """The first cancels the task. `Runner.run` does the same, but takes a twentieth of a short run to."""
+
+    def __init__(self, task: asyncio.Task[Any]) -> None:
+        self.pressed = False
+        self._task = task
+
+    def __call__(self, *_: object) -> None:
+        if self.pressed or self._task.done():
+            raise KeyboardInterrupt
+        self.pressed = True
+        self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
 
 _local = threading.local()
+
+
+def keeps_nobody_waiting() -> bool:
+    """Whether the running task may block: its loop is `run_blocking`'s own, and has no other."""
+    loop = asyncio.get_running_loop()
+    return isinstance(loop, _KeptLoop) and len(asyncio.all_tasks(loop)) == 1
 
 
 def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
@@ -49,14 +70,30 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
         _local.loop = _ThreadLoop()
     kept = _local.loop
     try:
-        result: _T = kept.runner.run(work, context=contextvars.copy_context())
+        return _run_to_end(kept.loop, work)
     except BaseException:
         # A second Ctrl-C, or a signal handler that raised, left the run owned by a loop that stands still.
         if inspect.getcoroutinestate(work) != inspect.CORO_CLOSED:
             del _local.loop
             kept.runner.close()
         raise
-    return result
+
+
+def _run_to_end(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    task = loop.create_task(work)
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        return loop.run_until_complete(task)
+    signal.signal(signal.SIGINT, ctrl_c := _CtrlC(task))
+    try:
+        return loop.run_until_complete(task)
+    except asyncio.CancelledError:
+        if ctrl_c.pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if (handler := signal.signal(signal.SIGINT, signal.default_int_handler)) is not ctrl_c:
+            signal.signal(signal.SIGINT, handler)  # A stage set its own.
 
 
 def _run_beside_loop(work: Coroutine[Any, Any, _T]) -> _T:

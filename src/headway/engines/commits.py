@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -27,6 +27,9 @@ class Commit(Struct):
     """On a shared store, where a commit is one run's: what it is made under."""
 
     def write(self, store: Store) -> None:
+        has_more = self.letters or self.letter_marks or self.alerts or self.handled_signals
+        if self.rows.is_one_row and not (has_more or self.sync):
+            return store.runs.save(self.rows)
         with store.db.transaction(sync=self.sync):
             store.runs.save(self.rows)
             for letter_id, status in self.letter_marks:
@@ -49,13 +52,13 @@ class Committer(Protocol):
 class CommitQueue:
     """One for each event loop."""
 
-    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop, committers: Sized) -> None:
+        """`committers` are all that are being driven on the loop, as they come and go."""
+        self._committers = committers
         self._store = store
         self._loop = loop
         self._waiting: dict[Committer, None] = {}
         self._busy = False
-        self.users = 0
-        """The runs that are being driven on its loop."""
 
     def request(self, committer: Committer) -> None:
         self._waiting[committer] = None
@@ -64,8 +67,8 @@ class CommitQueue:
             self._loop.call_soon(self._flush)
 
     def commit_now(self, committer: Committer) -> None:
-        """For a run that has nobody to share a commit with, and so need not wait a turn of the loop."""
-        if self._busy or self._store.db.remote:
+        """For a run with nothing else under way. If it is the only run, it need not wait for company."""
+        if self._busy or len(self._committers) > 1:
             return self.request(committer)
         self._busy, self._waiting = True, {committer: None}
         self._flush()

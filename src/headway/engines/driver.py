@@ -33,6 +33,8 @@ from headway.store.letters import LetterStatus
 from headway.store.shared import RUN_RETRIES
 
 _NEVER_TAKEN = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No worker took the run in time.")
+_TASK_REUSE_SECONDS = 0.002
+"""A quick attempt may never wait, so this is also how long a chain of them can keep the loop."""
 _log = logging.getLogger("headway")
 
 
@@ -68,6 +70,8 @@ class Driver:
         self._steady = clock.steady
         self._epoch = clock.wall() - clock.steady()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._task_is_free = False
+        self._next_for_task: Attempt | None = None
         self._stops: dict[tuple[str, int], StopSignal] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
@@ -118,13 +122,15 @@ class Driver:
         goes_on_with_retry = self._run.finished_at is None and self._run.times_retried > 0
         self._retrying = isinstance(first, events.Retry) or goes_on_with_retry
         self._coordinator.handle(first, self.now())
-        self._commits.request(self)
         for signal_id, signal in signals:
             self.receive(signal_id, signal)
 
     async def until_ended(self) -> None:
+        """Commits what `take_over` decided, and goes on from there."""
         cancelled: asyncio.CancelledError | None = None
-        while not self._ended or self._tasks:
+        if not self._ended:
+            self._commits.commit_now(self)
+        while not (self._ended and all(task.done() for task in self._tasks)):
             self._wakeup = self._loop.create_future()
             try:
                 await self._wakeup
@@ -211,8 +217,7 @@ class Driver:
         self._report(decision)
         for order in decision.orders:
             if isinstance(order, Start):
-                stop = self._stops[order.attempt.stage, order.attempt.item] = StopSignal()
-                self._spawn(self._attempt(order.attempt, stop))
+                self._start(order.attempt)
             elif not isinstance(order, Stop):
                 self._spawn(self._look_up(order))
             elif (running := self._stops.get((order.stage, order.item))) is not None:
@@ -237,28 +242,43 @@ class Driver:
                 _log.exception("A watcher of run %s failed, and was dropped.", self._run.run_id)
                 self._watch = None
 
-    async def _attempt(self, attempt: Attempt, stop: StopSignal) -> None:
-        stage, item = attempt.stage, attempt.item
+    def _start(self, attempt: Attempt) -> None:
+        self._stops[attempt.stage, attempt.item] = StopSignal()
+        if self._task_is_free:
+            self._task_is_free, self._next_for_task = False, attempt
+        else:
+            self._spawn(self._work_from(attempt))
 
-        def on_stopping() -> None:
-            self.feed(events.Stopping(stage, item))
+    async def _work_from(self, attempt: Attempt | None) -> None:
+        """Quick attempts that follow one another share a task, since a new one costs as much as they do."""
+        reusable_until = self._steady() + _TASK_REUSE_SECONDS
+        while attempt is not None and not self._ended:
+            stage, item, inner_retries = attempt.stage, attempt.item, 0
+            try:
+                outcome = await self._jobs.run(
+                    self._executor,
+                    attempt,
+                    attempt.limit_at - self._epoch,
+                    self._stops[stage, item],
+                    partial(self._on_stopping, stage, item),
+                    None if self._observer is None else self._observer.traceparent(attempt),
+                )
+            except asyncio.CancelledError:
+                # Unless this driver crashed, the event loop is being shut down around it.
+                self.feed(events.Cancel(insist=False))
+                outcome = Outcome(Ended.STOPPED)
+            del self._stops[stage, item]
+            succeeded = outcome.ended is Ended.OK
+            if not (succeeded or self._ended):
+                inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
+            # A driver that may be parked must first see this task gone.
+            alone = len(self._tasks) == 1 and self._longest_idle is None
+            self._task_is_free = alone and succeeded and self._steady() < reusable_until
+            self.feed(events.Finished(stage, item, outcome, inner_retries), alone=alone)
+            attempt, self._next_for_task, self._task_is_free = self._next_for_task, None, False
 
-        traceparent = None if self._observer is None else self._observer.traceparent(attempt)
-        try:
-            outcome = await self._jobs.run(
-                self._executor, attempt, attempt.limit_at - self._epoch, stop, on_stopping, traceparent
-            )
-        except asyncio.CancelledError:
-            # Unless this driver crashed, the event loop is being shut down around it.
-            self.feed(events.Cancel(insist=False))
-            outcome = Outcome(Ended.STOPPED)
-        del self._stops[stage, item]
-        inner_retries = 0
-        if outcome.ended is not Ended.OK and not self._ended:
-            inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
-        # A driver that may be parked must first see this task gone.
-        alone = len(self._tasks) == self._commits.users == 1 and self._longest_idle is None
-        self.feed(events.Finished(stage, item, outcome, inner_retries), alone=alone)
+    def _on_stopping(self, stage: str, item: int) -> None:
+        self.feed(events.Stopping(stage, item))
 
     async def _look_up(self, lookup: Lookup) -> None:
         if self._lookups.is_quick(lookup) and not self._store.db.remote:

@@ -17,8 +17,8 @@ POLL_SECONDS = 0.1
 class Host:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop, listen: bool) -> None:
         self.loop = loop
-        self.commits = _commit_queue(store, loop)
         self.drivers: dict[int, Driver] = {}
+        self.commits = _commit_queue(store)(store, loop, self.drivers)
         self._store = store
         self._listen = listen
         self._timer: asyncio.TimerHandle | None = None
@@ -26,13 +26,11 @@ class Host:
 
     def add(self, driver: Driver) -> None:
         self.drivers[driver.record.state.run.number] = driver
-        self.commits.users = len(self.drivers)
         if self._listen and self._timer is None:
             self._timer = self.loop.call_later(POLL_SECONDS, self._on_timer)
 
     def remove(self, driver: Driver) -> None:
         del self.drivers[driver.record.state.run.number]
-        self.commits.users = len(self.drivers)
         if not self.drivers and self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -56,9 +54,9 @@ class Host:
             return  # Signals keep until the next poll. If the fault lasts, a commit will report it.
 
 
-def _commit_queue(store: Store, loop: asyncio.AbstractEventLoop) -> CommitQueue:
+def _commit_queue(store: Store) -> type[CommitQueue]:
     if not store.db.remote:
-        return CommitQueue(store, loop)
+        return CommitQueue
     from headway.engines.fenced_commits import FencedCommitQueue
 
-    return FencedCommitQueue(store, loop)
+    return FencedCommitQueue

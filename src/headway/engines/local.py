@@ -48,7 +48,6 @@ class LocalEngine(Conductor):
     ) -> RunRecord:
         request = Request.checked(program, input, key, slot)
         self._prepare(program)
-        await self.close_abandoned(program.spec.name, sparing_key=key)
         skip_as = None
         while True:
             if not self._admitting:
@@ -58,6 +57,9 @@ class LocalEngine(Conductor):
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
             if admission.existing is not None:
                 return await self._follow(admission.existing, program, watch, joined=admission.joined)
+            if admission.has_overdue:
+                await self.close_abandoned(program.spec.name, sparing_key=key)
+                request.after_overdue = False
             for rival in admission.to_replace:
                 if (
                     await self._cancel(rival, insist=False, program=program)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
+from headway.engines.blocking import keeps_nobody_waiting
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
@@ -27,7 +29,7 @@ def store_threads() -> Executor:
 
 async def ask_store(store: Store, call: Callable[[], _T]) -> _T:
     """Its result, which could be a claim, is never lost to a cancellation."""
-    if not store.db.remote:
+    if not store.db.remote or keeps_nobody_waiting():
         return call()
     loop = asyncio.get_running_loop()
     return await uninterrupted(loop.run_in_executor(store_threads(), contextvars.copy_context().run, call))

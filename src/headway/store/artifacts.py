@@ -75,10 +75,11 @@ class RunFiles:
 
     def tidy(self, run: Run) -> None:
         """Called when this process has no more to write for the run."""
-        with suppress(OSError):
-            for name in os.listdir(folder := f"{self._root}/{run.run_id}"):
-                if name.startswith(_INCOMING):  # An earlier owner was killed while storing it.
-                    os.unlink(f"{folder}/{name}")
+        if os.access(folder := f"{self._root}/{run.run_id}", os.F_OK):
+            with suppress(OSError):
+                for name in os.listdir(folder):
+                    if name.startswith(_INCOMING):  # An earlier owner was killed while storing it.
+                        os.unlink(f"{folder}/{name}")
 
     def read_log(self, run: Run, attempt: Attempt) -> bytes:
         try:

@@ -15,11 +15,14 @@ from headway.core.status import RunStatus
 from headway.errors import UsageError
 from headway.store import journal
 from headway.store.artifacts import save_blobs
-from headway.store.database import Database, Row, from_json, to_json
+from headway.store.database import Database, Frequent, Row, from_json, to_json
 
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _SMALL_DEFINITION_BYTES = 8192
 _CHILD_TABLES = ("inputs", "items", "item_attempts", "blobs", "inbox", "dead_letters")
+_OVERDUE = Frequent(
+    "SELECT 1 FROM runs WHERE finished_at IS NULL AND pipeline = ? AND deadline_at < ? LIMIT 1"
+)
 _SAVE_ITEM = """
     INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body"""
 _SAVE_ITEM_ATTEMPT = """
@@ -35,6 +38,10 @@ class RunRows(msgspec.Struct):
     items: list[Row] = []
     item_attempts: list[Row] = []
     blobs: list[Row] = []
+
+    @property
+    def is_one_row(self) -> bool:
+        return len(self.entries) == 1 and not (self.runs or self.items or self.item_attempts or self.blobs)
 
     def add(
         self,
@@ -108,7 +115,7 @@ class Runs:
         self._db.execute("UPDATE inputs SET body = ? WHERE run = ?", (input.decode(), run.number))
 
     def save(self, rows: RunRows) -> None:
-        """Call it inside a transaction."""
+        """Call it inside a transaction, unless it is one row."""
         db = self._db
         if rows.entries:
             journal.append(db, rows.entries)
@@ -147,6 +154,9 @@ class Runs:
         if pipeline is None:
             return self._select(where, values)
         return self._select(f"{where} AND pipeline = ?", [*values, pipeline])
+
+    def has_overdue(self, pipeline: str, now: float) -> bool:
+        return bool(self._db.execute(_OVERDUE, (pipeline, now)))
 
     def newest(
         self,

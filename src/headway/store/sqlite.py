@@ -125,7 +125,7 @@ class SqliteDatabase:
         return self._between("BEGIN IMMEDIATE", sync)
 
     def snapshot(self) -> AbstractContextManager[object]:
-        return self._between("BEGIN", self._thread.session.syncing)
+        return self._between("BEGIN", False)
 
     @contextmanager
     def _between(self, begin: str, sync: bool) -> Iterator[None]:
@@ -134,10 +134,9 @@ class SqliteDatabase:
             if session.in_transaction:
                 yield
                 return
-            if sync != session.syncing:
-                self.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
-                session.syncing = sync
             try:
+                if sync:
+                    self.execute("PRAGMA synchronous = FULL")
                 self.execute(begin)
                 yield
                 self.execute("COMMIT")
@@ -145,6 +144,9 @@ class SqliteDatabase:
                 if session.connection is not None:
                     session.connection.rollback()
                 raise
+            finally:
+                if sync and session.connection is not None:
+                    session.connection.execute("PRAGMA synchronous = NORMAL")
 
     def _explained(self, error: sqlite3.DatabaseError) -> StoreError:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF

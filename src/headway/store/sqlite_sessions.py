@@ -28,7 +28,6 @@ class Session:
         self.in_use = threading.RLock()
         """Held for the length of each statement, stream and transaction."""
         self.connection: sqlite3.Connection | None = None
-        self.syncing = False
         self.streams = 0
         self._path = path
         with _joining:
@@ -56,7 +55,7 @@ class Session:
     def disconnect(self) -> None:
         if self.connection is not None and not (self.in_transaction or self.streams):
             self.connection.close()
-            self.connection, self.syncing = None, False
+            self.connection = None
 
     def end(self) -> None:
         if not _forked_in_use:

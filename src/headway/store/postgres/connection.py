@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import select
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import psycopg
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")
+_NEAR_MILLISECONDS = 1
+"""From a server that answers within this, waiting costs less than going through the event loop."""
 
 
 class Connection:
@@ -30,6 +32,9 @@ class Connection:
         self._libpq = self._driver.pgconn
         self._values = Transformer(self._driver)
         self._prepared: dict[str, bytes] = {}
+        self._is_near = True
+        self._poller = select.poll()
+        self._poller.register(self._libpq.socket, select.POLLIN)
 
     @property
     def is_lost(self) -> bool:
@@ -41,9 +46,7 @@ class Connection:
 
     def was_dropped(self) -> bool:
         """For an idle one. All that a server says unasked is goodbye."""
-        poller = select.poll()
-        poller.register(self._libpq.socket, select.POLLIN)
-        return bool(poller.poll(0))
+        return bool(self._poller.poll(0))
 
     def statement(self, sql: str, parameters: Sequence[Any], prepare: bool) -> bytes:
         """With `prepare` the server plans it once, and must be able to tell the types of its parameters."""
@@ -71,27 +74,36 @@ class Connection:
         return rows
 
     def send_from(self, loop: AbstractEventLoop, statements: bytes, then: Callable[[bool], object]) -> None:
-        """Without blocking. `then` is called on the loop, with whether all of them are known to have run."""
+        """`then` is told whether all are known to have run: at once if the answer is quick, else on the loop."""
         libpq, socket, went_well = self._libpq, self._libpq.socket, True
 
-        def read() -> None:
+        def has_all() -> bool:
             nonlocal went_well
             try:
                 libpq.consume_input()
                 while not libpq.is_busy() and (result := libpq.get_result()) is not None:
                     went_well &= result.status != ExecStatus.FATAL_ERROR
-                if libpq.is_busy():
-                    return
+                return not libpq.is_busy()
             except psycopg.Error:
                 went_well = False
-            loop.remove_reader(socket)
-            then(went_well)
+                return True
 
-        with suppress(psycopg.Error):
+        def read() -> None:
+            if has_all():
+                loop.remove_reader(socket)
+                self._is_near = monotonic() - sent_at < _NEAR_MILLISECONDS / 1000
+                then(went_well)
+
+        sent_at = monotonic()
+        try:
             libpq.send_query(statements)
-            if not libpq.flush():
-                return loop.add_reader(socket, read)
-        loop.call_soon(then, False)
+            went_well = not libpq.flush()
+        except psycopg.Error:
+            went_well = False
+        if not went_well or (self._is_near and self._poller.poll(_NEAR_MILLISECONDS) and has_all()):
+            then(went_well)
+        else:
+            loop.add_reader(socket, read)
 
     def send_binary(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
         cursor = self._driver.execute(_template(sql), parameters, binary=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 
-from headway.store.database import Row, Unreachable
+from headway.store.database import Frequent, Row, Unreachable
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
 from headway.store.postgres.connection import Connection
 from headway.store.postgres.format import ADDITIONS, TYPES
@@ -54,7 +54,7 @@ class _Session:
 
     def query(self, sql: str, parameters: Sequence[Any], binary: bool) -> list[Row]:
         if not binary:
-            self.add(sql, parameters, prepare=sql.startswith("INSERT"))
+            self.add(sql, parameters, prepare=isinstance(sql, Frequent) or sql.startswith("INSERT"))
             return self.send()
         if self.waiting:
             self.send()
@@ -130,11 +130,11 @@ class PostgresDatabase:
     ) -> None:
         """A transaction without a thread, for a `write` that reads nothing and is safe to repeat.
 
-        `then` is told whether it is known to have landed. If not, the way to learn why is to repeat it.
+        `then` is told, now or later, whether it is known to have landed. If not, the way to learn why is to repeat it.
         """
         connection = self._pool.take_idle()
         if connection is None:
-            loop.call_soon(then, False)
+            then(False)
             return
 
         def finish(landed: bool) -> None:
@@ -142,15 +142,17 @@ class PostgresDatabase:
             then(landed)
 
         session = _Session(self._pool, _BEGIN_SYNCED if sync else _BEGIN, connection=connection)
-        self._current.session = session
+        self._current.session, statements = session, None
         try:
-            write()
-        except Exception:
-            loop.call_soon(finish, False)
-        else:
-            connection.send_from(loop, b";".join([*session.waiting, b"COMMIT"]), finish)
+            with suppress(Exception):
+                write()
+                statements = b";".join([*session.waiting, b"COMMIT"])
         finally:
             self._current.session = None
+        if statements is None:
+            finish(False)
+        else:
+            connection.send_from(loop, statements, finish)
 
     def snapshot(self) -> AbstractContextManager[object]:
         return self._between(_BEGIN_SNAPSHOT, None)

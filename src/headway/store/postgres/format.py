@@ -26,6 +26,7 @@ ADDITIONS: Mapping[int, Sequence[str]] = {
             data {bytes} NOT NULL, PRIMARY KEY (run, name, position))""",
         # Compressing costs several times what writing does.
         "ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL",
+        "ALTER TABLE journal SET (toast_tuple_target = 8160)",
         """CREATE TABLE leases (
             run {integer}, seat TEXT, token TEXT NOT NULL, holder TEXT NOT NULL,
             expires_at {real} NOT NULL, commits {integer} NOT NULL, PRIMARY KEY (run, seat))""",
