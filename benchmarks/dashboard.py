@@ -99,7 +99,6 @@ def copy_runs(db):
         f"replace(body, run_id, {run_id})",
         "dead_letters": f"{letter_id}, run + ?1, pipeline, status, created_at - ?1, "
         f"replace(body, id, {letter_id})",
-        "inputs": "run + ?1, body",
         "journal": f"id + ?1 * {ENTRIES_PER_RUN}, complete, digest, body, data",
     }
     originals = {"runs": "number <= ?2", "journal": f"id < (?2 + 1) * {ENTRIES_PER_RUN}"}

@@ -72,7 +72,7 @@ def fill(home, latencies):
             for number, state in enumerate(states, first):
                 state.run.run_id, state.run.definition = f"{number:012x}", program.digest
                 store.runs.create(state.run, b"{}")
-                state.entries = 0
+                state.last_entry = 0
                 rows.add(state, False, state.units(), chain.from_iterable(state.attempts.values()))
             store.runs.save(rows)
 

@@ -109,12 +109,9 @@ def test_a_store_that_lost_all_its_bytes_is_not_taken_for_a_new_one(home):
 @pytest.mark.parametrize(
     "harm",
     [
-        *(
-            f"UPDATE {table} SET body = '{{'"
-            for table in ("runs", "journal", "inputs", "definitions", "dead_letters")
-        ),
+        *(f"UPDATE {table} SET body = '{{'" for table in ("runs", "journal", "definitions", "dead_letters")),
         "UPDATE journal SET body = CAST(x'ff' AS TEXT)",
-        "UPDATE inputs SET body = x'00'",
+        "UPDATE journal SET body = x'00' WHERE id = (SELECT MIN(id) FROM journal)",
         "DELETE FROM definitions",
         "DROP TABLE item_attempts",
     ],

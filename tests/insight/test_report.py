@@ -7,11 +7,11 @@ import pytest
 from headway import Pipeline, insight
 from headway.authoring import load
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.state import Approval, Artifact, Attempt, Blob, CallRecord, Run, RunState, Unit
+from headway.core.state import Approval, Artifact, Attempt, Blob, CallRecord, Run, Unit
 from headway.core.status import Role, RunStatus, StageStatus
 from headway.errors import RunFailed, UsageError
 from headway.store import open_store
-from headway.store.runs import RunRows
+from tests.store.rows import save
 
 OK, CUT, FAILED = StageStatus.SUCCEEDED, StageStatus.TIMED_OUT, StageStatus.FAILED
 TIMEOUT = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT)
@@ -44,11 +44,9 @@ def journal(write):
             row.started_at, row.finished_at = start + row.started_at, start + row.finished_at
         for row in units:
             row.verdicts = tuple(Approval(v.approved, v.by, v.digest, start + v.at) for v in row.verdicts)
-        rows = RunRows()
         with store.db.transaction():
             store.runs.create(run, b"{}")
-            rows.add(RunState(run, b"{}"), False, units, attempts)
-            store.runs.save(rows)
+        save(store, run, units, attempts)
 
     return journal
 
@@ -216,7 +214,7 @@ def test_a_doctored_journal_is_caught(eventful, table, stage, old, new, sli):
     def doctored(row):
         return json.loads(encode(row).decode().replace(old, new)) if row["stage"] == stage else row
 
-    for id, body in db.execute("SELECT id, body FROM journal"):
+    for id, body in db.execute("SELECT id, body FROM journal WHERE complete = 1"):
         entry = dict(zip(("units", "attempts"), json.loads(body), strict=True))
         entry[table] = list(map(doctored, entry[table]))
         db.execute("UPDATE journal SET body = ? WHERE id = ?", (json.dumps(list(entry.values())), id))

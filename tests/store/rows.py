@@ -1,6 +1,6 @@
 import os
 
-from headway.core.state import WHOLE, Run
+from headway.core.state import WHOLE, Run, Unit
 from headway.core.status import RunStatus
 from headway.store.letters import DeadLetter
 from headway.store.runs import RunRows
@@ -25,8 +25,9 @@ def save(store, run, units=(), attempts=(), blobs=None):
     state.run = run
     state.stages.update({unit.stage: unit for unit in units if unit.item == WHOLE})
     for attempt in attempts:
+        state.stages.setdefault(attempt.stage, Unit(attempt.stage))
         kept = state.attempts.setdefault((attempt.stage, attempt.item), [])
-        kept[attempt.sequence : attempt.sequence + 1] = [attempt]
+        kept[:] = [*(other for other in kept if other.sequence != attempt.sequence), attempt]
     rows.add(state, True, units, attempts, blobs)
     with store.db.transaction():
         store.runs.save(rows)

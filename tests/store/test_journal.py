@@ -8,6 +8,7 @@ from headway.errors import ArtifactError
 from headway.store import overview
 from headway.store.artifacts import RunArtifacts
 from headway.store.history import History
+from headway.store.journal import span
 from headway.store.runs import RunRows
 from tests.store.rows import add_run, save
 
@@ -49,7 +50,10 @@ def test_it_grows_in_step_with_the_run_and_readers_need_only_its_end(store):
             change_one_stage(store, state, "a", rng)
         sizes += store.db.execute("SELECT SUM(length(body)) FROM journal")[0]
     assert sizes[1] < 15 * sizes[0]
-    store.db.execute("UPDATE journal SET body = '' WHERE id < (SELECT MAX(id) - 1100 FROM journal)")
+    store.db.execute(
+        "UPDATE journal SET body = '' WHERE id < (SELECT MAX(id) - 1100 FROM journal) AND id > ?",
+        span(state.run)[:1],
+    )
     assert store.runs.load(state.run) == state
 
 
@@ -58,7 +62,7 @@ def test_an_ended_run_is_whole_in_its_last_entry(store):
     save(store, run, [Unit("a")], [Attempt("a", WHOLE, 0, 1, 0.0, 1.0)])
     run.status, run.finished_at = RunStatus.SUCCEEDED, 1500.0
     save(store, run, [Unit("b")])
-    store.db.execute("DELETE FROM journal WHERE id = (SELECT MIN(id) FROM journal)")
+    store.db.execute("DELETE FROM journal WHERE complete = 0")
     [(_, units, attempts)] = History(store.db).runs()
     assert ([unit.stage for unit in units], len(attempts)) == (["a", "b"], 1)
     assert overview.has_more_units(store.db, "p", runs=5, than=0)

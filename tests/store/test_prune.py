@@ -20,7 +20,7 @@ def test_an_old_run_goes_with_all_that_it_had(store):
     assert prune(store, 1600.0, dry_run=True) == (1, 0)
     assert store.runs.newest() == [run]
     assert prune(store, 1600.0) == (1, 0)
-    tables = ["runs", "inputs", "journal", "items", "item_attempts", "blobs", "inbox", "dead_letters"]
+    tables = ["runs", "journal", "items", "item_attempts", "blobs", "inbox", "dead_letters"]
     for table in tables + ["chunks", "leases"] * store.db.remote:
         assert store.db.execute(f"SELECT COUNT(*) FROM {table}") == [(0,)], table
     assert not store.files.folder(run).exists()

@@ -62,7 +62,8 @@ def test_runs_are_listed_filtered_and_counted(store):
     failed, succeeded = add_ended_run(store, RunStatus.FAILED), add_ended_run(store, at=1900.0)
     assert store.runs.newest() == [succeeded, failed, other, going]
     assert store.runs.newest(pipeline="p", before_number=succeeded.number, limit=1) == [failed]
-    assert store.runs.newest(status=RunStatus.FAILED) == [failed]
+    listed = [store.runs.newest(status=RunStatus(status)) for status in ("FAILED", "SUCCEEDED", "RUNNING")]
+    assert listed == [[failed], [succeeded], [other, going]]
     assert sorted(run.number for run in store.runs.unfinished()) == [going.number, other.number]
     assert (store.runs.unfinished("p"), store.runs.unfinished(due_before=2000.0)) == ([going], [])
     assert store.runs.finished_before(1600.0, after_number=0, limit=9) == [failed]

@@ -202,7 +202,7 @@ class RunState(Struct):
     items: dict[str, dict[int, Unit]] = {}
     attempts: dict[tuple[str, int], list[Attempt]] = {}
     """By stage and item, oldest first."""
-    entries: int = 0
+    last_entry: int = 0
     complete_entry_due: int = 0
     """These two are the store's: where the run's journal stands."""
 

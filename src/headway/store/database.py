@@ -55,6 +55,11 @@ class Database(Protocol):
         """Reads inside it see one moment."""
 
 
+def by_prefix(column: str, prefix: str) -> tuple[str, list[Any]]:
+    """A clause and its values, for the first two rows whose id in hex starts so. None has an empty prefix."""
+    return f"WHERE {column} >= ? AND {column} < ? LIMIT 2", [prefix, prefix and f"{prefix}z"]
+
+
 _encode = msgspec.json.Encoder().encode
 
 

@@ -1,4 +1,4 @@
-"""The rows of a run's stages, and of their attempts, stored as what each commit changed.
+"""A run's input, and then what each commit changed in the rows of its stages and their attempts.
 
 An entry is one appended row, which costs far less than changing rows in place. Some entries are
 *complete*: they state every stage again, so that a reader needs none before them. A run's last one is.
@@ -14,6 +14,7 @@ from headway.store.database import Database, Row, from_json, to_json
 ENTRIES_PER_RUN = 2**28
 """An entry's id is its run's number times this, plus its position."""
 _LEAST_BETWEEN_COMPLETE = 64
+"""And as many more as the last one had rows, so that the journal grows no faster than its run."""
 _ENTRY = Decoder(tuple[list[Unit], list[Attempt]])
 
 
@@ -28,6 +29,11 @@ def of_run(number: str) -> str:
     return f"id BETWEEN {number} * {ENTRIES_PER_RUN} AND ({number} + 1) * {ENTRIES_PER_RUN} - 1"
 
 
+def begin(db: Database, run: Run, input: bytes) -> None:
+    sql = "INSERT INTO journal (id, complete, body) VALUES (?, 0, ?)"
+    db.execute_many(sql, [(run.number * ENTRIES_PER_RUN, input.decode())])
+
+
 def next_entry(state: RunState, units: list[Unit], attempts: list[Attempt], blobs: dict[str, bytes]) -> Row:
     """It takes out of `blobs` an artifact that one of these attempts made, and carries it."""
     digest = data = None
@@ -36,14 +42,13 @@ def next_entry(state: RunState, units: list[Unit], attempts: list[Attempt], blob
             digest = attempt.artifact.body.digest
             data = blobs.pop(digest)
             break
-    position, state.entries = state.entries, state.entries + 1
-    complete = position >= state.complete_entry_due or state.run.finished_at is not None
-    if complete:
-        if position:
-            units, attempts = all_rows(state)
-        _note_complete(state, position, len(units) + len(attempts))
+    position = state.last_entry = state.last_entry + 1
     id = state.run.number * ENTRIES_PER_RUN + position
-    return id, int(complete), digest, to_json((units, attempts)), data
+    if position < state.complete_entry_due + _LEAST_BETWEEN_COMPLETE and state.run.finished_at is None:
+        return id, 0, digest, to_json((units, attempts)), data
+    units, attempts = all_rows(state)
+    state.complete_entry_due = position + len(units) + len(attempts)
+    return id, 1, digest, to_json((units, attempts)), data
 
 
 def all_rows(state: RunState) -> tuple[list[Unit], list[Attempt]]:
@@ -61,15 +66,15 @@ def replay(db: Database, state: RunState) -> None:
     """Read the stages' own rows into `state`, and none of their items."""
     first, last = span(state.run)
     start = "SELECT id FROM journal WHERE id BETWEEN ? AND ? AND complete = 1 ORDER BY id DESC LIMIT 1"
-    sql = f"SELECT id, complete, body FROM journal WHERE id BETWEEN ({start}) AND ? ORDER BY id"
+    sql = f"SELECT id, complete, body FROM journal WHERE id BETWEEN COALESCE(({start}), ?) AND ? ORDER BY id"
     latest: dict[tuple[str, int], Attempt] = {}
-    for id, complete, body in db.execute(sql, (first, last, last)):
+    for id, complete, body in db.execute(sql, (first, last, first + 1, last)):
         units, attempts = from_json(body, _ENTRY)
         state.stages.update((unit.stage, unit) for unit in units)
         latest.update(((attempt.stage, attempt.sequence), attempt) for attempt in attempts)
-        state.entries = id - first + 1
+        state.last_entry = id - first
         if complete:
-            _note_complete(state, id - first, len(units) + len(attempts))
+            state.complete_entry_due = state.last_entry + len(units) + len(attempts)
     for key in sorted(latest):
         state.attempts.setdefault((key[0], WHOLE), []).append(latest[key])
 
@@ -78,8 +83,3 @@ def carried(db: Database, run: Run, digest: str) -> list[Row]:
     """The newest copy of an artifact's bytes that an entry carries, if there is one."""
     sql = "SELECT data FROM journal WHERE id BETWEEN ? AND ? AND digest = ? ORDER BY id DESC LIMIT 1"
     return db.execute(sql, (*span(run), digest))
-
-
-def _note_complete(state: RunState, position: int, rows: int) -> None:
-    """The larger it was, the later the next, so that all entries together grow no faster than the run."""
-    state.complete_entry_due = position + _LEAST_BETWEEN_COMPLETE + rows

@@ -10,7 +10,7 @@ import msgspec
 
 from headway.core.state import Run
 from headway.errors import UsageError
-from headway.store.database import Database, from_json, to_json
+from headway.store.database import Database, by_prefix, from_json, to_json
 
 
 class LetterStatus(StrEnum):
@@ -60,11 +60,7 @@ class DeadLetters:
 
     def find(self, reference: str) -> DeadLetter:
         """By id, unique prefix of one, or `last`."""
-        if reference == "last":
-            found = self.newest(limit=1)
-        else:
-            found = self._select("WHERE id >= ? AND id < ? LIMIT 2", [reference, reference + "z"])
-            found = [letter for letter in found if reference and letter.id.startswith(reference)]
+        found = self.newest(limit=1) if reference == "last" else self._select(*by_prefix("id", reference))
         if len(found) > 1:
             raise UsageError(f'More than one dead letter starts with "{reference}". Give more of its id.')
         if not found:

@@ -16,11 +16,11 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             status TEXT NOT NULL, started_at {real} NOT NULL, deadline_at {real} NOT NULL,
             finished_at {real}, body TEXT NOT NULL)""",
         "CREATE INDEX runs_by_pipeline ON runs (pipeline, number)",
-        "CREATE INDEX runs_by_status ON runs (status, number, pipeline)",
+        """CREATE INDEX runs_by_status ON runs (status, number, pipeline)
+            WHERE status <> 'RUNNING' AND status <> 'SUCCEEDED' """,
         "CREATE UNIQUE INDEX runs_by_key ON runs (pipeline, key) WHERE key IS NOT NULL",
         "CREATE UNIQUE INDEX runs_by_slot ON runs (pipeline, slot) WHERE slot IS NOT NULL",
         "CREATE INDEX runs_unfinished ON runs (pipeline, deadline_at) WHERE finished_at IS NULL",
-        "CREATE TABLE inputs (run {integer} PRIMARY KEY, body TEXT NOT NULL)",
         """CREATE TABLE journal (
             id {integer} PRIMARY KEY, complete INTEGER NOT NULL, digest TEXT, body TEXT NOT NULL,
             data {bytes})""",

@@ -12,6 +12,7 @@ from headway.core.status import RunStatus, StageStatus
 from headway.store import journal
 from headway.store.database import Database, from_json
 from headway.store.letters import LetterStatus
+from headway.store.runs import having_status
 
 _UNIT, _ATTEMPT = msgspec.json.Decoder(Unit), msgspec.json.Decoder(Attempt)
 _ITEMS = "FROM items WHERE run = ? AND stage = ? AND item >= ? AND item < ?"
@@ -63,7 +64,7 @@ def run_counts(db: Database) -> dict[tuple[str, RunStatus], int]:
         rest: dict[str, int] = dict(db.execute("SELECT pipeline, COUNT(*) FROM runs GROUP BY pipeline"))
         for status in RunStatus:
             if status is not RunStatus.SUCCEEDED:
-                sql = "SELECT pipeline, COUNT(*) FROM runs WHERE status = ? GROUP BY pipeline"
+                sql = f"SELECT pipeline, COUNT(*) FROM runs WHERE {having_status(status)} GROUP BY pipeline"
                 for pipeline, count in db.execute(sql, (status.value,)):
                     counts[pipeline, status] = count
                     rest[pipeline] -= count

@@ -15,11 +15,11 @@ from headway.core.status import RunStatus
 from headway.errors import UsageError
 from headway.store import journal
 from headway.store.artifacts import save_blobs
-from headway.store.database import Database, Frequent, Row, from_json, to_json
+from headway.store.database import Database, Frequent, Row, by_prefix, from_json, to_json
 
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _SMALL_DEFINITION_BYTES = 8192
-_CHILD_TABLES = ("inputs", "items", "item_attempts", "blobs", "inbox", "dead_letters")
+_CHILD_TABLES = ("items", "item_attempts", "blobs", "inbox", "dead_letters")
 _OVERDUE = Frequent(
     "SELECT 1 FROM runs WHERE finished_at IS NULL AND pipeline = ? AND deadline_at < ? LIMIT 1"
 )
@@ -28,6 +28,15 @@ _SAVE_ITEM = """
 _SAVE_ITEM_ATTEMPT = """
     INSERT INTO item_attempts VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (run, stage, item, sequence) DO UPDATE SET body = excluded.body"""
+
+
+def having_status(status: RunStatus | None) -> str:
+    """A condition, with the status as its parameter. The usual two have no index, since each run would pay."""
+    if status is RunStatus.RUNNING:
+        return "status = ? AND number IN (SELECT number FROM runs WHERE finished_at IS NULL)"
+    if status is RunStatus.SUCCEEDED:
+        return "status = ?"
+    return "status = ? AND status <> 'RUNNING' AND status <> 'SUCCEEDED'"
 
 
 class RunRows(msgspec.Struct):
@@ -105,14 +114,14 @@ class Runs:
                 *(run.started_at, run.deadline_at, run.finished_at, to_json(run)),
             ),
         )
-        self._db.execute_many("INSERT INTO inputs VALUES (?, ?)", [(run.number, input.decode())])
+        journal.begin(self._db, run, input)
 
     def input(self, run: Run) -> bytes:
-        rows = self._db.execute("SELECT body FROM inputs WHERE run = ?", (run.number,))
+        rows = self._db.execute("SELECT body FROM journal WHERE id = ?", journal.span(run)[:1])
         return bytes(from_json(rows[0][0], msgspec.Raw)) if rows else b"{}"
 
     def replace_input(self, run: Run, input: bytes) -> None:
-        self._db.execute("UPDATE inputs SET body = ? WHERE run = ?", (input.decode(), run.number))
+        self._db.execute("UPDATE journal SET body = ? WHERE id = ?", (input.decode(), journal.span(run)[0]))
 
     def save(self, rows: RunRows) -> None:
         """Call it inside a transaction, unless it is one row."""
@@ -131,16 +140,12 @@ class Runs:
 
     def find(self, reference: str) -> Run:
         """By id, unique prefix of one, or `last`."""
-        if reference == "last":
-            found = self.newest(limit=1)
-        else:
-            found = self._select("WHERE run_id >= ? AND run_id < ? LIMIT 2", (reference, reference + "z"))
-            found = [run for run in found if reference and run.run_id.startswith(reference)]
-        if len(found) > 1:
-            raise UsageError(f'More than one run starts with "{reference}". Give more of its id.')
+        found = self.newest(limit=1) if reference == "last" else self._select(*by_prefix("run_id", reference))
         if not found:
             missing = "There are no runs yet" if reference == "last" else f'There is no run "{reference}"'
             raise UsageError(f"{missing}. List runs with: headway runs")
+        if len(found) > 1:
+            raise UsageError(f'More than one run starts with "{reference}". Give more of its id.')
         return found[0]
 
     def by_key(self, pipeline: str, key: str) -> Run | None:
@@ -169,7 +174,7 @@ class Runs:
         """`status` is the stored one, so never `INTERRUPTED`."""
         filters = {
             "pipeline = ?": pipeline,
-            "status = ?": status and status.value,
+            having_status(status): status and status.value,
             "number < ?": before_number,
         }
         given = {condition: value for condition, value in filters.items() if value is not None}

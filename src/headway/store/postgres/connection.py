@@ -74,7 +74,7 @@ class Connection:
         return rows
 
     def send_from(self, loop: AbstractEventLoop, statements: bytes, then: Callable[[bool], object]) -> None:
-        """`then` is told whether all are known to have run: at once if the answer is quick, else on the loop."""
+        """`then` is told whether all are known to have run: now if the answer is quick, else on the loop."""
         libpq, socket, went_well = self._libpq, self._libpq.socket, True
 
         def has_all() -> bool:

@@ -130,7 +130,7 @@ class PostgresDatabase:
     ) -> None:
         """A transaction without a thread, for a `write` that reads nothing and is safe to repeat.
 
-        `then` is told, now or later, whether it is known to have landed. If not, the way to learn why is to repeat it.
+        `then` is told, now or later, whether it is known to have landed. If not, repeat it to learn why.
         """
         connection = self._pool.take_idle()
         if connection is None:
