@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sized
+from itertools import islice
 from typing import Protocol
 
 from msgspec import Struct, field
@@ -14,6 +15,9 @@ from headway.store import Store
 from headway.store.letters import DeadLetter, LetterStatus
 from headway.store.outbox import Alert
 from headway.store.runs import RunRows
+
+_MOST_RUNS_IN_A_COMMIT = 64
+"""More would save little, and start more attempts at once than the caches and the garbage collector like."""
 
 
 class Commit(Struct):
@@ -76,8 +80,14 @@ class CommitQueue:
     def withdraw(self, committer: Committer) -> None:
         self._waiting.pop(committer, None)
 
+    def _take_waiting(self) -> list[Committer]:
+        taken = list(islice(self._waiting, _MOST_RUNS_IN_A_COMMIT))
+        for committer in taken:
+            del self._waiting[committer]
+        return taken
+
     def _flush(self) -> None:
-        waiting, self._waiting, commit = self._waiting, {}, Commit()
+        waiting, commit = self._take_waiting(), Commit()
         follow_ups: dict[Committer, Callable[[], None]] = {}
         try:
             for committer in waiting:

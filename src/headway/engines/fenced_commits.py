@@ -21,10 +21,9 @@ _Errors = list[Exception | None]
 
 class FencedCommitQueue(CommitQueue):
     def _flush(self) -> None:
-        waiting, self._waiting = self._waiting, {}
         follow_ups: _FollowUps = {}
         commits = []
-        for committer in waiting:
+        for committer in self._take_waiting():
             commit = Commit()
             try:
                 follow_ups[committer] = committer.add_to(commit)

@@ -29,7 +29,7 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             PRIMARY KEY (run, stage, item)) {clustered}""",
         """CREATE TABLE item_attempts (
             run {integer}, stage {name}, item {integer}, sequence {integer}, body TEXT NOT NULL,
-            PRIMARY KEY (run, stage, item, sequence)) {clustered}""",
+            PRIMARY KEY (run, stage, item, sequence))""",
         "CREATE TABLE blobs (run {integer}, digest TEXT, data {bytes} NOT NULL, PRIMARY KEY (run, digest))",
         "CREATE TABLE inbox (id {serial}, run {integer} NOT NULL, body TEXT NOT NULL)",
         """CREATE TABLE dead_letters (

@@ -31,7 +31,7 @@ _SAVE_ITEM_ATTEMPT = """
 
 
 def having_status(status: RunStatus | None) -> str:
-    """A condition, with the status as its parameter. The usual two have no index, since each run would pay."""
+    """A condition, with the status as its parameter. The usual two have no index: each run would pay."""
     if status is RunStatus.RUNNING:
         return "status = ? AND number IN (SELECT number FROM runs WHERE finished_at IS NULL)"
     if status is RunStatus.SUCCEEDED:

@@ -25,6 +25,8 @@ _TYPES = {
     "name": "TEXT",
     "clustered": "WITHOUT ROWID",
 }
+_PAGE_BYTES = 2048
+"""Half the default: a commit writes whole pages, and most commits are small."""
 _HEADER_BYTES = 100
 _NEARLY_FULL_BYTES = 2**20
 _FULL = "Its disk is full. Nothing stored was lost. Free some space."
@@ -86,6 +88,7 @@ class SqliteDatabase:
         try:
             with session.in_use:
                 # Its commit, and so a full disk, comes only once its answer has been read.
+                session.connected().execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                 session.connected().execute("PRAGMA journal_mode = WAL").fetchall()
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
