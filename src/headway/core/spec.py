@@ -148,6 +148,12 @@ class StageSpec(_Spec, frozen=True):
     fan_out: FanOut | None = None
     effect: Effect | None = None
 
+    @property
+    def actions(self) -> list[Command | Call | Prompt]:
+        """All that it may run: its own action, its gate's check, and those of recovery."""
+        recovery = (self.effect.reconcile, self.effect.compensate) if self.effect else ()
+        return [action for action in (self.action, self.gate.check, self.reset, *recovery) if action]
+
 
 InputType = Literal["integer", "number", "boolean", "array", "object"]
 

@@ -78,7 +78,7 @@ def admit(
                 return Admission(has_overdue=True)
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first, joined=True)
-            rivals = [] if spec.overlap == "allow" or skip_as else live_runs(store, spec.name)
+            rivals = [] if spec.overlap == "allow" or skip_as else _live_runs(store, spec.name)
             for rival in rivals:
                 _refuse_namesake(request.program, rival)
             if rivals and spec.overlap == "replace":
@@ -117,7 +117,29 @@ def record_missed(
     return record is not None
 
 
-def live_runs(store: Store, pipeline: str) -> list[Run]:
+def refuse_overlap(store: Store, run: Run, program: Program) -> None:
+    """For a run that is about to go on."""
+    if program.spec.overlap != "allow":
+        for other in _live_runs(store, run.pipeline):
+            if other.number != run.number:
+                raise UsageError(
+                    f'Run {other.run_id} of "{run.pipeline}" is going, and its runs may not overlap. '
+                    f"Wait for it, or end it with: headway cancel {other.run_id}"
+                )
+
+
+def refuse_overlap_once_claimed(store: Store, run: Run, program: Program) -> None:
+    """Under the lock that admits new runs: either such a run sees the claim, or this sees that run."""
+    if program.spec.overlap != "allow" and run.ending is None and run.deadline_at > active_clock.get().wall():
+        with store.db.transaction(lock=f"admit:{run.pipeline}"):
+            try:
+                refuse_overlap(store, run, program)
+            except BaseException:
+                store.owners.release(run)
+                raise
+
+
+def _live_runs(store: Store, pipeline: str) -> list[Run]:
     return [run for run in store.runs.unfinished(pipeline) if store.owners.is_owned(run)]
 
 

@@ -18,24 +18,19 @@ from headway.core.program import Program
 from headway.core.state import WHOLE, Artifact, Run
 from headway.core.status import RunStatus
 from headway.engines import programs
-from headway.engines.admission import Admission, Request, admit, live_runs
-from headway.engines.conductor import Conductor
-from headway.engines.engine import Detached, Update, Watcher
-from headway.engines.hosting import POLL_SECONDS
+from headway.engines.admission import Admission, Request, admit, refuse_overlap
+from headway.engines.engine import Detached, Watcher
+from headway.engines.following import CLAIM_RETRY_SECONDS, Follower
 from headway.engines.remote import ask_store
 from headway.engines.verdicts import send_verdict
 from headway.errors import UsageError
 from headway.records import RunRecord
-from headway.store.database import Unreachable
-from headway.store.owners import Claim
 
-_CLAIM_RETRY_SECONDS = 0.01
-_CLAIM_PATIENCE_SECONDS = 30.0
 _VERDICT_PATIENCE_SECONDS = 5.0
 
 
-class LocalEngine(Conductor):
-    """See `Engine`. It finds or admits the run, and claims it or waits for its owner."""
+class LocalEngine(Follower):
+    """See `Engine`. It finds or admits the run, and says with what event it is taken over."""
 
     async def run(
         self,
@@ -61,9 +56,8 @@ class LocalEngine(Conductor):
                 await self.close_abandoned(program.spec.name, sparing_key=key)
                 request.after_overdue = False
             for rival in admission.to_replace:
-                if (
-                    await self._cancel(rival, insist=False, program=program)
-                ).status is RunStatus.NEEDS_ATTENTION:
+                replaced = await self._cancel(rival, insist=False, program=program)
+                if replaced.status is RunStatus.NEEDS_ATTENTION:
                     skip_as = RunStatus.SKIPPED_OVERLAP
 
     async def resume(
@@ -92,7 +86,7 @@ class LocalEngine(Conductor):
     ) -> RunRecord:
         found = self.store.runs.find(run)
         program = self._prepare(programs.as_it_is_now(self.store, found, program))
-        self._refuse_overlap(found, program)
+        refuse_overlap(self.store, found, program)
         record = await self._claim_to_reopen(found)
         try:
             # An input that the pipeline has since dropped is no error; one that it gained may default.
@@ -159,7 +153,7 @@ class LocalEngine(Conductor):
                 return RunRecord.load(store, found)  # It stays in the inbox, for the run's next owner.
             if not store.owners.is_owned(found):
                 await self._store_signals(found)
-            await asyncio.sleep(_CLAIM_RETRY_SECONDS)
+            await asyncio.sleep(CLAIM_RETRY_SECONDS)
         record = RunRecord.load(store, found)
         if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
             raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
@@ -175,75 +169,6 @@ class LocalEngine(Conductor):
                 self._prepare(programs.as_started(self.store, run, given))
                 self.store.owners.recall(run)
 
-    async def _follow(
-        self,
-        run: Run,
-        program: Program | None,
-        watch: Watcher | None,
-        *,
-        cancelling: bool = False,
-        joined: bool = False,
-    ) -> RunRecord:
-        """Wait for a run to end, taking it over if it has no owner or loses the one that it has."""
-        store, clock, shown_at = self.store, active_clock.get(), 0.0
-        cancelled: asyncio.CancelledError | None = None
-        times_detached = self._times_detached
-        while (run := await self._read_again(run)).finished_at is None:
-            if self._times_detached != times_detached:
-                raise Detached(run.run_id)
-            if not await self._is_owned(run):
-                first, runnable = self._way_to_go_on(run, program, cancelling or cancelled is not None)
-                if store.owners.claim(run) is Claim.WON:
-                    record = self._load_claimed(run)
-                    if record.finished_at is None and record.state.run.definition == run.definition:
-                        if isinstance(first, events.Proceed) and not (cancelling or cancelled):
-                            self._refuse_overlap_once_claimed(record.state.run, runnable)
-                        record = await self._drive(runnable, record, first, watch)
-                        break
-                    store.owners.release(run)
-            elif watch is not None and clock.steady() >= shown_at:
-                began = clock.steady()
-                with suppress(Unreachable):
-                    _show_all(await ask_store(store, partial(RunRecord.load, store, run)), watch)
-                shown_at = began + 10 * (clock.steady() - began)  # A large run is read less often.
-            try:
-                await self._wait_for_news(run)
-            except asyncio.CancelledError as error:
-                if joined:
-                    raise
-                if cancelled is None:
-                    store.inbox.send(run, events.Cancel(insist=False))
-                    await self._signals_sent(run)
-                cancelled = error
-        else:
-            record = await self._reported(await ask_store(store, partial(RunRecord.load, store, run)))
-            if watch is not None:
-                _show_all(record, watch)
-        if cancelled is not None:
-            raise cancelled
-        return record
-
-    async def _read_again(self, run: Run) -> Run:
-        return await ask_store(self.store, partial(self.store.runs.find, run.run_id))
-
-    async def _is_owned(self, run: Run) -> bool:
-        return await ask_store(self.store, partial(self.store.owners.is_owned, run))
-
-    async def _wait_for_news(self, run: Run) -> None:
-        await asyncio.sleep(POLL_SECONDS / 2)
-
-    def _way_to_go_on(
-        self, run: Run, given: Program | None, cancelling: bool
-    ) -> tuple[events.Event, Program]:
-        try:
-            program = self._prepare(programs.as_started(self.store, run, given))
-        except UsageError:
-            if not cancelling:
-                raise
-            # With its code out of reach it can still be ended; what needs putting right is then reported.
-            return events.Abandon(cancel=True), Program(self.store.runs.spec(run))
-        return events.Proceed(), program
-
     async def _cancel(
         self, run: Run, *, insist: bool, wait: bool = True, program: Program | None
     ) -> RunRecord:
@@ -254,58 +179,8 @@ class LocalEngine(Conductor):
                 return await self._follow(run, program, None, cancelling=True)
         return RunRecord.load(self.store, run)
 
-    def _refuse_overlap(self, run: Run, program: Program) -> None:
-        if program.spec.overlap != "allow":
-            for other in live_runs(self.store, run.pipeline):
-                if other.number != run.number:
-                    raise UsageError(
-                        f'Run {other.run_id} of "{run.pipeline}" is going, and its runs may not overlap. '
-                        f"Wait for it, or end it with: headway cancel {other.run_id}"
-                    )
-
-    def _refuse_overlap_once_claimed(self, run: Run, program: Program) -> None:
-        """Under the lock that admits new runs: either such a run sees the claim, or this sees that run."""
-        if (
-            program.spec.overlap != "allow"
-            and run.ending is None
-            and run.deadline_at > active_clock.get().wall()
-        ):
-            with self.store.db.transaction(lock=f"admit:{run.pipeline}"):
-                try:
-                    self._refuse_overlap(run, program)
-                except BaseException:
-                    self.store.owners.release(run)
-                    raise
-
-    async def _claim_to_reopen(self, run: Run) -> RunRecord:
-        record = await self._claim_ended(run)
-        if record is None:
-            raise UsageError(
-                f"Run {run.run_id} is still going. Wait for it with: headway resume {run.run_id}"
-            )
-        return record
-
-    async def _claim_ended(self, run: Run) -> RunRecord | None:
-        """None if it has a live owner and has not ended. An owner lets go a moment after the end."""
-        clock = active_clock.get()
-        give_up_at = clock.steady() + _CLAIM_PATIENCE_SECONDS
-        while (claim := self.store.owners.claim(run)) is not Claim.WON:
-            if claim is Claim.OWNED and self.store.runs.find(run.run_id).finished_at is None:
-                return None
-            if clock.steady() > give_up_at:
-                raise UsageError(
-                    f"Processes of run {run.run_id} are still alive. Try again once they are gone."
-                )
-            await asyncio.sleep(_CLAIM_RETRY_SECONDS)
-        return self._load_claimed(run)
-
 
 def _under(program: Program, record: RunRecord) -> RunRecord:
     """The run with `program` as its definition, which its next commit makes so."""
     record.state.run.definition = program.digest
     return RunRecord(record.state, program.spec, record.artifacts)
-
-
-def _show_all(record: RunRecord, watch: Watcher) -> None:
-    attempts = [attempt for attempts in record.state.attempts.values() for attempt in attempts]
-    watch(Update(record, record.state.units(), attempts))

@@ -85,8 +85,4 @@ def _inline_targets(spec: PipelineSpec) -> Iterator[str]:
 
 
 def calls(spec: PipelineSpec) -> Iterator[Call]:
-    for stage in spec.stages:
-        recovery = (stage.effect.reconcile, stage.effect.compensate) if stage.effect else ()
-        for action in (stage.action, stage.gate.check, stage.reset, *recovery):
-            if isinstance(action, Call):
-                yield action
+    return (action for stage in spec.stages for action in stage.actions if isinstance(action, Call))

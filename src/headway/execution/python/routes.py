@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from inspect import iscoroutinefunction
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from headway.authoring.loading import RunRefused
 from headway.core.program import Program
-from headway.core.spec import Call, Command, Prompt, StageSpec
+from headway.core.spec import Call, Command, StageSpec
 from headway.errors import PipelineError, UsageError
 from headway.execution.python.function import Function, hints_of
 from headway.execution.python.messages import Definition
@@ -72,7 +72,7 @@ class Routes:
         for stage in program.spec.stages:
             local = in_process or stage.isolation == "task"
             self.needs_workers |= stage.gate.schema is not None and not in_process
-            for action in _actions(stage):
+            for action in stage.actions:
                 self.needs_commands |= isinstance(action, Command)
                 if isinstance(action, Call):
                     route = Route(action, _ancestors_among(action.parameters, stage, program))
@@ -92,12 +92,6 @@ class Routes:
             except (Exception, SystemExit, RunRefused) as error:
                 message = f'"{route.call.target}" could not be loaded: {type(error).__name__}: {error}'
                 raise PipelineError(f'stage "{stage.name}": {message}', stage=stage.name) from error
-
-
-def _actions(stage: StageSpec) -> Iterator[Command | Call | Prompt | None]:
-    yield from (stage.action, stage.gate.check, stage.reset)
-    if stage.effect is not None:
-        yield from (stage.effect.reconcile, stage.effect.compensate)
 
 
 def _ancestors_among(names: tuple[str, ...], stage: StageSpec, program: Program) -> tuple[str, ...]:
