@@ -1,5 +1,6 @@
 """What a lease lets a process write, and what PostgreSQL alone adds to a store."""
 
+import asyncio
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -111,3 +112,19 @@ def test_a_tables_name_may_already_be_taken_in_the_database(shared):
     with psycopg.connect(os.environ["HEADWAY_STORE"]) as theirs:
         theirs.execute("CREATE TABLE runs (miles INTEGER)")
     assert add_run(open_store()).number == 1
+
+
+def test_a_slow_commit_leaves_the_event_loop_free(store, run):
+    def write():
+        store.db.execute_many("SELECT pg_sleep(?)", [(0.2,)])
+        store.db.execute_many("UPDATE runs SET key = ?", [("written",)])
+
+    async def commit_beside_other_work():
+        loop = asyncio.get_running_loop()
+        landed = loop.create_future()
+        leases_of(store).try_commit(loop, [lease_of(store, run)], write, landed.set_result, sync=False)
+        assert not landed.done()
+        return await landed
+
+    assert asyncio.run(commit_beside_other_work())
+    assert store.runs.by_key("p", "written").run_id == run.run_id
