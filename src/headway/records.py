@@ -1,4 +1,4 @@
-"""Runs as users see them: read-only views of the journal's rows, and their JSON."""
+"""Runs as users see them: read-only views of the journal's rows. `record_json` holds their JSON."""
 
 from __future__ import annotations
 
@@ -9,22 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from headway import record_json
 from headway.core import explain
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.next_steps import next_steps
 from headway.core.spec import PipelineSpec
-from headway.core.state import WHOLE, Approval, Artifact, Attempt, CallRecord, RunState, Unit, total_cost
+from headway.core.state import WHOLE, Artifact, Attempt, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus, StageStatus
-from headway.errors import ArtifactError, UsageError
-from headway.masking import mask_json
+from headway.errors import UsageError
 from headway.store.artifacts import RunArtifacts
 
 if TYPE_CHECKING:
     from headway.core.state import Run
     from headway.store import Store
-
-MAX_OUTPUT_BYTES_IN_JSON = 16 * 1024 * 1024
-_INSTANT_FIELDS = ("at", "started_at", "finished_at")
 
 
 def instant(seconds: float | None) -> datetime | None:
@@ -32,32 +29,10 @@ def instant(seconds: float | None) -> datetime | None:
 
 
 def iso(seconds: float | None) -> str | None:
-    return (
-        None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
-    )
+    return None if seconds is None else record_json.of_instant(seconds)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, _Record):
-        return value.to_dict()
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds")
-    if isinstance(value, list):
-        return [_plain(member) for member in value]
-    if isinstance(value, CallRecord | Approval):
-        fields = msgspec.structs.asdict(value).items()
-        return {name: iso(field) if name in _INSTANT_FIELDS else field for name, field in fields}
-    return value
-
-
-class _Record:
-    FIELDS: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {field: _plain(getattr(self, field)) for field in self.FIELDS}
-
-
-class _Fallible(_Record):
+class _Fallible:
     _failure: Failure | None
 
     @property
@@ -74,13 +49,6 @@ class _Fallible(_Record):
 
 
 class AttemptRecord(_Fallible):
-    FIELDS = (
-        *("attempt_number", "role", "status", "attempt_started_at", "attempt_finished_at"),
-        *("attempt_budget_seconds", "remaining_global_seconds", "remaining_stage_seconds"),
-        *("reserved_downstream_seconds", "retry_backoff_seconds", "termination_lag_seconds"),
-        *("processes_stopped", "failure_class", "failure_kind", "error", "artifact_state", "calls"),
-    )
-
     def __init__(self, row: Attempt) -> None:
         self.row = row
         self._failure = row.failure
@@ -105,15 +73,12 @@ class AttemptRecord(_Fallible):
         passed = self.status is StageStatus.SUCCEEDED and self.role in (Role.MAIN, Role.VERIFY)
         return ArtifactState.VALIDATED if passed else ArtifactState.PARTIAL_UNVERIFIED
 
+    def to_dict(self) -> dict[str, Any]:
+        return record_json.of_attempt(self)
+
 
 class StageRecord(_Fallible):
     """A stage, or one item of a fan-out (then `index` is set)."""
-
-    FIELDS = (
-        *("status", "artifact_state", "digest", "started_at", "finished_at", "stage_deadline_at"),
-        *("failure_class", "failure_kind", "error", "review_digest", "verdicts"),
-        *("attempts", "recovery_attempts"),
-    )
 
     def __init__(self, run: RunRecord, row: Unit) -> None:
         self._run = run
@@ -146,11 +111,16 @@ class StageRecord(_Fallible):
 
     @property
     def output(self) -> Any:
-        """The validated artifact, parsed if it is JSON; None without one."""
+        """The validated artifact: parsed if it is JSON, else text, or bytes if it is not UTF-8."""
         if self.artifact is None or self.artifact_state is not ArtifactState.VALIDATED:
             return None
         data = self._run.artifacts.read(self.artifact.body)
-        return msgspec.json.decode(data) if self.artifact.format == "json" else data.decode(errors="replace")
+        if self.artifact.format == "json":
+            return msgspec.json.decode(data)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data
 
     def each_item(self) -> Iterator[StageRecord]:
         """Every item that was started, in order."""
@@ -159,11 +129,8 @@ class StageRecord(_Fallible):
             if self.row.count is None or index < self.row.count:
                 yield StageRecord(self._run, rows[index])
 
-    def to_dict(self, *, items: bool = True) -> dict[str, Any]:
-        if self.index is not None:
-            return {"index": self.index, **super().to_dict()}
-        fields = {**super().to_dict(), "item_count": self.row.count}
-        return {**fields, "items": [item.to_dict() for item in self.each_item()]} if items else fields
+    def to_dict(self) -> dict[str, Any]:
+        return record_json.of_stage(self)
 
     @property
     def _attempt_rows(self) -> list[Attempt]:
@@ -173,13 +140,8 @@ class StageRecord(_Fallible):
         return f"<Stage {self.name} {self.status}>"
 
 
-class RunRecord(_Record):
+class RunRecord:
     """A run. While an engine in this process drives it, the record follows along."""
-
-    FIELDS = (
-        *("run_id", "pipeline", "status", "key", "slot", "started_at", "finished_at", "global_deadline_at"),
-        *("termination_grace_seconds", "cost_usd", "retry_count", "error", "next_steps"),
-    )
 
     def __init__(
         self, state: RunState, spec: PipelineSpec, artifacts: RunArtifacts, owned: bool = True
@@ -273,33 +235,9 @@ class RunRecord(_Record):
         """The validated artifact of the last stage that is not `always`."""
         return self.output_stage.output
 
-    def to_dict(self, *, items: bool = True) -> dict[str, Any]:
-        """The JSON record. An output that is too large, or harmed, is null: see `headway artifact`."""
-        last = self.output_stage
-        omitted = last.artifact is not None and last.artifact.body.size > MAX_OUTPUT_BYTES_IN_JSON
-        try:
-            output = None if omitted else mask_json(last.output)
-        except ArtifactError:
-            output, omitted = None, True
-        return {
-            **super().to_dict(),
-            "input": mask_json(self.input),
-            "output": output,
-            "output_omitted": omitted,
-            "stages": {name: stage.to_dict(items=items) for name, stage in self.stages.items()},
-        }
-
-    def json_chunks(self) -> Iterator[bytes]:
-        """`to_dict` as JSON, without ever holding all the items of a fan-out."""
-        encode, record = msgspec.json.encode, self.to_dict(items=False)
-        stages = record.pop("stages")
-        yield encode(record)[:-1] + b',"stages":{'
-        for position, (name, fields) in enumerate(stages.items()):
-            yield b"," * bool(position) + encode(name) + b":" + encode(fields)[:-1] + b',"items":['
-            for index, item in enumerate(self.stage(name).each_item()):
-                yield b"," * bool(index) + encode(item.to_dict())
-            yield b"]}"
-        yield b"}}"
+    def to_dict(self) -> dict[str, Any]:
+        """What `headway show --json` prints."""
+        return record_json.of_run(self)
 
     def __repr__(self) -> str:
         return f"<Run {self.run_id} of {self.pipeline} {self.status}>"

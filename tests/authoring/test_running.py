@@ -47,6 +47,21 @@ def test_a_failure_says_why_and_what_to_type(tmp_path):
     assert pipeline.retry(run.run_id).output == "준비"
 
 
+def test_output_that_is_not_text_is_given_as_bytes_and_left_out_of_the_json():
+    pipeline = Pipeline("picture", deadline="1m")
+    pipeline.add("draw", run=r"printf '\211PNG\377'")
+    run = pipeline.run()
+    assert run.output == b"\x89PNG\xff"
+    assert (run.to_dict()["output"], run.to_dict()["output_omitted"]) == (None, True)
+
+
+def test_output_too_deep_to_mask_is_left_out_of_the_json(monkeypatch, write):
+    monkeypatch.setenv("SOME_TOKEN", "a-secret-to-look-for")
+    pipeline = Pipeline("deep", deadline="1m")
+    pipeline.add("nest", run=["cat", write("deep.json", "[" * 600 + "]" * 600)], gate={"json": True})
+    assert pipeline.run().to_dict()["output_omitted"]
+
+
 def test_a_key_gives_the_first_run():
     pipeline = echoing()
     assert pipeline.run(run_key="k").run_id == pipeline.run(run_key="k").run_id

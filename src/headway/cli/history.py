@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headway.cli.options import DURATION, json_option, limit_option, load_run, run_argument
-from headway.cli.output import note, print_json, print_json_list, print_lines, print_record
+from headway.cli.output import note, print_bytes, print_json, print_lines, print_record
 from headway.cli.tables import local_time, print_table
 from headway.core.status import RunStatus
 
@@ -39,9 +39,10 @@ def runs(
     found = list_runs(store, pipeline=pipeline or named, status=status)
     listed = islice(found, limit or None)
     if as_json:
+        from headway.record_json import list_chunks, run_chunks
         from headway.records import RunRecord
 
-        print_json_list(RunRecord.load(store, run).json_chunks() for run, _ in listed)
+        print_bytes(list_chunks(run_chunks(RunRecord.load(store, run)) for run, _ in listed))
     elif rows := [_row(run) for run in listed]:
         print_table(["RUN", "PIPELINE", "STATUS", "STARTED", "TOOK", "STAGE"], rows)
     else:

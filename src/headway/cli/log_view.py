@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from headway.cli.narration import Line, Narrator, Weight
-from headway.cli.output import ReaderGone, note, print_bytes, print_json_list
+from headway.cli.output import ReaderGone, note, print_bytes
 from headway.core.state import WHOLE, Attempt
 from headway.core.status import RunStatus
 from headway.errors import HeadwayError
 from headway.inert_text import inert
 from headway.queries import attempt_label, choose_attempts
+from headway.record_json import list_chunks
 from headway.records import RunRecord
 from headway.store import open_store
 
@@ -112,7 +113,7 @@ def print_logs_as_json(run: str, selection: Selection) -> None:
             }
         )
 
-    print_json_list(map(entry, selection.of(record)))
+    print_bytes(list_chunks(map(entry, selection.of(record))))
 
 
 class CommandScreen:

@@ -63,20 +63,9 @@ def print_json(value: object) -> None:
 
 
 def print_record(record: RunRecord) -> None:
-    print_bytes(chain(record.json_chunks(), [b"\n"]))
+    from headway.record_json import run_chunks
 
-
-def print_json_list(members: Iterable[Iterable[bytes]]) -> None:
-    """Each member is its JSON in chunks. Only one is held at a time."""
-
-    def chunks() -> Iterator[bytes]:
-        yield b"["
-        for position, member in enumerate(members):
-            yield b",\n" * bool(position)
-            yield from member
-        yield b"]\n"
-
-    print_bytes(chunks())
+    print_bytes(chain(run_chunks(record), [b"\n"]))
 
 
 @contextmanager

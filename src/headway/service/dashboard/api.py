@@ -18,6 +18,7 @@ from headway.core.schedule import next_slot
 from headway.core.state import Run
 from headway.masking import mask_json
 from headway.policies.shared_breakers import list_breakers
+from headway.record_json import list_chunks, run_chunks
 from headway.records import RunRecord, iso
 from headway.service.dashboard.reading import (
     Limit,
@@ -85,7 +86,8 @@ def runs(request: Request) -> Response:
     if next(found, None):
         older = request.url.remove_query_params("token").include_query_params(before=listed[-1].number)
         headers["Link"] = f'<{older.path}?{older.query}>; rel="next"'
-    return StreamingResponse(_batched(_list_chunks(store, listed)), 200, headers, "application/json")
+    chunks = list_chunks(run_chunks(RunRecord.load(store, each)) for each in listed)
+    return StreamingResponse(_batched(chunks), 200, headers, "application/json")
 
 
 def run(request: Request) -> Response:
@@ -95,7 +97,7 @@ def run(request: Request) -> Response:
 def record_response(store: Store, run: Run | str, status_code: int = 200) -> Response:
     record = RunRecord.load(store, run)
     headers = {"Location": f"/api/runs/{record.run_id}"} if status_code == 202 else {}
-    return StreamingResponse(_batched(record.json_chunks()), status_code, headers, "application/json")
+    return StreamingResponse(_batched(run_chunks(record)), status_code, headers, "application/json")
 
 
 def logs(request: Request) -> Response:
@@ -147,14 +149,6 @@ def letter(request: Request) -> Response:
 
 def breakers(request: Request) -> Response:
     return json_response(list_breakers(service_of(request).store))
-
-
-def _list_chunks(store: Store, listed: list[Run]) -> Iterator[bytes]:
-    yield b"["
-    for position, each in enumerate(listed):
-        yield b"," * bool(position)
-        yield from RunRecord.load(store, each).json_chunks()
-    yield b"]"
 
 
 def _batched(chunks: Iterable[bytes]) -> Iterator[bytes]:
