@@ -1,6 +1,9 @@
+import json
+import tracemalloc
 from dataclasses import dataclass
 from typing import Annotated, Literal, Optional
 
+import msgspec
 import pytest
 
 from headway import Pipeline, UsageError
@@ -133,12 +136,47 @@ def test_a_file_follows_the_declared_types(write):
         ('{"topic": 1,\n oops}', "in.json:2: this is not JSON"),
         ('{"topic": 1, "topic": 2}', "written twice"),
         ("[" * 100_000, "nested too deeply"),
+        ('{"topic": ' + "[" * 101 + "]" * 101 + "}", "more than 100 deep"),
+        ('{"topic": [{"a": 1e999}]}', r"topic\[0\].a: inf is not JSON"),
+        (r'{"topic": ["\ud800"]}', "not valid Unicode"),
+        (r'{"topic": {"\ud800": 1}}', "not valid Unicode"),
     ],
-    ids=["list", "syntax", "duplicate", "deep"],
+    ids=["list", "syntax", "duplicate", "deep", "past the limit", "infinite", "half a character", "in a key"],
 )
 def test_a_bad_input_file(write, text, cause):
     with pytest.raises(UsageError, match=cause):
         parse_input(SPEC, [], write("in.json", text))
+
+
+def test_lists_and_mappings_from_a_file_are_checked_against_their_types(write):
+    pipeline = Pipeline("p", deadline=1)
+
+    @pipeline.stage
+    def only(rows: list): ...
+
+    def bound(name, text):
+        spec = pipeline.program.spec
+        return json.loads(msgspec.json.encode(bind_input(spec, parse_input(spec, [], write(name, text)))))
+
+    assert bound("in.yaml", "rows: [{a: 1.5}, 밀물]") == {"rows": [{"a": 1.5}, "밀물"]}
+    with pytest.raises(UsageError, match=r"takes a JSON list.* but got a mapping"):
+        bound("in.json", '{"rows": {"a": 1}}')
+
+
+def test_a_large_input_is_neither_copied_nor_kept_as_objects(write, monkeypatch):
+    text = json.dumps({"topic": [{"id": n, "name": f"user {n}", "tags": ["a"]} for n in range(20_000)]})
+    monkeypatch.setattr("headway.authoring.files.MAX_JSON_BYTES", len(text))
+    file = write("in.json", text)
+    tracemalloc.start()
+    try:
+        json.loads(text)
+        one_copy = tracemalloc.get_traced_memory()[1]
+        bound = bind_input(SPEC, given := parse_input(SPEC, [], file))
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert given.keys() <= bound.keys()
+    assert peak < 1.5 * one_copy and kept < 2 * len(text)
 
 
 def test_expanding_variables(monkeypatch):

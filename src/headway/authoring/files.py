@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import stat
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,10 @@ MAX_JSON_BYTES = 64 * 10**6
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        if stat.S_ISDIR(path.stat().st_mode):
-            raise UsageError(f"{path} is a folder. Name a file in it.")
         with path.open("rb") as file:
             data = file.read(limit + 1)
+    except IsADirectoryError:
+        raise UsageError(f"{path} is a folder. Name a file in it.") from None
     except FileNotFoundError:
         advice = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         raise UsageError(f"{path} does not exist.{advice}") from None
@@ -70,9 +70,8 @@ def read_data(path: Path) -> Any:
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise UsageError(f"the key {describe(key)} is written twice. Take one out.")
-        members[key] = value
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise UsageError(f"the key {describe(key)} is written twice. Take one out.")
     return members

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from headway.authoring.faults import moved_under
-from headway.authoring.json_data import Unquoted, as_json, describe
+from headway.authoring.json_data import Unquoted, as_json, describe, is_json
 from headway.core.spec import Command, InputSpec, InputType, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
@@ -37,14 +37,24 @@ _WORDS_FOR_BOOLEANS = {
 }
 
 
+class _Encoded(msgspec.Struct):
+    """A list or mapping from a file, checked already. As objects it would hold several times the memory."""
+
+    json: bytes
+    kind: type
+
+
 def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `given` with the defaults filled in. A Python parameter's default stays with its function."""
+    """`given` with the defaults filled in, to be encoded. A parameter's default stays with its function."""
     for name in given:
         if name not in spec.inputs:
             raise UsageError(_unknown(spec, str(name)))
     bound, missing = {}, []
     for name, declared in spec.inputs.items():
-        if name in given or declared.default is not None:
+        if isinstance(value := given.get(name), _Encoded):
+            _check_type(name, declared, value.kind())
+            bound[name] = msgspec.Raw(value.json)
+        elif name in given or declared.default is not None:
             bound[name] = _checked(name, given.get(name, declared.default))
             _check_type(name, declared, bound[name])
         elif declared.required:
@@ -121,7 +131,12 @@ def _from_file(name: str, declared: InputSpec, value: object) -> Any:
     """A number may be written as text, and in YAML text may look like a number."""
     if isinstance(value, Unquoted) and isinstance(declared.default, str):
         return value.text
-    return _from_text(name, declared, value) if isinstance(value, str) else _checked(name, value)
+    if isinstance(value, str):
+        return _from_text(name, declared, value)
+    value = value if is_json(value) else _checked(name, value)
+    if not isinstance(value, list | dict):
+        return value
+    return _Encoded(msgspec.json.encode(value), type(value))
 
 
 def _check_type(name: str, declared: InputSpec, value: Any) -> None:

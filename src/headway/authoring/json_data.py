@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from headway.errors import UsageError
 MAX_DEPTH = 100
 _SHOWN_CHARS = 80
 _PLAIN = frozenset({int, bool, type(None)})
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Unquoted(Struct, frozen=True):
@@ -80,6 +82,20 @@ def as_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return {_json_key(key): _member(key, each, depth) for key, each in value.items()}
     return [_member(index, each, depth) for index, each in enumerate(value)]
+
+
+def is_json(value: Any, depth: int = 0) -> bool:
+    """Whether `as_json` would only copy it. A large input is worth asking about first."""
+    kind = type(value)
+    if kind is str:
+        return value.isascii() or not _SURROGATE.search(value)
+    if kind is not list and kind is not dict:
+        return kind in _PLAIN or (kind is float and math.isfinite(value))
+    if depth >= MAX_DEPTH or (kind is dict and not all(type(key) is str and is_json(key) for key in value)):
+        return False
+    return all(
+        type(v) in _PLAIN or is_json(v, depth + 1) for v in (value.values() if kind is dict else value)
+    )
 
 
 def is_record(cls: type) -> bool:
