@@ -14,6 +14,7 @@ import click
 from headway.cli.options import DURATION, file_argument, json_option, load_program
 from headway.cli.output import ReaderGone, note, print_json, print_lines
 from headway.errors import UsageError
+from headway.extras import needs_extra
 
 DEFAULT_PORT = 8321
 
@@ -105,7 +106,7 @@ def serve(
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
             raise
-        raise UsageError("headway serve needs the extra: pip install 'headway[serve]'") from None
+        raise UsageError(needs_extra("headway serve", "serve")) from None
     from headway.cli.service_log import describe, log_to_stderr
     from headway.service.catalog import Catalog
 

@@ -9,6 +9,7 @@ import threading
 from headway.clock import active_clock
 from headway.environment import expand
 from headway.errors import HeadwayError
+from headway.extras import needs_extra
 from headway.masking import mask
 from headway.store import Store
 from headway.store.outbox import Alert
@@ -41,7 +42,7 @@ def _send(alert: Alert) -> str | None:
     try:
         import apprise
     except ImportError:
-        return "alerts need the extra: pip install 'headway[alerts]'"
+        return needs_extra("sending it", "alerts")
     try:
         sender = apprise.Apprise()
         if not sender.add(expand(alert.target)):

@@ -13,6 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from headway.core.state import WHOLE, Attempt, Unit
+from headway.extras import needs_extra
 
 if TYPE_CHECKING:
     from headway.core.decision import Decision
@@ -53,7 +54,7 @@ def _export_is_asked() -> bool:
         import opentelemetry.exporter.otlp.proto.http
         import opentelemetry.sdk.trace  # noqa: F401
     except ImportError:
-        logging.getLogger("headway").warning("OTEL_* is set, but tracing needs: pip install 'headway[otel]'")
+        logging.getLogger("headway").warning(needs_extra("OTEL_* is set, but tracing", "otel"))
         return False
     return True
 

@@ -1,0 +1,22 @@
+"""What to tell someone who lacks an extra.
+
+Advice names the extra's own packages. `pip install 'headway[...]'`, typed into another environment than
+this one, would look for Headway on PyPI, where that name is not ours.
+"""
+
+import shlex
+
+PACKAGES = {
+    "openai": ["openai>=3.0"],
+    "anthropic": ["anthropic>=2.0"],
+    "serve": ["starlette>=1.11", "uvicorn>=0.35"],
+    "alerts": ["apprise>=1.9"],
+    "otel": ["opentelemetry-sdk>=1.30", "opentelemetry-exporter-otlp-proto-http>=1.30"],
+    "postgres": ["psycopg[binary]>=3.2"],
+    "temporal": ["temporalio>=1.18", "psycopg[binary]>=3.2"],
+}
+
+
+def needs_extra(what: str, extra: str) -> str:
+    command = shlex.join(["pip", "install", *PACKAGES[extra]])
+    return f'{what} needs the "{extra}" extra. In the environment that Headway is installed in: {command}'
