@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from headway.core.explain import unit_name
-from headway.core.state import Artifact, Attempt, Blob, Run
+from headway.core.state import Artifact, Attempt, Blob, Run, Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from headway.store import Store
 
 _PAGE = 200
+NEVER_STARTED = (RunStatus.MISSED, RunStatus.SKIPPED_OVERLAP)
 _UNFINISHED = (RunStatus.RUNNING, RunStatus.WAITING, RunStatus.INTERRUPTED)
 
 
@@ -37,18 +38,18 @@ def list_runs(
     if status in _UNFINISHED:
         for run in sorted(store.runs.unfinished(pipeline), key=lambda run: -run.number):
             if before_number is None or run.number < before_number:
-                listed = _listed(store, run)
+                listed = as_listed(store, run)
                 if listed.status is status:
                     yield listed
         return
     while page := store.runs.newest(
         pipeline=pipeline, status=status, before_number=before_number, limit=_PAGE
     ):
-        yield from (_listed(store, run) for run in page)
+        yield from (as_listed(store, run) for run in page)
         before_number = page[-1].number
 
 
-def _listed(store: Store, run: Run) -> ListedRun:
+def as_listed(store: Store, run: Run) -> ListedRun:
     if run.finished_at is not None or store.owners.is_owned(run):
         return ListedRun(run, run.status)
     # An owner also lets go when it finishes, which it may have done since the row was read.
@@ -155,3 +156,24 @@ def attempt_label(attempt: Attempt) -> str:
 
 def went_wrong(attempt: Attempt) -> bool:
     return attempt.finished_at is not None and attempt.status is not StageStatus.SUCCEEDED
+
+
+def time_used(unit: Unit, now: float) -> tuple[float, float] | None:
+    """What a stage has used, and what the ledger allows it."""
+    if unit.started_at is None or unit.deadline_at is None:
+        return None
+    return (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
+
+
+def stage_units(record: RunRecord) -> list[Unit]:
+    """One for every stage, in the order written."""
+    return [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
+
+
+def last_moment(record: RunRecord, now: float) -> float:
+    """Where its timeline ends. An interrupted run stands still at the last thing that it recorded."""
+    run = record.state.run
+    if record.status is not RunStatus.INTERRUPTED:
+        return run.finished_at or now
+    attempts = (row for rows in record.state.attempts.values() for row in rows)
+    return max((row.finished_at or row.started_at for row in attempts), default=run.started_at)

@@ -65,3 +65,11 @@ def test_a_store_that_fills_up_under_a_run_loses_nothing():
     assert "disk" in ended.stderr and "headway resume" in ended.stderr
     assert ask("resume", "last")["status"] == "SUCCEEDED"
     assert Path("count").read_text().count("x") <= 31
+
+
+@pytest.mark.parametrize("command", ["report", "simulate", "advise"])
+def test_a_page_is_not_saved_over_the_script_that_names_its_pipeline(command):
+    source = "import headway\njob = headway.Pipeline('job', deadline=9)\njob.add('a', run='true')\n"
+    Path("job.py").write_text(source)
+    assert "in use" in headway(command, "job.py:job", "--html", "job.py", code=2).stderr
+    assert Path("job.py").read_text() == source

@@ -13,7 +13,7 @@ MARKUP = '<img src=x onerror="alert(1)">'
 def test_plots_are_sound_svg_on_odd_data_and_names(chain, latencies, rows):
     found = insight.simulate(chain(1, "2d", "budget: 1d"), latencies=latencies(rows), runs=20)
     plot = plots.latency_plot(MARKUP, found.stage_latency_seconds["s0"], [(MARKUP, 60)])
-    assert MARKUP in ElementTree.fromstring(plots.as_image(plot)).get("aria-label")
+    assert MARKUP in ElementTree.fromstring(plot).get("aria-label")
     bars = ElementTree.fromstring(views.report_plots(found)["s0"].latency).findall("{*}rect")
     assert len(bars) == len(rows)
     assert all(0 < float(bar.get("x")) < 440 for bar in bars)

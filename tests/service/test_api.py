@@ -140,7 +140,8 @@ def test_slis_and_advice_are_those_of_the_command_line(serve):
     assert server.get("/api/report", pipeline="job") == ask("report", "job")
     # Advice for an earlier version of the file is never shown.
     pipeline("a: {run: 'true', budget: 31s}", "deadline: 60s")
-    page = eventually(lambda: "On held-out attempts" in (text := server.get("/budgets")) and text)
+    # It is worked out at a low priority, which on a busy machine takes long.
+    page = eventually(lambda: "On held-out attempts" in (text := server.get("/budgets")) and text, 150)
     assert "in 24 runs" in page and "100.0%" in page and page.count("<svg") == 4
 
 

@@ -17,17 +17,21 @@ if TYPE_CHECKING:
 
 def load(source: str | os.PathLike[str]) -> Program:
     """The pipeline in a YAML file, or in `script.py[:name]`. It starts no run."""
-    text = os.fspath(source)
-    script, _, name = text.rpartition(":")
-    if not script.endswith(".py") or os.path.isfile(text):
-        script, name = text, ""
-    if script.endswith(".py"):
+    file, name = split_source(source)
+    if file.endswith(".py"):
         from headway.authoring.scripts import load_script
 
-        return load_script(script, name)
+        return load_script(file, name)
     from headway.authoring.yaml_file import load_yaml
 
-    return load_yaml(text)
+    return load_yaml(file)
+
+
+def split_source(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """Its file, and the `name` in `script.py:name`, which may be empty."""
+    text = os.fspath(source)
+    script, _, name = text.rpartition(":")
+    return (script, name) if script.endswith(".py") and not os.path.isfile(text) else (text, "")
 
 
 def command_program(

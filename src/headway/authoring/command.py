@@ -13,7 +13,7 @@ from headway.core.program import Program
 
 def one_command(argv: Sequence[str], attempts: int, options: Mapping[str, Any]) -> Program:
     given = {key: value for key, value in options.items() if value is not None}
-    retry = {"attempts": attempts, **given.pop("retry", {})}
+    retry = {"attempts": attempts}
     stage = STAGE.read(
         {"run": list(argv), "retry": retry, **{key: given[key] for key in given if key not in PIPELINE_KEYS}}
     )

@@ -32,10 +32,6 @@ def is_effect(options: Options) -> bool:
     return any(options.get(key) for key in ("effect", *_IMPLY_EFFECT))
 
 
-def is_prompt(options: Options) -> bool:
-    return any(key in options for key in _PROMPTS)
-
-
 def check_stage(options: Options) -> None:
     actions = [key for key in options if key in _ACTIONS]
     if not actions:

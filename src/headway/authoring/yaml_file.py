@@ -19,9 +19,15 @@ def load_yaml(source: str | os.PathLike[str]) -> Program:
     """Whatever is wrong is a `PipelineError` that starts with the file and line."""
     path = Path(source)
     try:
-        tree = parse_yaml(read_text(path), path, {("stages",): MAX_STAGES})
+        text = read_text(path)
     except UsageError as error:
         raise PipelineError(str(error)) from None
+    return program_in(text, path)
+
+
+def program_in(text: str, path: Path) -> Program:
+    """As if the file at `path` held `text`."""
+    tree = parse_yaml(text, path, {("stages",): MAX_STAGES})
     if tree is None:
         raise PipelineError(f"{path}:1: the file is empty. For a pipeline to start from, run: headway init")
     # A pipe has no folder of its own, and cannot be read again.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from math import ceil, floor
 from typing import NamedTuple, TextIO
@@ -12,7 +11,6 @@ from rich.console import Console
 from rich.text import Text
 
 from headway.cli.output import one_line, writing_to
-from headway.core.quantities import format_duration
 
 
 class Look(NamedTuple):
@@ -62,11 +60,6 @@ def draw(console: Console, lines: Iterable[Text]) -> None:
         console.print(Text("\n").join(lines), no_wrap=True, overflow="ellipsis")
     with writing_to(console.file):  # type: ignore[arg-type]
         console.file.write(captured.get())
-
-
-def brief(seconds: float) -> str:
-    """A duration for a column, such as `2m` for `2m 0s`."""
-    return re.sub(r" 0[a-z]$", "", format_duration(seconds))
 
 
 def cell(text: str, width: int, style: str = "") -> Text:

@@ -12,6 +12,7 @@ from headway.cli.options import DURATION, json_option, limit_option, load_run, r
 from headway.cli.output import note, print_bytes, print_json, print_lines, print_record
 from headway.cli.tables import local_time, print_table
 from headway.core.status import RunStatus
+from headway.phrasing import counted
 
 if TYPE_CHECKING:
     from headway.queries import ListedRun
@@ -91,7 +92,7 @@ def prune(older_than: float, dry_run: bool, as_json: bool) -> None:
     if as_json:
         print_json({"removed": removed, "kept": kept, "dry_run": dry_run})
         return
-    text = f"{'Would delete' if dry_run else 'Deleted'} {removed:,} run{'s' * (removed != 1)}."
+    text = f"{'Would delete' if dry_run else 'Deleted'} {counted(removed, 'run')}."
     print_lines(
         [text + (f" Kept {kept:,} that a person has yet to deal with: headway dlq list" * bool(kept))]
     )

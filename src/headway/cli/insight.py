@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway.cli.options import file_argument, json_option, load_program
+from headway.authoring import load, split_source
+from headway.cli.options import file_argument, json_option
 from headway.cli.output import print_json
 
 if TYPE_CHECKING:
@@ -58,13 +59,10 @@ def report(pipeline: str | None, since: str | None, html: str | None, as_json: b
     """Report completion, latency, cost and safety, for PIPELINE (its name or file) or for all."""
     from headway import insight
 
-    _check_html(html, pipeline)
-    is_file = pipeline is not None and (pipeline.endswith((".yaml", ".yml", ".py")) or ".py:" in pipeline)
-    _show(
-        insight.report(load_program(pipeline) if pipeline and is_file else pipeline, since=since),
-        html,
-        as_json,
-    )
+    file = split_source(pipeline or "")[0]
+    _check_html(html, file)
+    subject = load(pipeline) if pipeline and file.lower().endswith((".yaml", ".yml", ".py")) else pipeline
+    _show(insight.report(subject, since=since), html, as_json)
 
 
 @click.command()
@@ -80,9 +78,9 @@ def simulate(file: str, html: str | None, as_json: bool, **options: Any) -> None
     from headway import insight
     from headway.cli.insight_view import Steps
 
-    _check_html(html, file, options["latencies"])
+    _check_html(html, split_source(file)[0], options["latencies"])
     with Steps() as progress:
-        found = insight.simulate(load_program(file), progress=progress, **options)
+        found = insight.simulate(load(file), progress=progress, **options)
     _show(found, html, as_json)
 
 
@@ -101,9 +99,9 @@ def advise(file: str, html: str | None, as_json: bool, **options: Any) -> None:
     from headway.cli.insight_view import Steps
     from headway.cli.output import note
 
-    _check_html(html, file, options["latencies"], options["write"])
+    _check_html(html, split_source(file)[0], options["latencies"], options["write"])
     with Steps() as progress:
-        advice = insight.advise(load_program(file), progress=progress, **options)
+        advice = insight.advise(load(file), progress=progress, **options)
     _show(advice, html, as_json)
     if (target := options["write"]) is not None:
         done = f"Wrote {target}. Test it with: headway drill {target}"
@@ -123,7 +121,7 @@ def drill(file: str, as_json: bool, **options: Any) -> None:
     from headway.cli.insight_view import Steps, print_drill
 
     with Steps() as progress:
-        found = insight.drill(load_program(file), progress=progress, **options)
+        found = insight.drill(load(file), progress=progress, **options)
     (print_json if as_json else print_drill)(found)
     if not found.passed:
         raise click.exceptions.Exit(1)

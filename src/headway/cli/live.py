@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING
 from rich.live import Live
 from rich.text import Text
 
-from headway.cli.drawing import Span, bar, brief, cell, console_on, look_of, name_width
-from headway.cli.narration import AT_WORK, Line, Narrator, Weight, stage_units, time_used, words
+from headway.cli.drawing import Span, bar, cell, console_on, look_of, name_width
+from headway.cli.narration import AT_WORK, Line, Narrator, Weight, words
 from headway.cli.output import one_line
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Unit
 from headway.core.status import Role, StageStatus
 from headway.inert_text import inert
+from headway.phrasing import brief
+from headway.queries import stage_units, time_used
 
 if TYPE_CHECKING:
     from headway.records import RunRecord

@@ -14,6 +14,7 @@ from headway.core.failures import FailureKind
 from headway.core.quantities import format_duration
 from headway.core.state import WHOLE, Attempt, RunState, Unit
 from headway.core.status import BUSY, StageStatus
+from headway.phrasing import counted
 from headway.queries import attempt_label, went_wrong
 
 if TYPE_CHECKING:
@@ -159,18 +160,6 @@ def tally_items(state: RunState) -> dict[str, ItemTally]:
     return {stage: ItemTally(items.values()) for stage, items in state.items.items()}
 
 
-def time_used(unit: Unit, now: float) -> tuple[float, float] | None:
-    """What a stage has used, and what the ledger allows it."""
-    if unit.started_at is None or unit.deadline_at is None:
-        return None
-    return (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
-
-
-def stage_units(record: RunRecord) -> list[Unit]:
-    """One for every stage, in the order written."""
-    return [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
-
-
 def words(status: str) -> str:
     return status.lower().replace("_", " ")
 
@@ -182,7 +171,7 @@ def attempt_line(attempt: Attempt) -> str:
     if attempt.failure is not None and attempt.failure.kind not in (FailureKind.UNKNOWN, FailureKind.TIMEOUT):
         text += f" ({attempt.failure.kind})"
     if attempt.processes_stopped:
-        text += f"; {attempt.processes_stopped} process{'es' * (attempt.processes_stopped > 1)} stopped"
+        text += f"; {counted(attempt.processes_stopped, 'process', 'processes')} stopped"
         if attempt.termination_lag is not None:
             text += f" in {format_duration(attempt.termination_lag)}"
     if attempt.artifact is not None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +10,6 @@ from headway.cli import completion
 from headway.errors import UsageError
 
 if TYPE_CHECKING:
-    from headway.core.program import Program
     from headway.records import RunRecord
 
 DEFAULT_LIMIT = 50
@@ -48,14 +45,6 @@ file_argument = click.argument("file", type=click.Path(readable=False))
 run_argument = click.argument("run", shell_complete=completion.runs)
 stage_argument = click.argument("stage", shell_complete=completion.stages)
 optional_stage_argument = click.argument("stage", required=False, shell_complete=completion.stages)
-
-
-def load_program(file: str) -> Program:
-    from headway.authoring import load
-
-    # A script may print as it is imported, and stdout is for the result alone.
-    with redirect_stdout(sys.stderr):
-        return load(file)
 
 
 def load_run(run: str) -> RunRecord:

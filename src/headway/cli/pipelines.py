@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli.options import file_argument, json_option, load_program
+from headway.authoring import json_schema, load
+from headway.cli.options import file_argument, json_option
 from headway.cli.output import is_terminal, print_json, print_lines
 from headway.errors import UsageError
+from headway.phrasing import counted
 
 if TYPE_CHECKING:
     from headway.cli.plan import Plan
@@ -53,7 +55,7 @@ def check(file: str, as_json: bool) -> None:
     """Validate the pipeline in FILE, and show how its deadline is shared out. No stage runs."""
     from headway.cli.plan import plan_of
 
-    program = load_program(file)
+    program = load(file)
     plan = plan_of(program.graph)
     if as_json:
         print_json(plan)
@@ -66,7 +68,7 @@ def _print_plan(spec: PipelineSpec, plan: Plan) -> None:
     from headway.cli.tables import print_table
     from headway.core.quantities import format_duration
 
-    count = f"{len(plan.stages):,} stage{'s' * (len(plan.stages) > 1)}"
+    count = counted(len(plan.stages), "stage")
     deadline, grace = map(format_duration, (plan.deadline_seconds, plan.termination_grace_seconds))
     print_lines([f"{spec.name} is valid: {count}, deadline {deadline}, grace {grace}.", ""])
     if is_terminal(sys.stdout):
@@ -93,6 +95,4 @@ def _print_plan(spec: PipelineSpec, plan: Plan) -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema() -> None:
     """Print the JSON Schema of pipeline files, for editors."""
-    from headway.authoring import json_schema
-
     print_json(json_schema())

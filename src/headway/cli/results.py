@@ -16,6 +16,7 @@ from headway.cli.options import (
 )
 from headway.cli.output import print_bytes, print_json
 from headway.errors import UsageError
+from headway.phrasing import counted
 
 if TYPE_CHECKING:
     from headway.core.state import Blob
@@ -114,4 +115,4 @@ def _save(record: RunRecord, files: dict[str, Blob], folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("xb") as file:
             file.writelines(chunks)
-    note(f"Saved {len(files):,} file{'s' * (len(files) != 1)} in {folder}.")
+    note(f"Saved {counted(len(files), 'file')} in {folder}.")

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from headway.cli.narration import AT_WORK, advice_lines, attempt_line, stage_units, tally_items, time_used
+from headway.cli.narration import AT_WORK, advice_lines, attempt_line, tally_items
 from headway.cli.output import is_terminal, print_lines
 from headway.cli.tables import local_time, print_table
 from headway.core.quantities import format_duration, format_size
 from headway.core.state import WHOLE, Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
-from headway.queries import went_wrong
+from headway.queries import last_moment, stage_units, time_used, went_wrong
 
 if TYPE_CHECKING:
     from headway.records import RunRecord
@@ -25,7 +25,7 @@ _SETBACKS_SHOWN = 20
 def print_run(record: RunRecord) -> None:
     run = record.state.run
     units = stage_units(record)
-    now = _last_moment(record)
+    now = last_moment(record, time.time())
     remarks = _remarks(record, units)
     print_lines(_heading(record, now))
     if is_terminal(sys.stdout):
@@ -37,14 +37,6 @@ def print_run(record: RunRecord) -> None:
         print_table(["STAGE", "STATUS", "START", "TOOK", "ALLOWED", "NOTES"], rows)
     for paragraph in (list(_setbacks(record)), advice_lines(record)):
         print_lines(["", *paragraph] if paragraph else [])
-
-
-def _last_moment(record: RunRecord) -> float:
-    run = record.state.run
-    if record.status is not RunStatus.INTERRUPTED:
-        return run.finished_at or time.time()
-    attempts = (row for rows in record.state.attempts.values() for row in rows)
-    return max((row.finished_at or row.started_at for row in attempts), default=run.started_at)
 
 
 def _heading(record: RunRecord, now: float) -> list[str]:

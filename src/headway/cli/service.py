@@ -8,13 +8,19 @@ from contextlib import redirect_stdout, suppress
 from datetime import datetime, tzinfo
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli.options import DURATION, file_argument, json_option, load_program
+from headway.authoring import check_environment, load
+from headway.cli.options import DURATION, file_argument, json_option
 from headway.cli.output import ReaderGone, note, print_json, print_lines
+from headway.cli.tables import local_time, print_table
 from headway.errors import UsageError
 from headway.extras import needs_extra
+
+if TYPE_CHECKING:
+    from headway.core.program import Program
 
 DEFAULT_PORT = 8321
 
@@ -33,20 +39,17 @@ def schedule(file: str, start: str | None, count: int, as_json: bool) -> None:
     """List the next slots of a pipeline's schedule."""
     from zoneinfo import ZoneInfo
 
-    from headway.cli.tables import print_table
     from headway.core.schedule import slots_after
     from headway.records import iso
 
-    spec = load_program(file).spec
+    spec = load(file).spec
     if spec.schedule is None:
         raise UsageError(f'{file} has no schedule. Add one, such as schedule: "0 6 * * *".')
     zone = ZoneInfo(spec.schedule.timezone)
+    after = time.time() if start is None else _instant(start, zone)
     try:
-        after = time.time() if start is None else _instant(start, zone)
         slots = list(islice(slots_after(spec.schedule, after), count))
-    except (OverflowError, ValueError) as error:
-        if isinstance(error, UsageError):
-            raise
+    except (OverflowError, ValueError):
         raise UsageError("Those slots are off the calendar. Check --from and --count.") from None
     if as_json:
         print_json([iso(slot) for slot in slots])
@@ -107,7 +110,7 @@ def serve(
         if (error.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
             raise
         raise UsageError(needs_extra("headway serve", "serve")) from None
-    from headway.cli.service_log import describe, log_to_stderr
+    from headway.cli.service_log import log_to_stderr
     from headway.service.catalog import Catalog
 
     stdout = sys.stdout
@@ -116,10 +119,23 @@ def serve(
         with suppress(ReaderGone), redirect_stdout(stdout):
             print_lines([f"Dashboard: {link}"])
         for served in catalog:
-            note(describe(served.program))
+            note(_describe(served.program))
 
-    log_to_stderr()
+    log_to_stderr("headway.serve")
     # Code of the user's may print in this process, and stdout is for the link alone.
     with redirect_stdout(sys.stderr):
         catalog = Catalog(files)
         server.serve(catalog, server.Settings(host, port, allow_host, token_file, drain), announce)
+
+
+def _describe(program: Program) -> str:
+    from headway.core.schedule import next_slot
+
+    schedule = program.spec.schedule
+    slot = schedule and next_slot(schedule, time.time())
+    line = f"Serving {program.spec.name}: " + (f"next slot {local_time(slot)}." if slot else "no schedule.")
+    try:
+        check_environment(program)
+    except UsageError as error:
+        return f"{line}\n  It cannot run on this machine: {error}"
+    return line

@@ -1,4 +1,4 @@
-"""What `serve` says on stderr."""
+"""What `serve` and `worker` say on stderr."""
 
 from __future__ import annotations
 
@@ -9,11 +9,7 @@ import time
 from contextlib import suppress
 from queue import Full, Queue
 
-from headway.authoring import check_environment
 from headway.cli.tables import local_time
-from headway.core.program import Program
-from headway.core.schedule import next_slot
-from headway.errors import UsageError
 from headway.inert_text import inert
 from headway.masking import mask
 
@@ -48,20 +44,9 @@ class _Lines(logging.Handler):
             self._lines.task_done()
 
 
-def log_to_stderr() -> None:
-    """The server's own doings, and the warnings of all else."""
+def log_to_stderr(own: str) -> None:
+    """What the logger `own` has to tell, and the warnings of all else."""
     handler = _Lines()
-    handler.addFilter(lambda record: record.name == "headway.serve" or record.levelno >= logging.WARNING)
+    handler.addFilter(lambda record: record.name == own or record.levelno >= logging.WARNING)
     logging.getLogger().addHandler(handler)
-    logging.getLogger("headway.serve").setLevel(logging.INFO)
-
-
-def describe(program: Program) -> str:
-    schedule = program.spec.schedule
-    slot = schedule and next_slot(schedule, time.time())
-    line = f"Serving {program.spec.name}: " + (f"next slot {local_time(slot)}." if slot else "no schedule.")
-    try:
-        check_environment(program)
-    except UsageError as error:
-        return f"{line}\n  It cannot run on this machine: {error}"
-    return line
+    logging.getLogger(own).setLevel(logging.INFO)

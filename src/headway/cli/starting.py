@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from headway.cli.options import DURATION, file_argument, json_option, load_program, quiet_option
+from headway.authoring import check_environment, command_program, load
+from headway.cli.options import DURATION, file_argument, json_option, quiet_option
 from headway.errors import UsageError
 
 
@@ -44,11 +45,10 @@ def run(
 
     Progress goes to stderr, and the run's output alone to stdout. Ctrl-C cancels the run.
     """
-    from headway.authoring import check_environment
     from headway.authoring.inputs import parse_input
     from headway.cli.driving import drive
 
-    program = load_program(file)
+    program = load(file)
     given = parse_input(program.spec, pairs, input_file)
     if not os.environ.get("HEADWAY_TEMPORAL"):  # There it is the workers' environment that counts.
         check_environment(program)
@@ -79,7 +79,6 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
 
     Its stderr is passed on as it comes and its stdout when it ends. Headway adds nothing unless it fails.
     """
-    from headway.authoring import command_program
     from headway.cli.driving import finish, wait_for
     from headway.cli.log_view import CommandScreen
     from headway.cli.progress import Progress

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from headway.cli.drawing import Span, axis, bar, brief, cell, console_on, draw, look_of, name_width
-from headway.cli.narration import time_used, words
+from headway.cli.drawing import Span, axis, bar, cell, console_on, draw, look_of, name_width
+from headway.cli.narration import words
 from headway.cli.output import one_line
 from headway.core.state import WHOLE, Unit
 from headway.core.status import StageStatus
+from headway.phrasing import brief
+from headway.queries import time_used
 
 if TYPE_CHECKING:
     from headway.cli.plan import Plan

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway.cli.options import DURATION, load_program
-from headway.cli.output import note
+from headway.authoring import load
+from headway.cli.options import DURATION
 
 if TYPE_CHECKING:
     from headway.engines.temporal.worker import Worker
@@ -34,16 +34,20 @@ def worker(files: tuple[str, ...], concurrency: int, drain: float) -> None:
     It needs HEADWAY_STORE and HEADWAY_TEMPORAL. It takes only runs whose definition is the same as its own.
     """
     import asyncio
+    import logging
 
+    from headway.cli.service_log import log_to_stderr
     from headway.engines import temporal
     from headway.store import open_store
 
-    programs = [load_program(file) for file in files]
+    programs = [load(file) for file in files]
     store = open_store()
     address = temporal.address(store)
     from headway.engines.temporal.worker import Worker
 
-    _log_to_stderr()
+    log_to_stderr("headway.worker")
+    # The SDK logs a trace for each activity that fails, and the worker has said why.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     serving = Worker(store, address, programs, concurrency=concurrency, drain=drain)
     # Not `asyncio.run`, which at the end would wait for a Temporal that is out of reach.
     asyncio.new_event_loop().run_until_complete(_serve(serving))
@@ -54,18 +58,3 @@ async def _serve(worker: Worker) -> None:
 
     on_stop_signals(worker.stop, worker.stop_at_once)
     await worker.serve()
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    class Notes(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            note(self.format(record))
-
-    handler = Notes()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("headway").addHandler(handler)
-    logging.getLogger("headway.worker").setLevel(logging.INFO)
-    # The SDK logs a trace for each activity that fails, and the worker has said why.
-    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)

@@ -13,7 +13,7 @@ from headway.core.graph import Graph
 from headway.core.quantities import format_duration, format_size
 from headway.insight import rewriting, timeouts
 from headway.insight.advice import Advice, Comparison, Estimate, StageAdvice
-from headway.insight.evidence import LEAST_SAMPLES, Evidence, LatencyFiles, gather, listed
+from headway.insight.evidence import LEAST_SAMPLES, Evidence, LatencyFiles, gather
 from headway.insight.latency import latency_of_samples
 from headway.insight.limits import Limits, with_stages
 from headway.insight.samples import comes_in_bursts
@@ -35,6 +35,7 @@ from headway.insight.sources import (
 from headway.insight.survival import wilson_interval
 from headway.insight.tally import needs_all_of
 from headway.insight.world import SampledWorld, runs_within
+from headway.phrasing import listed
 
 # Simulated attempts in one trial. The work is bounded by count, not time, so that a seed repeats exactly.
 _TRIAL_ATTEMPTS = 7_500

@@ -169,7 +169,3 @@ def _counts(evidence: Evidence, spec: PipelineSpec, stage: StageSpec) -> list[in
     count = max(fan_out.concurrency, fan_out.quorum)
     evidence.notes.append(f"{stage.name} is taken to have {count} items. Say with: --items {stage.name}=N")
     return [count]
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

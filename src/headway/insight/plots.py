@@ -12,6 +12,7 @@ from math import ceil, floor, log, log10
 
 from headway.core.quantities import format_duration
 from headway.insight.slis import Latency
+from headway.phrasing import brief
 
 _WIDTH, _HEIGHT = 440, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 424, 52, 176
@@ -72,16 +73,6 @@ def completion_plot(stage: str, curves: Mapping[str, Curve], limits: Limits = ()
     return _svg(f"Completion against the budget of {stage}", shapes)
 
 
-def as_image(plot: str) -> str:
-    """For an `<img>` or a file of its own, where no page lends it a text colour."""
-    style = "<style>svg{color:#24292f}@media(prefers-color-scheme:dark){svg{color:#d8dee4}}</style>"
-    return plot.replace("</svg>", f"{style}</svg>")
-
-
-def short_duration(seconds: float) -> str:
-    return format_duration(seconds).removesuffix(" 0s").removesuffix(" 0m").removesuffix(" 0h")
-
-
 def _time_axis(times: Sequence[float], label: str) -> tuple[_Scale, str]:
     high = max(*times, 0.001) * 1.15
     low = min(max(min(times), high / 100_000) / 1.15, high / 5)
@@ -94,7 +85,7 @@ def _time_axis(times: Sequence[float], label: str) -> tuple[_Scale, str]:
         if low <= tick <= high and x(tick) - last >= _TICK_GAP:
             last = x(tick)
             parts.append(f'<path d="M{last:.1f} {_BOTTOM}v4" stroke="currentColor" opacity=".5"/>')
-            parts.append(_text(last, _BOTTOM + 17, short_duration(tick), "middle"))
+            parts.append(_text(last, _BOTTOM + 17, brief(tick), "middle"))
     return x, "".join(parts)
 
 
@@ -117,8 +108,7 @@ def _limit_lines(limits: Limits, x: _Scale) -> str:
         offset, anchor = (-5, "end") if row < len(leftwards) else (5, "start")
         parts.append(
             f'<path d="M{at:.1f} {top}V{_BOTTOM}" stroke="{_LIMIT}" stroke-width="1.5" '
-            'stroke-dasharray="4 3"/>'
-            + _text(at + offset, top + 10, f"{label} {short_duration(seconds)}", anchor)
+            'stroke-dasharray="4 3"/>' + _text(at + offset, top + 10, f"{label} {brief(seconds)}", anchor)
         )
     return "".join(parts)
 

@@ -12,10 +12,9 @@ from typing import Any
 from msgspec import Struct
 from ruamel.yaml import YAML, events
 
-from headway.authoring.definition import Definition
+from headway.authoring import split_source
 from headway.authoring.files import read_bytes, read_text
-from headway.authoring.options import FILE
-from headway.authoring.yaml_tree import parse_yaml
+from headway.authoring.yaml_file import program_in
 from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.errors import UsageError
@@ -43,7 +42,7 @@ class Rewrite:
 
     def __init__(self, program: Program, target: str | os.PathLike[str]) -> None:
         source = program.source
-        if source is None or re.search(r"\.py(:[^/]*)?$", source):
+        if source is None or split_source(source)[0].endswith(".py"):
             raise UsageError(
                 f"{program.spec.name} is not in a YAML file, and only YAML can be rewritten. Leave out "
                 "--write, and pass the advised limits to each @stage."
@@ -74,8 +73,7 @@ class Rewrite:
 
     def _spec(self, text: str) -> PipelineSpec:
         try:
-            settings = {"file_name": self._source.stem, **FILE.read(parse_yaml(text, self._source))}
-            return Definition(settings, settings.pop("stages"), self._source.parent).program().spec
+            return program_in(text, self._source).spec
         except UsageError as error:
             raise self._beyond_us() from error
 

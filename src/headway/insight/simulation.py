@@ -7,7 +7,7 @@ from itertools import chain
 
 from headway.core.graph import Graph
 from headway.errors import UsageError
-from headway.insight.evidence import LatencyFiles, gather, listed
+from headway.insight.evidence import LatencyFiles, gather
 from headway.insight.samples import comes_in_bursts
 from headway.insight.slis import Lag, Report
 from headway.insight.sources import (
@@ -23,6 +23,7 @@ from headway.insight.sources import (
 )
 from headway.insight.tally import Tally
 from headway.insight.world import SampledWorld
+from headway.phrasing import listed
 
 MAX_RUNS = 1_000_000
 

@@ -15,11 +15,11 @@ from headway.insight import audits, latency
 from headway.insight.latency import SIZE_EDGES, rounded
 from headway.insight.slis import Cost, Finding, Lag, Latency, Report, StageSummary, TimeLeft
 from headway.insight.survival import percentile
+from headway.queries import NEVER_STARTED
 from headway.store.history import AnyAttempt, AnyRun, AnyUnit
 
 LEAK, UNSAFE = "partial_artifact_leak_ratio", "publisher_safety_violation"
 _MOST_FINDINGS = 100
-_NEVER_STARTED = (RunStatus.MISSED, RunStatus.SKIPPED_OVERLAP)
 _NO_TIME = (StageStatus.BUDGET_EXHAUSTED, StageStatus.SKIPPED_BUDGET)
 _MAIN, _SUCCEEDED, _TIMED_OUT = Role.MAIN, StageStatus.SUCCEEDED, StageStatus.TIMED_OUT
 
@@ -93,7 +93,7 @@ class Tally:
     def add(self, run: AnyRun, units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]) -> None:
         status, deadline_at = run.status, run.deadline_at
         self._statuses[status] += 1
-        if status in _NEVER_STARTED:
+        if status in NEVER_STARTED:
             return
         stages, effects = self._definitions.get(run.definition) or self._define(run)
         completed = False

@@ -29,8 +29,7 @@ class Served:
         self.source = source
         self.problem: str | None = None
         """Why the file as it is now is not the `program` in use."""
-        script = source.rpartition(":")[0]
-        self._file = Path(script if script.endswith(".py") else source).absolute()
+        self._file = Path(authoring.split_source(source)[0]).absolute()
         self._watched = [str(self._file)]
         self._stamps = self._stamp()
         self.program = self.read()

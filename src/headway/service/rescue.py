@@ -13,14 +13,13 @@ from headway.core.state import Run
 from headway.core.status import RunStatus
 from headway.engines.engine import Engine, Watcher
 from headway.errors import UsageError
-from headway.queries import list_runs
+from headway.queries import NEVER_STARTED, list_runs
 from headway.records import RunRecord
 from headway.service.catalog import Catalog, Served
 from headway.service.launcher import Launcher, Stopping
 
 _PATIENCE_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 30.0
-_NEVER_RAN = (RunStatus.MISSED, RunStatus.SKIPPED_OVERLAP)
 _log = logging.getLogger("headway.serve")
 
 
@@ -79,7 +78,7 @@ class Rescuer:
     def _successor(self, run: Run) -> Run | None:
         listed = (other for other, _ in list_runs(self._engine.store, pipeline=run.pipeline))
         newer = takewhile(lambda other: other.number > run.number, listed)
-        return next((other for other in newer if other.status not in _NEVER_RAN), None)
+        return next((other for other in newer if other.status not in NEVER_STARTED), None)
 
     def _note_obstacle(self, run: Run, begun: asyncio.Future[RunRecord]) -> None:
         error = begun.exception()

@@ -63,7 +63,7 @@ class Observer:
     """It is told of rows once they are committed, so what it says is what the journal holds."""
 
     def __init__(self, record: RunRecord, spans: RunSpans | None, logged: bool) -> None:
-        self._record, self._spans, self._logged = record, spans, logged
+        self._spans, self._logged = spans, logged
         self._run = record.state.run
         self._open_stages: set[str] = set()
         self._ended_stages = {name: unit.finished_at for name, unit in record.state.stages.items()}

@@ -11,7 +11,7 @@ from headway.core.quantities import format_duration, format_size
 from headway.core.spec import Prompt, StageSpec
 from headway.insight.draws import Distribution
 from headway.insight.drills.verdicts import Observation
-from headway.insight.evidence import LEAST_SAMPLES, Evidence, listed
+from headway.insight.evidence import LEAST_SAMPLES, Evidence
 from headway.insight.latency import SIZE_EDGES, latency_of_samples
 from headway.insight.limits import without_limits
 from headway.insight.samples import SizeClass, divided, duration_at
@@ -19,6 +19,7 @@ from headway.insight.slis import Report
 from headway.insight.tally import LEAK, needs_all_of
 from headway.insight.timeouts import can_retry, unknown_beyond
 from headway.insight.world import SampledWorld, completed, runs_within
+from headway.phrasing import listed
 
 _SIMULATED_ATTEMPTS = 15_000
 _NOTABLE_CHANGE = 0.005

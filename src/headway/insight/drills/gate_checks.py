@@ -16,8 +16,8 @@ from headway.core.status import ArtifactState, StageStatus
 from headway.errors import ArtifactError, UsageError
 from headway.insight.drills.trials import Arena
 from headway.insight.drills.verdicts import Observation
-from headway.insight.evidence import listed
 from headway.insight.sources import source_of_history
+from headway.phrasing import listed
 from headway.records import RunRecord
 from headway.store import Store
 

@@ -19,7 +19,7 @@ from headway.core.program import Program
 from headway.core.state import WHOLE, Run
 from headway.core.status import RunStatus
 from headway.policies.shared_breakers import SharedBreaker, list_breakers
-from headway.queries import list_runs
+from headway.queries import as_listed
 from headway.service.dashboard.api import record_response
 from headway.service.dashboard.reading import Number, body_of, reference_in, refused_as, run_in, service_of
 from headway.service.dashboard.rendering import json_response
@@ -90,8 +90,7 @@ async def decide(request: Request, *, approved: bool) -> Response:
 async def cancel(request: Request) -> Response:
     service, _ = service_of(request), await body_of(request, _Body)
     run = await run_in_threadpool(run_in, request)
-    orphans = await run_in_threadpool(list, list_runs(service.store, status=RunStatus.INTERRUPTED))
-    if any(orphan.number == run.number for orphan, _ in orphans):
+    if (await run_in_threadpool(as_listed, service.store, run)).status is RunStatus.INTERRUPTED:
         # With no owner, its cleanup and compensations run here.
         cancelling = partial(
             service.engine.cancel, run.run_id, program=await _program(request, run, "cancel")

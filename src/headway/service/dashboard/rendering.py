@@ -16,6 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from headway.core.quantities import format_duration, format_size
 from headway.inert_text import inert
 from headway.masking import mask
+from headway.phrasing import counted
 from headway.records import instant
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/events")
@@ -49,10 +50,6 @@ def _link(path: str, /, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -63,7 +60,7 @@ _templates = jinja2.Environment(
 )
 _templates.globals["link"] = _link
 _templates.filters.update(
-    counted=_counted,
+    counted=counted,
     duration=lambda seconds: "–" if seconds is None else format_duration(seconds),
     grouped="{:,}".format,
     inert=inert,

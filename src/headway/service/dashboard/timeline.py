@@ -9,8 +9,9 @@ from headway.core.graph import Graph, Node
 from headway.core.quantities import format_duration
 from headway.core.spec import HUMAN
 from headway.core.state import WHOLE, Unit
-from headway.core.status import RunStatus, StageStatus
-from headway.queries import attempt_label
+from headway.core.status import StageStatus
+from headway.phrasing import brief
+from headway.queries import attempt_label, last_moment, stage_units, time_used
 from headway.records import RunRecord
 from headway.service.dashboard.rendering import tone
 
@@ -41,7 +42,7 @@ class Timeline:
     def __init__(self, record: RunRecord, now: float, whole: bool | None = None) -> None:
         self._record = record
         self._run = run = record.state.run
-        self._end = _last_moment(record, now)
+        self._end = last_moment(record, now)
         self._origin = run.retried_at or run.started_at
         self.allowed = run.deadline_at - self._origin
         self.elapsed = max(0.0, self._end - self._origin)
@@ -55,27 +56,19 @@ class Timeline:
         self.deadline_x = self._x(run.deadline_at) if self.allowed <= self._length else None
         step = _step_for(self._length)
         self.ticks = [
-            (
-                self._x(self._origin + n * step),
-                format_duration(n * step).replace(" 0s", "").replace(" 0m", ""),
-            )
+            (self._x(self._origin + n * step), brief(n * step))
             for n in range(int(self._length * 0.86 / step) + 1)
         ]
         nodes = Graph(record.spec).nodes
-        self.rows = [self._row(nodes[stage.name]) for stage in record.spec.stages]
+        self.rows = [self._row(nodes[unit.stage], unit) for unit in stage_units(record)]
 
-    def _row(self, node: Node) -> Row:
-        unit = self._record.state.stages.get(node.spec.name) or Unit(node.spec.name)
+    def _row(self, node: Node, unit: Unit) -> Row:
         bars = [
             Bar(kind, min(self._x(start), 100 - _THINNEST), self._width(start, end), title)
             for kind, start, end, title in self._spans(node, unit)
             if end >= self._origin and start <= self._origin + self._length
         ]
-        if unit.started_at is None or unit.deadline_at is None:
-            return Row(unit, bars, None, None)
-        return Row(
-            unit, bars, (unit.finished_at or self._end) - unit.started_at, unit.deadline_at - unit.started_at
-        )
+        return Row(unit, bars, *(time_used(unit, self._end) or (None, None)))
 
     def _spans(self, node: Node, unit: Unit) -> Iterator[tuple[str, float, float, str]]:
         """Back to front."""
@@ -128,11 +121,3 @@ class Timeline:
 
 def _step_for(length: float) -> float:
     return next((step for step in _STEPS if length <= step * _MOST_TICKS), length / _MOST_TICKS)
-
-
-def _last_moment(record: RunRecord, now: float) -> float:
-    run = record.state.run
-    if record.status is not RunStatus.INTERRUPTED:
-        return run.finished_at or now
-    attempts = (row for rows in record.state.attempts.values() for row in rows)
-    return max((row.finished_at or row.started_at for row in attempts), default=run.started_at)
