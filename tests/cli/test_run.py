@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -143,7 +144,24 @@ def test_exec_does_not_succeed_on_input_that_it_dropped():
     Path("dump.sql").write_text("select 1;")
     with open("dump.sql") as dump:
         assert "CMD < FILE" in headway("exec", "--deadline", "60s", "cat", stdin=dump, code=2).stderr
-    assert "CMD < FILE" in headway("exec", "--deadline", "60s", "cat", input="select 1;").stderr
+    assert "CMD < FILE" in headway("exec", "--deadline", "60s", "cat", input="select 1;", code=2).stderr
+
+
+def shell(script):
+    return subprocess.run(["sh", "-c", script], capture_output=True, text=True, timeout=120)
+
+
+def test_exec_fails_if_input_came_while_it_ran():
+    feed = "until [ -e begun ]; do sleep 0.02; done; echo rows; touch fed"
+    command = "touch begun; until [ -e fed ]; do sleep 0.02; done; wc -l"
+    ended = shell(f"({feed}) | headway exec --deadline 60s -- sh -c '{command}'")
+    assert (ended.returncode, ended.stdout) == (1, "") and "went without it" in ended.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a parent reads")
+def test_exec_leaves_a_loop_its_input():
+    ended = shell("printf 'a\\nb\\n' | while read -r x; do headway exec --deadline 60s -- echo $x; done")
+    assert ended.stdout == "a\nb\n"
 
 
 def test_exec_tries_once_unless_asked():

@@ -79,37 +79,21 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
 
     Its stderr is passed on as it comes and its stdout when it ends. Headway adds nothing unless it fails.
     """
+    from headway.cli import stdin
     from headway.cli.driving import finish, wait_for
     from headway.cli.log_view import CommandScreen
     from headway.cli.progress import Progress
 
     if limits["deadline"] == 0:
         raise UsageError("--deadline must be more than 0.")
-    _check_stdin()
+    stdin.check_before()
     program = command_program(command, name=name or _name_of(command), **limits)
     record = wait_for(
         lambda engine, watch: engine.run(program, {}, key=key, watch=watch), Progress(screen=CommandScreen)
     )
+    if record.exit_code == 0:
+        stdin.check_after(record.run_id)
     finish(record, as_json=as_json, quiet=True, even_partial=True)
-
-
-def _check_stdin() -> None:
-    """The command's stdin is empty, so with input that was meant for it, it could succeed on nothing."""
-    import fcntl
-    import termios
-
-    from headway.cli.output import note
-
-    try:
-        is_waiting = not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    except OSError:
-        return
-    advice = "Redirect inside the command (sh -c 'CMD < FILE'), or add </dev/null."
-    # A pipe, or a file that is partly read, may only be feeding the script that we were called from.
-    if is_waiting and os.path.isfile("/dev/stdin") and os.lseek(0, 0, os.SEEK_CUR) == 0:
-        raise UsageError(f"exec does not pass its stdin on, so the command would get no input. {advice}")
-    if is_waiting:
-        note(f"exec does not pass its stdin on. {advice}")
 
 
 def _name_of(command: tuple[str, ...]) -> str:
