@@ -53,12 +53,12 @@ def test_an_address_with_an_unescaped_password_does_not_show_it(alone, password)
 
 def test_a_missing_postgres_extra(alone, monkeypatch):
     monkeypatch.setenv("HEADWAY_STORE", "postgresql:///jobs")
-    assert "headway[postgres]" in without("psycopg", alone, "runs")
+    assert '"postgres" extra' in without("psycopg", alone, "runs")
 
 
 def test_a_missing_temporal_extra(alone, monkeypatch):
     monkeypatch.setenv("HEADWAY_TEMPORAL", "127.0.0.1:1")
-    assert "headway[temporal]" in without("temporalio", alone, "run", "pipeline.yaml")
+    assert '"temporal" extra' in without("temporalio", alone, "run", "pipeline.yaml")
 
 
 def test_temporal_without_a_shared_store(alone):

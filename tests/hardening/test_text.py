@@ -99,3 +99,13 @@ def test_bytes_that_are_not_utf8_pass_unchanged_and_break_no_report():
     assert json.loads(headway("show", "last", "--json").stdout)["stages"]["size"]["status"] == "FAILED"
     assert "ValueError" in headway("logs", "last").stdout
     headway("show", "last")
+
+
+@pytest.mark.parametrize("padding", [0, 2**20 + 1], ids=["small", "streamed"])
+def test_an_item_that_is_not_utf8_is_gathered_exactly(padding):
+    run = f"yes | head -c {padding}; printf $HEADWAY_ITEM"
+    file = pipeline(f"each: {{for_each: [한, 'caf\\351'], run: '{run}'}}")
+    text, other = json.loads(headway("run", file).stdout)["results"]
+    start = ("y\n" * padding)[:padding]
+    assert (text["output"], other["output"]) == (f"{start}한", None)
+    assert bytes.fromhex(other["output_hex"]) == start.encode() + b"caf\xe9"

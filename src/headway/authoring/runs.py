@@ -134,10 +134,8 @@ class Runs:
     async def _decide(
         self, approved: bool, run: str, stage: str | None, digest: str | None, by: str, note: str
     ) -> RunRecord:
-        from getpass import getuser
-
         return await self._engine().decide(
-            self._id_of(run), approved=approved, by=by or getuser(), stage=stage, digest=digest, note=note
+            self._id_of(run), approved=approved, by=by, stage=stage, digest=digest, note=note
         )
 
     def _id_of(self, run: str) -> str:

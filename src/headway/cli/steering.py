@@ -68,9 +68,7 @@ def _decide(
     from headway.core.status import RunStatus
     from headway.engines import open_engine
 
-    verdict = open_engine().decide(
-        run, approved=approved, by=_user(), stage=stage, digest=digest, note=reason
-    )
+    verdict = open_engine().decide(run, approved=approved, by="", stage=stage, digest=digest, note=reason)
     record = asyncio.run(verdict)
     if as_json:
         print_record(record)
@@ -79,13 +77,3 @@ def _decide(
         print_lines([f"{'Approved' if approved else 'Rejected'} {what} {record.run_id}."])
     if record.status is RunStatus.INTERRUPTED:
         note(f"Nothing is driving the run. Next:\n  headway resume {record.run_id}")
-
-
-def _user() -> str:
-    import getpass
-    import os
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # In a container, a user may have no name.
-        return f"uid {os.getuid()}"

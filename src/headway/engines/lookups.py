@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import codecs
 import json
-from collections.abc import Iterator, Sequence
+from binascii import hexlify
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import count
 
 import msgspec
@@ -116,12 +119,19 @@ class Lookups:
         yield b'],"partial":%s}' % encode(len(outputs) < len(items))
 
     def _as_json(self, artifact: Artifact) -> Iterator[bytes]:
-        chunks = self._artifacts.chunks(artifact.body)
-        if artifact.format == "json":
-            yield from chunks
+        if artifact.body.size <= INLINE_BYTES:
+            read: Callable[[], Iterable[bytes]] = [self._artifacts.read(artifact.body)].copy
         else:
+            read = partial(self._artifacts.chunks, artifact.body)
+        if artifact.format == "json":
+            yield from read()
+        elif _is_text(read()):
             yield b'"'
-            yield from (encode(text)[1:-1] for text in codecs.iterdecode(chunks, "utf-8", "replace"))
+            yield from (encode(text)[1:-1] for text in codecs.iterdecode(read(), "utf-8"))
+            yield b'"'
+        else:
+            yield b'null,"output_hex":"'
+            yield from map(hexlify, read())
             yield b'"'
 
     def _verdict(self, stage: str) -> VerdictRead:
@@ -131,6 +141,14 @@ class Lookups:
         assert artifact is not None
         review = self._artifacts.read(artifact.body)
         return VerdictRead(stage, _approves(review), mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
+
+
+def _is_text(chunks: Iterable[bytes]) -> bool:
+    try:
+        deque(codecs.iterdecode(chunks, "utf-8"), maxlen=0)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _refuse_endless_list(value: Raw, where: str) -> None:

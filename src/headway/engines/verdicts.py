@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from headway.core import explain
 from headway.core.events import Decide
 from headway.core.status import StageStatus
@@ -14,7 +16,7 @@ from headway.store import Store
 def send_verdict(
     store: Store, run: str, *, approved: bool, by: str, stage: str | None, digest: str | None, note: str
 ) -> tuple[RunRecord, Decide]:
-    """Returns the run as it was just before."""
+    """Returns the run as it was just before. An empty `by` is this process's user."""
     found = store.runs.find(run)
     with store.db.transaction(sync=True, lock=f"verdict:{found.run_id}"):
         record = RunRecord.load(store, found)
@@ -34,9 +36,18 @@ def send_verdict(
             ):
                 verb = "approved" if earlier.approved else "rejected"
                 raise UsageError(f'"{unit.stage}" was already {verb} by {earlier.by}.')
-        verdict = Decide(unit.stage, approved, unit.review_digest, by, mask(note))
+        verdict = Decide(unit.stage, approved, unit.review_digest, by or _user(), mask(note))
         store.inbox.send(found, verdict)
     return record, verdict
+
+
+def _user() -> str:
+    from getpass import getuser
+
+    try:
+        return getuser()
+    except (KeyError, OSError):  # In a container, a user may have no name.
+        return f"uid {os.getuid()}"
 
 
 def _only_waiting_stage(record: RunRecord) -> str:

@@ -13,6 +13,7 @@ import os
 from importlib.util import find_spec
 
 from headway.errors import UsageError
+from headway.extras import needs_extra
 from headway.store import Store
 
 
@@ -22,7 +23,7 @@ def address(store: Store) -> str:
     if not given:
         raise UsageError("A worker takes its runs from Temporal. Set HEADWAY_TEMPORAL=HOST:PORT.")
     if find_spec("temporalio") is None:
-        raise UsageError("HEADWAY_TEMPORAL is set, which needs an extra: pip install 'headway[temporal]'")
+        raise UsageError(needs_extra("HEADWAY_TEMPORAL", "temporal"))
     if store.url is None:
         raise UsageError(
             "HEADWAY_TEMPORAL needs a store that its workers share. "

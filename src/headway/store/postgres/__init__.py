@@ -13,6 +13,7 @@ import os
 from pathlib import Path
 
 from headway.errors import UsageError
+from headway.extras import needs_extra
 from headway.store import Store
 
 
@@ -21,7 +22,7 @@ def connect(home: Path, url: str) -> Store:
         import psycopg  # noqa: F401
     except ImportError:
         extra = "temporal" if os.environ.get("HEADWAY_TEMPORAL") else "postgres"  # The first has both.
-        raise UsageError(f"A PostgreSQL store needs an extra: pip install 'headway[{extra}]'") from None
+        raise UsageError(needs_extra("A PostgreSQL store", extra)) from None
     from headway.store.postgres.database import PostgresDatabase
     from headway.store.postgres.files import ChunkedFiles
     from headway.store.postgres.leases import Leases, lease_seconds
