@@ -1,10 +1,14 @@
 import asyncio
 import dataclasses
+import functools
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+import threading
 import time
+from collections import namedtuple
 from datetime import date
 
 import pydantic
@@ -217,3 +221,154 @@ def test_lambdas_and_closures_never_get_each_others_results():
 def test_built_in_values_come_back_exactly(result):
     call = once(Scripted(result))
     assert call() == call() == result
+
+
+class Channel:
+    def __init__(self, name):
+        self.name, self.lock, self.itself = name, threading.Lock(), self
+
+    def __call__(self, to):
+        return self.name
+
+
+@dataclasses.dataclass
+class Account:
+    name: str
+
+    def send(self, to, **options):
+        return self.name
+
+
+def tagged(to, **options):
+    return options["name"]
+
+
+def closure(held, read):
+    return lambda to: read(held)
+
+
+def wrapped(name):
+    @functools.wraps(tagged)
+    def wrapper(to):
+        return tagged(to, name=name)
+
+    return wrapper
+
+
+def assigning(name):
+    def send(to):
+        nonlocal name
+        name += "!"
+        return name[:-1]
+
+    return send
+
+
+def filled_in_later(name):
+    settings = {}
+    send = idempotent(lambda to: settings["name"])
+    settings["name"] = name
+    return send
+
+
+HOLDERS = {
+    "list": lambda name: closure([name], lambda held: held[0]),
+    "dict": lambda name: closure({"to": {name}}, lambda held: min(held["to"])),
+    "object": lambda name: closure(Channel(name), lambda held: held.name),
+    "closure": lambda name: closure(lambda: name, lambda held: held()),
+    "default": lambda name: closure(lambda name=name: name, lambda held: held()),
+    "method": lambda name: closure(Account(name).send, lambda held: held(1)),
+    "callable object": Channel,
+    "retried callable object": lambda name: retry(Channel(name)),
+    "decorator": wrapped,
+    "nonlocal": assigning,
+}
+
+
+@pytest.mark.parametrize("make", [*HOLDERS.values(), filled_in_later], ids=[*HOLDERS, "filled in later"])
+def test_a_function_that_holds_other_values_is_refused_and_one_that_holds_the_same_is_a_repeat(make):
+    def send(name):
+        return (make(name) if make is filled_in_later else idempotent(make(name)))(1)
+
+    assert send("email") == send("email") == "email"
+    with pytest.raises(UsageError, match="key="):
+        send("sms")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda name: Account(name).send,
+        lambda name: retry(Account(name).send),
+        lambda name: functools.partial(Account(name).send, urgent=True),
+        lambda name: functools.partial(tagged, name=name),
+        lambda name: retry(functools.partial(tagged, name=name)),
+    ],
+)
+def test_what_a_method_or_partial_has_bound_is_an_argument(make):
+    assert [idempotent(make(name))(1) for name in ("email", "sms", "email")] == ["email", "sms", "email"]
+
+
+def test_what_cannot_be_read_matches_only_in_the_same_function():
+    def counter(database):
+        return idempotent(lambda: database.execute("SELECT random()").fetchone()[0])
+
+    first, second = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
+    count = counter(first)
+    assert count() == count()
+    with pytest.raises(UsageError, match="key="):
+        counter(second)()
+    first.close(), second.close()
+
+
+def test_a_functions_own_changes_do_not_make_it_another_but_those_of_others_do():
+    sent = []
+
+    def sender():
+        return idempotent(lambda to: sent.append(to))
+
+    for send in (sender(), sender()):
+        send("a"), send("b"), send("a")
+    assert sent == ["a", "b"]
+    sent.append("from elsewhere")
+    with pytest.raises(UsageError, match="key="):
+        sender()("a")
+
+
+def test_a_captured_variable_that_has_moved_on_is_noticed():
+    user = "ada"
+    greet = idempotent(lambda: user)
+    assert greet() == "ada"
+    user = "bob"
+    with pytest.raises(UsageError, match="key="):
+        greet()
+
+
+def test_named_tuples_of_other_types_are_other_arguments():
+    call = once(Scripted(1, 2))
+    assert [call(namedtuple(name, "id")(7)) for name in ("Charge", "Refund")] == [1, 2]
+
+
+RESTARTED = """
+import functools, os, headway
+
+def traced(function):
+    log = open(os.devnull, "w")
+    return functools.wraps(function)(lambda: log.write("x") and function())
+
+@headway.idempotent
+@traced
+def defined():
+    return os.getpid()
+
+def make(seen):
+    return headway.idempotent(lambda: seen.add("more") or os.getpid())
+
+print(defined(), make(set("abcdefgh"))())
+"""
+
+
+def test_another_process_makes_the_same_call(tmp_path):
+    (tmp_path / "restarted.py").write_text(RESTARTED)
+    first, second = (subprocess.check_output([sys.executable, tmp_path / "restarted.py"]) for _ in range(2))
+    assert first == second

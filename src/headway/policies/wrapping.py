@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import wraps
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from functools import partial, wraps
+from types import FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, cast
 
 from headway.errors import UsageError
@@ -50,9 +51,25 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def is_our_wrapper(function: FunctionType) -> bool:
+    return function.__code__.co_filename == wrap.__code__.co_filename and "__wrapped__" in vars(function)
+
+
+def layers_of(function: object) -> Iterator[Any]:
+    """The callable, and each that it stands for: a partial's, a bound method's or a decorator's."""
+    while function is not None:
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        else:
+            function = getattr(function, "__wrapped__", None)
+
+
 def name_of(function: Callable[..., Any]) -> str:
-    function = getattr(function, "func", function)
-    return getattr(function, "__qualname__", type(function).__qualname__)
+    *_, innermost = layers_of(function)
+    return getattr(innermost, "__qualname__", type(innermost).__qualname__)
 
 
 def resumed(function: Callable[..., Any], first: Coroutine[Any, Any, Any]) -> Callable[..., Any]:

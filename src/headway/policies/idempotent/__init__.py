@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import shlex
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,9 +16,10 @@ from headway.core.quantities import Duration, parse_duration
 from headway.errors import DeadlineExceeded, InDoubtError, UsageError
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
+from headway.policies.idempotent.captures import Captures
 from headway.policies.idempotent.claims import CALLS, Claim, Entry, is_alive, lock_file, record_result
-from headway.policies.idempotent.keys import captured_by, key_of, lasting_name
-from headway.policies.idempotent.results import Kept, keep, restore
+from headway.policies.idempotent.keys import arguments_of, key_of, lasting_name
+from headway.policies.idempotent.results import keep, restore
 from headway.policies.stage import current_stage, current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, wrap
 
@@ -70,7 +70,7 @@ class _Idempotent:
     def resolve(self, key: str, result: object = None) -> None:
         """The call in doubt did happen: repeats get `result`."""
         store = current_store()
-        record_result(store, key, keep(result, None), _in_doubt(store, key).ttl)
+        record_result(store, key, keep(result, None), _in_doubt(store, key))
 
 
 idempotent = _Idempotent()
@@ -91,20 +91,20 @@ class _Once:
         self, function: Callable[..., Any], ttl: float, identify: Callable[..., object] | None
     ) -> None:
         self.name = lasting_name(function)
-        self.captured = None if identify else captured_by(function)
+        self.captures = None if identify else Captures(function)
         self.ttl = ttl
         self.identify = identify
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         store, key = current_store(), self._key(function, args, kwargs)
-        with Claim(store, key, self.ttl) as claim:
+        with self._claim(store, key) as claim:
             poll = _FIRST_POLL
             while (entry := claim.take()) is not None:
                 if entry.state == "done":
-                    return self._repeat(entry.result, function)
+                    return self._repeat(entry, claim, function)
                 active_clock.get().sleep(poll := self._next_poll(store, key, entry, poll))
             try:
-                with _holding(key):
+                with self._calling(key):
                     result = function(*args, **kwargs)
             except BaseException as error:
                 _report_failure(claim, error)
@@ -116,49 +116,56 @@ class _Once:
                     f"@idempotent: {self.name} returns a coroutine but is not declared async, so a repeat "
                     "could not be awaited. Nothing ran. Decorate an `async def` that awaits it."
                 )
-            claim.finish(keep(result, function, self.captured))
+            claim.finish(keep(result, function))
         return result
 
     async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
         import asyncio
 
         store, key = current_store(), self._key(function, args, kwargs)
-        with Claim(store, key, self.ttl) as claim:
+        with self._claim(store, key) as claim:
             poll = _FIRST_POLL
             while (entry := await off_the_loop(claim.take)) is not None:
                 if entry.state == "done":
-                    return self._repeat(entry.result, function)
+                    return self._repeat(entry, claim, function)
                 await asyncio.sleep(poll := self._next_poll(store, key, entry, poll))
             try:
-                with _holding(key):
+                with self._calling(key):
                     result = await function(*args, **kwargs)
             except BaseException as error:
                 await off_the_loop(partial(_report_failure, claim, error))
                 raise
-            await off_the_loop(partial(claim.finish, keep(result, function, self.captured)))
+            await off_the_loop(partial(claim.finish, keep(result, function)))
         return result
 
-    def _repeat(self, kept: Kept, function: Callable[..., Any]) -> Any:
+    def _claim(self, store: Store, key: str) -> Claim:
+        return Claim(store, key, self.ttl, self.captures.digest() if self.captures else None)
+
+    @contextmanager
+    def _calling(self, key: str) -> Iterator[None]:
+        token = _keys_held.set(_keys_held.get() | {key})
+        try:
+            yield
+        finally:
+            _keys_held.reset(token)
+            if self.captures:
+                self.captures.note_changes()
+
+    def _repeat(self, entry: Entry, claim: Claim, function: Callable[..., Any]) -> Any:
         """A captured value may make it another call, or be only a timestamp, so neither is assumed."""
-        if kept.captured not in (None, self.captured):
+        if entry.captured != claim.captured:
             raise UsageError(
-                f"@idempotent: {self.name} already ran with these arguments, but had captured other values, "
-                "so this may or may not be the same call. It was not run. Say what identifies a call, "
-                "as in key=lambda order: (channel, order.id)."
+                f"@idempotent: {self.name} already ran with these arguments, but held other values, or ones "
+                "that cannot be compared, so this may or may not be the same call. It was not run. "
+                "Say what identifies a call, as in key=lambda order: (channel, order.id)."
             )
-        return restore(kept, function)
+        return restore(entry.result, function)
 
     def _key(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> str:
         if self.identify is not None:
             return key_of(self.name, {"key": self.identify(*args, **kwargs)}, None)
-        bound = inspect.signature(function).bind(*args, **kwargs)
-        bound.apply_defaults()
-        parts = dict(bound.arguments)
-        # What a partial or a bound method has fixed is an argument too.
-        if fixed := getattr(function, "args", None) or getattr(function, "__self__", None):
-            parts["its bound object"] = fixed
         stage = current_stage()
-        return key_of(self.name, parts, stage.key if stage else None)
+        return key_of(self.name, arguments_of(function, args, kwargs), stage.key if stage else None)
 
     def _next_poll(self, store: Store, key: str, entry: Entry, poll: float) -> float:
         """Raises unless the call that stands is worth waiting for."""
@@ -183,15 +190,6 @@ class _Once:
         )
         vars(error)["key"] = key
         return error
-
-
-@contextmanager
-def _holding(key: str) -> Iterator[None]:
-    token = _keys_held.set(_keys_held.get() | {key})
-    try:
-        yield
-    finally:
-        _keys_held.reset(token)
 
 
 def _report_failure(claim: Claim, error: BaseException) -> None:

@@ -33,12 +33,15 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     result: Kept = Kept()
     ttl: float = 0.0
     cause: str = "its process died"
+    captured: str | None = None
+    """`Captures.digest` of the function that made the call."""
 
 
 class Claim:
     """One caller's bid for a key. Use it as a context manager around `take` and the call."""
 
-    def __init__(self, store: Store, key: str, ttl: float) -> None:
+    def __init__(self, store: Store, key: str, ttl: float, captured: str | None) -> None:
+        self.captured = captured
         self._store = store
         self._key = key
         self._ttl = ttl
@@ -73,17 +76,19 @@ class Claim:
         return None
 
     def finish(self, result: Kept) -> None:
-        record_result(self._store, self._key, result, self._ttl)
+        record_result(self._store, self._key, result, self._running())
 
     def leave_in_doubt(self, cause: str) -> None:
-        self._put(Entry("in_doubt", ttl=self._ttl, cause=cause), expecting=self._holder)
+        self._put(
+            Entry("in_doubt", ttl=self._ttl, cause=cause, captured=self.captured), expecting=self._holder
+        )
 
     def withdraw(self) -> None:
         self._put(None, expecting=self._holder)
 
     def _running(self) -> Entry:
         lease_until = active_clock.get().wall() + LEASE_SECONDS if self._store.url else 0.0
-        return Entry("running", self._holder, lease_until, ttl=self._ttl)
+        return Entry("running", self._holder, lease_until, ttl=self._ttl, captured=self.captured)
 
     def _put(self, new: Entry | None, *, expecting: str | None, sync: bool = False) -> bool:
         """Only if the key is held by `expecting`, or for None is free. Another's entry keeps its expiry."""
@@ -110,9 +115,9 @@ class Claim:
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
 
 
-def record_result(store: Store, key: str, result: Kept, ttl: float) -> None:
-    until = active_clock.get().wall() + ttl
-    done = Entry("done", result=result, ttl=ttl)
+def record_result(store: Store, key: str, result: Kept, call: Entry) -> None:
+    until = active_clock.get().wall() + call.ttl
+    done = Entry("done", result=result, ttl=call.ttl, captured=call.captured)
     store.shared.update(CALLS, key, Entry, lambda _: (done, None), expires_at=until, sync=True)
 
 

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from enum import Enum
+from functools import partial
 from hashlib import sha256
 from pathlib import PurePath
-from types import CodeType
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import msgspec
 
 from headway.errors import UsageError
-from headway.policies.wrapping import name_of
+from headway.policies.idempotent.fingerprints import fingerprint
+from headway.policies.wrapping import Args, Kwargs, layers_of, name_of
 
 
 def lasting_name(function: Callable[..., Any]) -> str:
     """A script goes by its file's name, so that it is the same whether it is run or imported."""
-    function = inspect.unwrap(getattr(function, "func", function))
+    *_, function = layers_of(function)
     module = getattr(function, "__module__", None) or ""
     namespace = getattr(function, "__globals__", {})
     if module == "__main__" and namespace.get("__spec__") is not None:
@@ -29,37 +28,24 @@ def lasting_name(function: Callable[..., Any]) -> str:
     if not namespace.get("__package__") and namespace.get("__file__"):
         module = PurePath(namespace["__file__"]).stem
     name = f"{module}.{name_of(function)}"
-    return f"{name}:{_digest(_fixed_part(function.__code__))[:8]}" if name.endswith("<lambda>") else name
+    return f"{name}:{str(fingerprint(function.__code__))[:8]}" if name.endswith("<lambda>") else name
 
 
-def captured_by(function: Callable[..., Any]) -> str | None:
-    """A digest of what tells a closure from the others that its factory makes."""
-    function = inspect.unwrap(getattr(function, "func", function))
-    if not (cells := getattr(function, "__closure__", None)):
-        return None
-    code, captured = function.__code__, {}
-    rebound = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
-    for name, cell in zip(code.co_freevars, cells, strict=True):
-        with suppress(ValueError):  # It has no value yet.
-            captured[name] = None if name in rebound else _fixed_part(cell.cell_contents)
-    return _digest(captured)
-
-
-def _fixed_part(value: object) -> object:
-    """Of what can change from one call to the next, such as a list or a client, only the type."""
-    if value is None or isinstance(value, str | bytes | int | float | Enum | PurePath):
-        return repr(value)
-    if isinstance(value, tuple):
-        return [_fixed_part(member) for member in value]
-    if isinstance(value, frozenset):
-        return sorted(_digest(_fixed_part(member)) for member in value)
-    if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, value.co_freevars, _fixed_part(value.co_consts)]
-    return lasting_name(value) if inspect.isfunction(value) else type(value).__qualname__
-
-
-def _digest(described: object) -> str:
-    return sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
+def arguments_of(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> dict[str, object]:
+    """What a partial or a bound method has fixed is an argument too."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    parts = dict(bound.arguments)
+    for layer in layers_of(function):
+        if isinstance(layer, partial):
+            fixed: object = [layer.args, layer.keywords]
+            name = "what its partial holds"
+        elif isinstance(layer, MethodType | BuiltinMethodType) and not isinstance(layer.__self__, ModuleType):
+            fixed, name = layer.__self__, "its bound object"
+        else:
+            continue
+        parts[name] = [parts[name], fixed] if name in parts else fixed
+    return parts
 
 
 def key_of(name: str, parts: Mapping[str, object], stage_key: str | None) -> str:
@@ -73,7 +59,7 @@ def key_of(name: str, parts: Mapping[str, object], stage_key: str | None) -> str
                 f"@idempotent cannot tell calls of {name} apart: `{parameter}` ({type(value).__name__}) is "
                 "not plain data. Say what identifies a call, as in key=lambda self, order: order.id."
             ) from None
-    return _digest([name, described, stage_key])
+    return sha256(json.dumps([name, described, stage_key], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _canonical(value: object) -> object:
@@ -85,7 +71,8 @@ def _canonical(value: object) -> object:
     if isinstance(value, set | frozenset):
         return {"set": sorted(json.dumps(_canonical(member)) for member in value)}
     if isinstance(value, list | tuple):
-        return [_canonical(member) for member in value]
+        members = [_canonical(member) for member in value]
+        return {type(value).__qualname__: members} if hasattr(value, "_fields") else members
     if isinstance(value, type):
         return {"class": value.__qualname__}
     return {type(value).__qualname__: _canonical(_contents(value))}

@@ -22,11 +22,9 @@ class Kept(Struct, frozen=True, omit_defaults=True):
     """None if the result could not be written as JSON."""
     type: str | None = None
     """None for plain JSON; else `_TAGGED`, the return annotation, or `module:name` of a class."""
-    captured: str | None = None
-    """See `captured_by`."""
 
 
-def keep(result: object, function: Callable[..., Any] | None, captured: str | None = None) -> Kept:
+def keep(result: object, function: Callable[..., Any] | None) -> Kept:
     """Never raises: the call has happened, and that must be recorded whatever it returned."""
     for type_name in (None, _TAGGED, _ANNOTATED, f"{type(result).__module__}:{type(result).__qualname__}"):
         try:
@@ -34,7 +32,7 @@ def keep(result: object, function: Callable[..., Any] | None, captured: str | No
                 text = json.dumps(_tagged(result) if type_name else result)
             else:
                 text = _adapter(type_name, function).dump_json(result, warnings="error").decode()
-            restored = restore(kept := Kept(text, type_name, captured), function)
+            restored = restore(kept := Kept(text, type_name), function)
             if type(restored) is type(result) and restored == result:
                 return kept
         except Exception:
