@@ -1,4 +1,6 @@
 import asyncio
+import threading
+from contextlib import suppress
 
 import anthropic
 import openai
@@ -8,6 +10,7 @@ import headway
 from headway import govern
 from headway.clock import steady
 from headway.context import StageContext, active_stage
+from headway.models import spend
 from headway.store import open_store
 from tests.models.provider import drip, fail_in_mid_stream, hang, refuse, say
 
@@ -164,3 +167,70 @@ def test_under_a_cap_no_call_goes_unpriced_or_unbounded(provider, stage):
 def test_anything_else_is_refused():
     with pytest.raises(headway.UsageError, match="not dict"):
         govern({})
+
+
+@pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
+def test_a_stream_that_our_own_limit_cut_short_raises_at_its_end(provider, stage, kind):
+    stage.spend_run = 100.0
+    provider.on("m", say("Half", stop="length"))
+
+    with pytest.raises(headway.PermanentError, match="Pass max_tokens"):
+        chat(govern(connect(kind, provider), price=PRICE), stream=True, max_tokens=openai.omit)
+
+    assert [call.cost_usd for call in stage.calls] == [pytest.approx(0.02)]
+
+
+def is_all_free(stage, amount):
+    return spend.hold_what_is_left(open_store(stage.home), stage).amount == pytest.approx(amount)
+
+
+@pytest.mark.parametrize("kind", [openai.AsyncOpenAI, anthropic.AsyncAnthropic])
+@pytest.mark.parametrize(("behaviour", "cost"), [(say("hi"), 0.02), (refuse(400), 0)])
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_async_client_settles_with_a_remote_store_off_the_loop(
+    provider, stage, monkeypatch, kind, behaviour, cost, stream
+):
+    stage.spend_run, threads, settle = 1.0, [], spend.settle
+    provider.on("m", behaviour)
+    monkeypatch.setattr(open_store(stage.home).db, "remote", True)
+    monkeypatch.setattr(spend, "settle", lambda *args: threads.append(threading.get_ident()) or settle(*args))
+
+    with suppress(openai.BadRequestError, anthropic.BadRequestError):
+        chat(govern(connect(kind, provider), price=PRICE), stream=stream)
+
+    assert len(threads) == 1 and threading.get_ident() not in threads
+    assert is_all_free(stage, 1 - cost)
+
+
+def test_a_call_cancelled_while_it_takes_its_hold_gives_it_back(provider, stage, monkeypatch):
+    stage.spend_run, hold = 1.0, spend.hold
+    monkeypatch.setattr(open_store(stage.home).db, "remote", True)
+
+    async def main():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        with monkeypatch.context() as patch:
+            patch.setattr(spend, "hold", lambda *args: loop.call_soon_threadsafe(task.cancel) and hold(*args))
+            async with govern(connect(openai.AsyncOpenAI, provider), price=PRICE) as client:
+                await client.chat.completions.create(model="m", messages=HELLO, max_tokens=10)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
+
+    assert not provider.requests and is_all_free(stage, 1)
+
+
+@EACH_CLIENT
+def test_messages_from_an_iterator_are_priced_and_sent_whole_on_every_try(provider, stage, kind):
+    stage.spend_run = 1.0
+    provider.on("m", refuse(500), say("hi"))
+
+    def ask(text):
+        client = govern(connect(kind, provider), price=PRICE, base=0)
+        chat(client, messages=iter([{"role": "user", "content": text}]))
+
+    with pytest.raises(headway.PermanentError, match="spend cap"):
+        ask("Hello " * 200)
+    active_stage.set(None)
+    ask("Hello")
+
+    assert [request.body["messages"] for request in provider.requests] == [HELLO] * 2

@@ -3,7 +3,10 @@
 import asyncio
 import threading
 
+import pytest
+
 import headway
+from headway.policies.idempotent.claims import Claim
 from headway.policies.stage import current_store
 from tests.policies.scripted import Scripted
 
@@ -32,3 +35,23 @@ def test_async_policies_use_a_remote_store_from_other_threads(enter_stage, monke
 
     assert asyncio.run(call()) == "done"
     assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize(("step", "runs"), [("take", 0), ("finish", 1)])
+def test_a_cancel_during_store_work_comes_at_once_and_leaves_no_doubt(monkeypatch, step, runs):
+    monkeypatch.setattr(current_store().db, "remote", True)
+    script, method = Scripted("done"), getattr(Claim, step)
+
+    @headway.idempotent
+    async def call():
+        return script()
+
+    async def cancelled():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+            patch.setattr(Claim, step, lambda *args: loop.call_soon_threadsafe(task.cancel) and method(*args))
+            await call()
+
+    asyncio.run(cancelled())
+    assert script.calls == runs
+    assert (asyncio.run(call()), script.calls) == ("done", 1)

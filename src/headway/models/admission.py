@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -19,9 +16,8 @@ from headway.models.haste import Haste
 from headway.models.lanes import lane_of
 from headway.models.question import Tally
 from headway.policies.shared_breakers import SharedBreaker
-from headway.store import Store
+from headway.policies.stage import off_the_loop
 
-_T = TypeVar("_T")
 BREAKER_RULES = BreakerRules(failures=3, recovery=60.0, probes=1, obey_waits=True)
 _BRIEF_WAIT = 10.0
 _PAST_THE_BREAKER = -1
@@ -63,8 +59,11 @@ class Door:
         caps = (context.run_id, context.stage) if context and spend.is_capped(context) else None
         return self.caller.identity, self.caller.entry.rate, caps
 
-    def knock(self) -> Ticket | Closed | Busy:
+    async def try_to_enter(self) -> Ticket | Closed | Busy:
         """Raises if a spend cap refuses the call. Give each ticket back with `close`."""
+        return await off_the_loop(self._setting.store, self._knock, undo=self._give_back)
+
+    def _knock(self) -> Ticket | Closed | Busy:
         store, context, rate = self._setting.store, self._setting.context, self.caller.entry.rate
         now = active_clock.get().steady()
         if now < self.lane.paused_until:
@@ -129,19 +128,6 @@ class Door:
             and self.lane.had_company(ticket.issued_at)
         )
 
-    async def try_to_enter(self) -> Ticket | Closed | Busy:
-        if not self._setting.store.db.remote:
-            return self.knock()
-        knocking = asyncio.ensure_future(asyncio.to_thread(self.knock))
-        try:
-            return await asyncio.shield(knocking)
-        except asyncio.CancelledError:
-            await asyncio.wait([knocking])
-            if knocking.exception() is None and isinstance(ticket := knocking.result(), Ticket):
-                await asyncio.to_thread(self.close, ticket, Tally(at_most=0.0), served=False, fault=None)
-            raise
-
-
-async def in_store(store: Store, work: Callable[[], _T]) -> _T:
-    """Work on a store across the network runs off the loop, and is finished even if we are cancelled."""
-    return await asyncio.shield(asyncio.to_thread(work)) if store.db.remote else work()
+    def _give_back(self, outcome: Ticket | Closed | Busy) -> None:
+        if isinstance(outcome, Ticket):
+            self.close(outcome, Tally(at_most=0.0), served=False, fault=None)

@@ -42,7 +42,7 @@ class ApiCaller:
             raise spend.unpriced(self.entry.model or "")
         return spend.hold(store, context, bodies.worst_case(self._body, self._tariff))
 
-    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+    async def call(self, tally: Tally, ends_at: float) -> str:
         import httpx2
 
         client = await clients.client_for(self._endpoint)

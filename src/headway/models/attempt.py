@@ -17,7 +17,7 @@ from headway.core.spec import ModelEntry
 from headway.core.state import CallRecord
 from headway.errors import PermanentError, StoreError, UsageError
 from headway.models import lineup, waiting
-from headway.models.admission import Closed, Door, Ticket, in_store
+from headway.models.admission import Closed, Door, Ticket
 from headway.models.callers import Setting
 from headway.models.endpoints import place_among
 from headway.models.haste import FAIR_TIME
@@ -29,7 +29,7 @@ from headway.models.summary import Miss, summarize
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
-from headway.policies.stage import announce_call, record_call
+from headway.policies.stage import announce_call, off_the_loop, record_call
 
 _UNBOUNDED_MODEL, _UNBOUNDED_AGENT = 600.0, 3600.0
 _MOST_REQUEUES = 10
@@ -71,7 +71,7 @@ class Pass:
         began = active_clock.get().steady()
         await lineup.load_libraries(self._entries, self._setting)
         self._loading_seconds = active_clock.get().steady() - began
-        await in_store(self._setting.store, self._memory.recall)
+        await off_the_loop(self._setting.store, self._memory.recall)
         self._line_up()
         try:
             while (entered := await self._next_entry()) is not None:
@@ -155,7 +155,7 @@ class Pass:
         self._setting.supervisor.progress()
         announce_call(name_of(entry), started_at, repeat=bool(self._calls))
         try:
-            text = await door.caller.call(tally, ends_at, ticket.hold.amount if ticket.hold else None)
+            text = await door.caller.call(tally, ends_at)
             if not text.strip():
                 raise ModelError.of_kind(FailureKind.SERVER_ERROR, "The reply was empty.")
             if self._check is not None:
@@ -181,7 +181,7 @@ class Pass:
                 if failure and failure.kind is FailureKind.TIMEOUT and self._was_rushed(entry, limit)
                 else failure
             )
-            await in_store(
+            await off_the_loop(
                 self._setting.store, partial(self._conclude, position, ticket, tally, served, fault)
             )
 

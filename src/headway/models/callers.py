@@ -18,7 +18,7 @@ from headway.core.spec import ModelEntry, RetryPolicy
 from headway.models.question import ModelError, Tally
 from headway.models.spend import Hold
 from headway.policies.stage import RecordedTry
-from headway.store import Store, open_store
+from headway.store import Store
 
 if TYPE_CHECKING:
     from headway.execution.supervisor import Supervisor
@@ -42,10 +42,6 @@ class Setting(Struct, kw_only=True):
     """An item of a fan-out that had to wait for others, and so may be left only scraps of time."""
 
 
-def store_of(context: StageContext | None) -> Store:
-    return open_store(context.home, context.store_url or "") if context else open_store()
-
-
 def claim_recording() -> None:
     """Tell the `retry` around this that its try is no call in itself: we record each request, if any."""
     with RecordedTry("", repeat=False) as this_try:
@@ -62,7 +58,7 @@ class Caller(Protocol):
     def hold(self, store: Store, context: StageContext) -> Hold | None:
         """Set its worst case aside under the spend caps; see `spend.hold`."""
 
-    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+    async def call(self, tally: Tally, ends_at: float) -> str:
         """One request, over by `ends_at` (on `Clock.steady`; infinite if an outer limit comes first)."""
 
     def explain(self, error: Exception, failure: Failure, tally: Tally) -> Failure:

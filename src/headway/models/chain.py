@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import inf
 from typing import Any, Generic, TypeVar, overload
 
 from msgspec import Struct
@@ -21,15 +20,15 @@ from headway.errors import AllModelsFailed, UsageError
 from headway.execution.supervisor import CommandResult
 from headway.models import waiting
 from headway.models.attempt import Answered, Pass
-from headway.models.callers import Setting, claim_recording, store_of
+from headway.models.callers import Setting, claim_recording
 from headway.models.memory import Memory
 from headway.models.question import Message, Question
 from headway.models.scripted import active_replies
 from headway.models.shapes import Shape, shape_of
 from headway.policies.classify import classify
-from headway.policies.deadline import deadline, remaining
+from headway.policies.deadline import cut_off_in_time, remaining
 from headway.policies.retry import retry
-from headway.policies.stage import current_stage
+from headway.policies.stage import current_stage, current_store
 
 _T = TypeVar("_T")
 Entry = Mapping[str, Any] | str | ModelEntry
@@ -112,7 +111,7 @@ class _Inquiry:
         self._calls: list[CallRecord] = []
         self._value: Any = None
         self._setting = Setting(
-            store=store_of(context),
+            store=current_store(),
             context=context,
             environment=os.environ,
             supervisor=_NoStage(),
@@ -159,9 +158,7 @@ class _Inquiry:
 
 async def _ask(inquiry: _Inquiry) -> Answer[Any]:
     claim_recording()
-    if (left := remaining()) == inf:
-        return await inquiry.make_pass()
-    async with deadline(left):
+    async with cut_off_in_time():
         return await inquiry.make_pass()
 
 

@@ -21,7 +21,7 @@ from headway.models import clients, taps, waiting
 from headway.models.callers import claim_recording
 from headway.models.metering import Meter
 from headway.models.providers import Sdk
-from headway.policies.deadline import deadline, remaining
+from headway.policies.deadline import cut_off_in_time, remaining
 from headway.policies.retry import retry
 
 _Client = TypeVar("_Client")
@@ -74,6 +74,8 @@ def _governed_copy(original: Any, rules: _Rules, **options: Any) -> Any:
     retried, once = retry(**rules.retry)(send), retry(attempts=1, within=rules.retry["within"])(send)
 
     def request(cast_to: Any, options: Any, **how: Any) -> Any:
+        if rules.sdk == "anthropic":
+            options = _prepared(options)
         call = _Call(client, rules, partial(type(client).request, client, cast_to, **how), options, count())
         return (retried if _can_send_again(options) else once)(call)
 
@@ -81,6 +83,17 @@ def _governed_copy(original: Any, rules: _Rules, **options: Any) -> Any:
     client.copy = client.with_options = partial(_governed_copy, client, rules)
     client.__reduce_ex__ = lambda _protocol: (_rebuilt, (type(client), _settings_of(client), rules))
     return client
+
+
+def _prepared(options: Any) -> Any:
+    """Anthropic's SDK leaves iterators and omitted fields in a body until it sends it. Left so, it would
+    be priced by the wrong size, and a retry would find its iterators used up."""
+    from anthropic import _utils
+
+    prepare = getattr(_utils, "prepare_request_data", None)  # Earlier releases have done it by now.
+    if prepare is None or not isinstance(options.json_data, Mapping):
+        return options
+    return options.model_copy(update={"json_data": prepare(options.json_data, location="body")})
 
 
 def _settings_of(client: Any) -> dict[str, Any]:
@@ -126,25 +139,30 @@ class _Call(Struct, frozen=True):
 
 def _send(call: _Call) -> Any:
     meter = call.meter()
-    while not meter.open():
+    while not meter.hold():
         _refuse_if_late()
         active_clock.get().sleep(_WAIT_FOR_OTHERS)
-    with _metered(meter):
-        return call.send(meter)
+    try:
+        with _metered(meter):
+            return call.send(meter)
+    finally:
+        meter.settle()
 
 
 async def _send_async(call: _Call) -> Any:
     meter = call.meter()
-    await clients.load([clients.PRICE_LIST] if meter.needs_price_list else [])
+    if meter.needs_price_list:
+        await clients.load([clients.PRICE_LIST])
     since = active_clock.get().steady()
-    while not await meter.open_async():
+    while not await meter.hold_async():
         _refuse_if_late()
         await waiting.pause(since, remaining(), soonest=_WAIT_FOR_OTHERS)
-    with _metered(meter):
-        if (left := remaining()) == inf:
-            return await call.send(meter)
-        async with deadline(left):
-            return await call.send(meter)
+    try:
+        with _metered(meter):
+            async with cut_off_in_time():
+                return await call.send(meter)
+    finally:
+        await meter.settle_async()
 
 
 _send.__qualname__ = _send.__name__ = _send_async.__qualname__ = _send_async.__name__ = "The governed client"
@@ -152,6 +170,7 @@ _send.__qualname__ = _send.__name__ = _send_async.__qualname__ = _send_async.__n
 
 @contextmanager
 def _metered(meter: Meter) -> Iterator[None]:
+    meter.start()
     try:
         with taps.Tap(meter):
             yield

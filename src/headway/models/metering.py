@@ -12,14 +12,12 @@ from headway.clock import active_clock
 from headway.core.failures import Failure
 from headway.core.spec import ModelEntry, Price
 from headway.models import billing, bodies, spend
-from headway.models.admission import in_store
-from headway.models.callers import store_of
 from headway.models.prices import Tariff, listed_tariff
 from headway.models.providers import Sdk
 from headway.models.question import ModelError, Tally
 from headway.models.replies import CUT_SHORT, Reply
 from headway.policies.classify import classify
-from headway.policies.stage import announce_call, current_stage, record_call
+from headway.policies.stage import announce_call, current_stage, current_store, off_the_loop, record_call
 
 _REPLY_TOKENS = ModelEntry().max_tokens
 _WRITING_PATHS = ("/completions", "/responses", "/messages")
@@ -39,7 +37,10 @@ class Meter:
         self._name = f"{sdk}/{self._model}"
         self._sdk, self._base_url, self._price = sdk, base_url, price
         self._repeat = repeat
+        self._store = current_store() if self._model is not None and spend.is_capped(self.context) else None
+        """Only under a cap."""
         self._hold: spend.Hold | None = None
+        self._charge: float | None = None
         self._started_at = 0.0
         self._closed = False
 
@@ -51,31 +52,44 @@ class Meter:
     def counts_tokens(self) -> bool:
         return self._model is not None and self._path.endswith(_PRICED_PATHS)
 
-    async def open_async(self) -> bool:
-        if self.context is None or not spend.is_capped(self.context):
-            return self.open()
-        return await in_store(store_of(self.context), self.open)
-
-    def open(self) -> bool:
+    def hold(self) -> bool:
         """False while only calls in flight keep it under a cap. Raises if a cap refuses it."""
-        if self.context is not None and self._model is not None and spend.is_capped(self.context):
-            tariff = self._tariff()
-            if tariff is None or not self.counts_tokens:
-                raise spend.unpriced(f"{self._model} at {self._path}")
-            writes = self._path.endswith(_WRITING_PATHS)
-            if writes and bodies.reply_limit(self._body) is None:
-                field = bodies.reply_limit_field(self._model, self._base_url)
-                self.extra_json = {
-                    "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
-                }
-            worst_case = bodies.worst_case({**self._body, **self.extra_json}, tariff, writes=writes)
-            self._hold = spend.hold(store_of(self.context), self.context, worst_case)
-            if self._hold is None:
-                return False
+        if self._store is None or self.context is None:
+            return True
+        tariff = self._tariff()
+        if tariff is None or not self.counts_tokens:
+            raise spend.unpriced(f"{self._model} at {self._path}")
+        writes = self._path.endswith(_WRITING_PATHS)
+        if writes and bodies.reply_limit(self._body) is None:
+            field = bodies.reply_limit_field(str(self._model), self._base_url)
+            self.extra_json = {
+                "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
+            }
+        worst_case = bodies.worst_case({**self._body, **self.extra_json}, tariff, writes=writes)
+        self._hold = spend.hold(self._store, self.context, worst_case)
+        return self._hold is not None
+
+    async def hold_async(self) -> bool:
+        return self._store is None or await off_the_loop(self._store, self.hold, undo=self._give_back)
+
+    def _give_back(self, _: object) -> None:
+        self._charge = 0.0
+        self.settle()
+
+    def settle(self) -> None:
+        """Once the request has ended, exchange its hold for its cost. At any other time it does nothing."""
+        if self._store is not None and self._hold is not None and self._charge is not None:
+            held, self._hold = self._hold, None
+            spend.settle(self._store, held, self._charge)
+
+    async def settle_async(self) -> None:
+        if self._store is not None and self._hold is not None and self._charge is not None:
+            await off_the_loop(self._store, self.settle)
+
+    def start(self) -> None:
         self._started_at = active_clock.get().wall()
         if self._model is not None:
             announce_call(self._name, self._started_at, repeat=self._repeat)
-        return True
 
     def read(self, headers: Mapping[str, str], parts: Iterable[str | bytes]) -> None:
         """Close on a reply. Raises if it holds an error, or if our own limit cut it short."""
@@ -102,14 +116,14 @@ class Meter:
         self.read(response.headers, [response.content] if is_whole else [])
 
     def read_stream(self, response: Any, received: bytes) -> None:
-        """The SDK has already shown its caller whatever was in the stream, errors included."""
+        """The SDK has already shown its caller any error in the stream, but knows nothing of our limit."""
         import httpx2
 
         replayed = httpx2.Response(
             200, headers=_content_type(response), content=received, request=response.request
         )
         is_events = Reply(response.headers).is_stream
-        with suppress(ModelError, spend.SpendRefused):
+        with suppress(ModelError):
             events = httpx2.EventSource(replayed, None)
             self.read(response.headers, (event.data for event in events) if is_events else [received])
 
@@ -123,7 +137,7 @@ class Meter:
             return
         self._closed = True
         if self._hold is not None:
-            spend.settle(store_of(self.context), self._hold, tally.charge(self._hold.amount))
+            self._charge = tally.charge(self._hold.amount)
         call = tally.as_record(self._name, self._started_at, served, failure, repeat=self._repeat)
         record_call(
             call if self._model is not None else replace(call, model=None, tool=f"{self._sdk} {self._path}")

@@ -41,7 +41,7 @@ class ScriptCaller:
         body = {"messages": self._question.messages, "max_tokens": own_limit, **self.entry.params}
         return spend.hold(store, context, bodies.worst_case(body, self._tariff))
 
-    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+    async def call(self, tally: Tally, ends_at: float) -> str:
         tally.at_most = 0.0
         async with until(ends_at):
             reply = self._script(self._request)

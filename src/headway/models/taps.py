@@ -73,8 +73,11 @@ class Tap:
             response.aiter_bytes = lambda *size, **named: self._watch_async(chunks_async(*size, **named))
 
             async def aclose() -> None:
-                await close_async()
-                self._finish()
+                try:
+                    await close_async()
+                    self._finish()
+                finally:
+                    await self._meter.settle_async()
 
             response.aclose = aclose
         else:
@@ -82,24 +85,32 @@ class Tap:
             response.iter_bytes = lambda *size, **named: self._watch(chunks(*size, **named))
 
             def close() -> None:
-                close_now()
-                self._finish()
+                try:
+                    close_now()
+                    self._finish()
+                finally:
+                    self._meter.settle()
 
             response.close = close
 
     def _watch(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        while (chunk := self._next(chunks)) is not None:
-            yield chunk
+        try:
+            while (chunk := self._next(chunks)) is not None:
+                yield chunk
+        finally:
+            self._meter.settle()
 
     def _next(self, chunks: Iterator[bytes]) -> bytes | None:
         with self._reading():
-            chunk = next(chunks, None)
-            return self._note(chunk)
+            return self._note(next(chunks, None))
 
     async def _watch_async(self, chunks: Any) -> AsyncIterator[bytes]:
-        async with aclosing(chunks):
-            while (chunk := await self._next_async(chunks)) is not None:
-                yield chunk
+        try:
+            async with aclosing(chunks):
+                while (chunk := await self._next_async(chunks)) is not None:
+                    yield chunk
+        finally:
+            await self._meter.settle_async()
 
     async def _next_async(self, chunks: AsyncIterator[bytes]) -> bytes | None:
         left = self._ends_at - active_clock.get().steady()

@@ -93,16 +93,20 @@ class CircuitBreaker:
         return result
 
     async def _run_shared(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
-        kept = self._in_store()
-        epoch = await off_the_loop(kept.admit)
+        store, kept = current_store(), self._in_store()
+        epoch = await off_the_loop(
+            store,
+            kept.admit,
+            undo=lambda epoch: None if isinstance(epoch, Refusal) else kept.abandoned(epoch),
+        )
         if isinstance(epoch, Refusal):
             raise self._refusal(epoch)
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
-            await off_the_loop(partial(_report, kept, epoch, error))
+            await off_the_loop(store, partial(_report, kept, epoch, error))
             raise
-        await off_the_loop(partial(kept.succeeded, epoch))
+        await off_the_loop(store, partial(kept.succeeded, epoch))
         return result
 
     def _in_store(self) -> KeptBreaker:

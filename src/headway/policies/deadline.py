@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar, Token
 from functools import cache, lru_cache
 from math import inf
@@ -72,6 +73,11 @@ class deadline:
 
     def __call__(self, function: Function) -> Function:
         return wrap(function, _EachCall(self._seconds), "@deadline")
+
+
+def cut_off_in_time() -> AbstractAsyncContextManager[object]:
+    """Cancels its block at the nearest limit, even one that sync code set."""
+    return nullcontext() if (left := remaining()) == inf else deadline(left)
 
 
 class _EachCall:

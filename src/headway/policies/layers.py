@@ -11,12 +11,10 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
-from headway.policies.stage import current_stage, current_store, is_child_of_stage, record_call, tell_runner
+from headway.policies.stage import current_stage, current_store, is_child_of_stage, tell_runner
 
 LONGEST_UNBOUNDED_WAIT = 600.0
 """With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""
-
-__all__ = ["Layer", "current_stage", "draw_retry", "give_up", "next_serial", "record_call"]
 
 next_serial = count().__next__
 

@@ -18,7 +18,7 @@ from headway.errors import DeadlineExceeded, UsageError
 from headway.policies.classify import classify
 from headway.policies.deadline import block_ends_at, deadline, remaining
 from headway.policies.layers import Layer, give_up, next_serial
-from headway.policies.stage import RecordedTry, current_stage, off_the_loop
+from headway.policies.stage import RecordedTry, current_stage, current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, name_of, resumed, wrap
 
 Rule = str | type[BaseException]
@@ -150,7 +150,8 @@ class _Retrying:
             except Exception as error:
                 layer = layer or Layer(self.policy, began)
                 decide = partial(self._wait_after, error, layer)
-                if (wait := decide() if stage is None else await off_the_loop(decide)) is None:
+                wait = decide() if stage is None else await off_the_loop(current_store(), decide)
+                if wait is None:
                     raise
             import asyncio
 

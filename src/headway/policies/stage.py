@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
@@ -50,11 +51,31 @@ def is_child_of_stage() -> bool:
     return current_stage() is _SCRIPT_STAGE and "HEADWAY_RUN_ID" in os.environ
 
 
-async def off_the_loop(work: Callable[[], _T]) -> _T:
-    """For work that uses the store, which may be across the network."""
+async def off_the_loop(
+    store: Store, work: Callable[[], _T], undo: Callable[[_T], object] | None = None
+) -> _T:
+    """For work on a store that may be across the network.
+
+    A cancellation meanwhile waits for the work to end, and for `undo` to give back what it took.
+    """
+    if not store.db.remote:
+        return work()
+    import asyncio
+
     from headway.engines.remote import ask_store
 
-    return await ask_store(current_store(), work)
+    try:
+        result = await ask_store(store, work)
+    except Exception:
+        await asyncio.sleep(0)  # `ask_store` leaves a cancellation to the next await.
+        raise
+    try:
+        await asyncio.sleep(0)
+    except asyncio.CancelledError:
+        if undo is not None:
+            await off_the_loop(store, partial(undo, result))
+        raise
+    return result
 
 
 class RecordedTry:

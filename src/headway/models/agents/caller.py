@@ -51,10 +51,10 @@ class AgentCaller:
         self._hold = spend.hold_what_is_left(store, context, at_most)
         return self._hold
 
-    async def call(self, tally: Tally, ends_at: float, budget: float | None) -> str:
+    async def call(self, tally: Tally, ends_at: float) -> str:
         allowed = ends_at - active_clock.get().steady()
         with ExitStack() as cleanup:
-            result = await self._run(self._invocation(budget, cleanup), tally, ends_at)
+            result = await self._run(self._invocation(cleanup), tally, ends_at)
         report = self._read(result.stdout, tally)
         if result.cut_off and report.closing is None:
             raise out_of_time(allowed)
@@ -105,8 +105,9 @@ class AgentCaller:
         else:
             spend.note_progress(store, self._hold, cost)
 
-    def _invocation(self, budget: float | None, cleanup: ExitStack) -> Invocation:
+    def _invocation(self, cleanup: ExitStack) -> Invocation:
         schema, environment = self._question.schema, self._setting.environment
+        budget = self._hold.amount if self._hold else None
         if self.entry.agent == "claude":
             own_env = {name: value for name, value in environment.items() if os.environ.get(name) != value}
             return claude.invocation(self.entry.args, schema, budget, own_env)

@@ -125,7 +125,9 @@ class _Once:
         store, key = current_store(), self._key(function, args, kwargs)
         with self._claim(store, key) as claim:
             poll = _FIRST_POLL
-            while (entry := await off_the_loop(claim.take)) is not None:
+            while (
+                entry := await off_the_loop(store, claim.take, undo=lambda _: claim.withdraw())
+            ) is not None:
                 if entry.state == "done":
                     return self._repeat(entry, claim, function)
                 await asyncio.sleep(poll := self._next_poll(store, key, entry, poll))
@@ -133,9 +135,9 @@ class _Once:
                 with self._calling(key):
                     result = await function(*args, **kwargs)
             except BaseException as error:
-                await off_the_loop(partial(_report_failure, claim, error))
+                await off_the_loop(store, partial(_report_failure, claim, error))
                 raise
-            await off_the_loop(partial(claim.finish, keep(result, function)))
+            await off_the_loop(store, partial(claim.finish, keep(result, function)))
         return result
 
     def _claim(self, store: Store, key: str) -> Claim:
