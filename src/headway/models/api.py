@@ -47,15 +47,14 @@ class ApiCaller:
 
         client = await clients.client_for(self._endpoint)
         async with until(ends_at):
-            path = _PATHS[self._endpoint.sdk]
-            response = await client.post(path, cast_to=httpx2.Response, body=self._body, stream=True)
+            # Joining a path to its base takes the SDK longer than reading a whole address.
+            url = self._endpoint.url + _PATHS[self._endpoint.sdk]
+            response = await client.post(url, cast_to=httpx2.Response, body=self._body, stream=True)
             reply = Reply(response.headers)
             try:
                 await (self._read_events if reply.is_stream else self._read_whole)(response, reply)
             finally:
-                tally.tokens = reply.tokens
-                if tally.tokens is not None and self._tariff is not None:
-                    tally.cost = self._tariff.cost(tally.tokens)
+                tally.count(reply.tokens, self._tariff)
                 await response.aclose()
         return reply.text()
 

@@ -125,7 +125,7 @@ class _Call(Struct, frozen=True):
     def send(self, meter: Meter) -> Any:
         import httpx2
 
-        changes: dict[str, Any] = {"max_retries": 0}
+        changes: dict[str, Any] = {"max_retries": 0} if self.options.max_retries else {}
         if meter.extra_json:
             changes["extra_json"] = {**(self.options.extra_json or {}), **meter.extra_json}
         if (left := remaining()) < inf:
@@ -134,7 +134,7 @@ class _Call(Struct, frozen=True):
             changes["timeout"] = httpx2.Timeout(
                 **{step: min(limit or inf, left) for step, limit in own.items()}
             )
-        return self.request(self.options.model_copy(update=changes))
+        return self.request(self.options.model_copy(update=changes) if changes else self.options)
 
 
 def _send(call: _Call) -> Any:

@@ -15,7 +15,7 @@ from headway.models import billing, bodies, spend
 from headway.models.prices import Tariff, listed_tariff
 from headway.models.providers import Sdk
 from headway.models.question import ModelError, Tally
-from headway.models.replies import CUT_SHORT, Reply
+from headway.models.replies import CUT_SHORT, Reply, is_stream
 from headway.policies.classify import classify
 from headway.policies.stage import announce_call, current_stage, current_store, off_the_loop, record_call
 
@@ -97,9 +97,8 @@ class Meter:
         try:
             for part in parts:
                 reply.take(part)
-            tally.tokens = reply.tokens
-            if self.context is not None and tally.tokens is not None and (tariff := self._tariff()):
-                tally.cost = tariff.cost(tally.tokens)
+            if self.context is not None:
+                tally.count(reply.tokens, self._tariff() if self.counts_tokens else None)
             if self.extra_json and reply.stop in CUT_SHORT:
                 raise spend.SpendRefused(
                     f"The reply was cut short at {_REPLY_TOKENS} tokens, the limit under a spend cap "
@@ -112,17 +111,16 @@ class Meter:
 
     def read_whole(self, response: Any) -> None:
         """The SDKs hand on a 200 that is not JSON, such as a gateway's login page, as a string."""
-        is_whole = self.counts_tokens and not Reply(response.headers).is_stream
+        is_whole = self.counts_tokens and not is_stream(response.headers)
         self.read(response.headers, [response.content] if is_whole else [])
 
     def read_stream(self, response: Any, received: bytes) -> None:
         """The SDK has already shown its caller any error in the stream, but knows nothing of our limit."""
         import httpx2
 
-        replayed = httpx2.Response(
-            200, headers=_content_type(response), content=received, request=response.request
-        )
-        is_events = Reply(response.headers).is_stream
+        headers = {"content-type": response.headers.get("content-type", "")}
+        replayed = httpx2.Response(200, headers=headers, content=received, request=response.request)
+        is_events = is_stream(response.headers)
         with suppress(ModelError):
             events = httpx2.EventSource(replayed, None)
             self.read(response.headers, (event.data for event in events) if is_events else [received])
@@ -147,7 +145,3 @@ class Meter:
         return (
             Tariff(self._price) if self._price else listed_tariff(str(self._model), self._sdk, self._base_url)
         )
-
-
-def _content_type(response: Any) -> dict[str, str]:
-    return {"content-type": response.headers.get("content-type", "")}

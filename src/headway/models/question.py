@@ -10,7 +10,7 @@ from headway.clock import active_clock
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.core.state import CallRecord
 from headway.errors import HeadwayError
-from headway.models.prices import Tokens
+from headway.models.prices import Tariff, Tokens
 
 Message = dict[str, Any]
 _INSTRUCTING_ROLES = ("system", "developer")
@@ -56,6 +56,11 @@ class Tally(Struct):
     cost: float | None = None
     at_most: float | None = None
     """A bound on an unknown cost. Without one, spend caps are charged the whole worst case."""
+
+    def count(self, tokens: Tokens | None, tariff: Tariff | None) -> None:
+        self.tokens = tokens
+        if tokens is not None and tariff is not None:
+            self.cost = tariff.cost(tokens)
 
     def charge(self, worst_case: float) -> float:
         if self.cost is not None:

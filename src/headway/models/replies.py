@@ -37,20 +37,21 @@ _NO_ANSWER = {
 }
 
 
+def is_stream(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
 class Reply:
     """Feed it a whole body, or each event of a stream. `take` raises the errors that hide inside a 200."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
         self.stop: str | None = None
         self.complete = False
+        self.is_stream = is_stream(headers)
         self._headers = headers
         self._pieces: list[str] = []
         self._refusal: list[str] = []
         self._usage: dict[str, Any] = {}
-
-    @property
-    def is_stream(self) -> bool:
-        return self._headers.get("content-type", "").lower().startswith("text/event-stream")
 
     def take(self, data: str | bytes) -> None:
         if data == "[DONE]":
@@ -127,22 +128,27 @@ class Reply:
         )
 
 
-def tokens_in(usage: Mapping[str, Any]) -> Tokens | None:
+def tokens_in(usage: object) -> Tokens | None:
     """From the `usage` of either API or either agent CLI."""
-
-    def count(holder: object, *names: str) -> int:
-        found = (holder.get(name) for name in names) if isinstance(holder, Mapping) else ()
-        return next((int(number) for number in found if isinstance(number, int | float) and number > 0), 0)
-
+    if not isinstance(usage, dict):
+        return None
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage
     # Anthropic counts cached tokens beside the input, and the others within it.
-    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    sent = count(usage, "prompt_tokens", "input_tokens") + read + written
+    read, written = _count(usage, "cache_read_input_tokens"), _count(usage, "cache_creation_input_tokens")
+    sent = _count(usage, "prompt_tokens", "input_tokens") + read + written
     # Gemini leaves its thinking out of the completion, and bills it.
-    received = max(count(usage, "completion_tokens", "output_tokens"), count(usage, "total_tokens") - sent)
+    received = max(_count(usage, "completion_tokens", "output_tokens"), _count(usage, "total_tokens") - sent)
     if not sent and not received:
         return None
-    read = read or count(details, "cached_tokens", "cached_input_tokens")
+    read = read or _count(details, "cached_tokens", "cached_input_tokens")
     return Tokens(
-        sent, received, read, written or count(details, "cache_write_tokens", "cache_write_input_tokens")
+        sent, received, read, written or _count(details, "cache_write_tokens", "cache_write_input_tokens")
     )
+
+
+def _count(holder: object, *names: str) -> int:
+    if isinstance(holder, dict):
+        for name in names:
+            if isinstance(number := holder.get(name), int | float) and number > 0:
+                return int(number)
+    return 0

@@ -133,9 +133,8 @@ class AgentCaller:
     def _read(self, stdout: bytes, tally: Tally) -> Report:
         records = records_in(stdout)
         report = (claude.report if self.entry.agent == "claude" else codex.report)(records)
-        tally.tokens, tally.cost = report.tokens, report.cost
-        if self.entry.price is not None and report.tokens is not None:
-            tally.cost = Tariff(self.entry.price).cost(report.tokens)
+        tally.cost = report.cost
+        tally.count(report.tokens, Tariff(self.entry.price) if self.entry.price else None)
         if not stdout.strip():  # Each prints a record before its first request.
             tally.at_most = 0.0
         elif tally.cost is None and self._hold is not None:

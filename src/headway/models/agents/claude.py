@@ -50,11 +50,7 @@ def report(records: list[Record]) -> Report:
     result = next((record for record in reversed(records) if record.get("type") == "result"), None)
     if result is None:
         return Report()
-    structured, cost, usage = (
-        result.get("structured_output"),
-        result.get("total_cost_usd"),
-        result.get("usage"),
-    )
+    structured, cost = result.get("structured_output"), result.get("total_cost_usd")
     return Report(
         result,
         failed=bool(result.get("is_error")) or result.get("subtype", "success") != "success",
@@ -62,7 +58,7 @@ def report(records: list[Record]) -> Report:
         text=str(result.get("result") or "")
         if structured is None
         else json.dumps(structured, ensure_ascii=False),
-        tokens=tokens_in(usage) if isinstance(usage, dict) else None,
+        tokens=tokens_in(result.get("usage")),
         cost=float(cost) if isinstance(cost, int | float) and cost >= 0 else None,
     )
 
@@ -75,8 +71,8 @@ def likely_spent(records: list[Record], price: Price | None) -> float:
     context = 0
     for record in records:
         if record.get("type") == "assistant" and isinstance(message := record.get("message"), dict):
-            turn, usage = str(message.get("id")), message.get("usage")
-            tokens = (tokens_in(usage) if isinstance(usage, dict) else None) or UNSEEN_TURN
+            turn = str(message.get("id"))
+            tokens = tokens_in(message.get("usage")) or UNSEEN_TURN
             # A turn has a record for each block, and its count of output may be from before the first.
             written[turn] += likely_tokens_in(json.dumps(message.get("content"), ensure_ascii=False))
             tokens = replace(tokens, output=max(tokens.output, written[turn]))

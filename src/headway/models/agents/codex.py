@@ -83,12 +83,11 @@ def report(records: list[Record]) -> Report:
     said = [
         item.get("text") for item in items if isinstance(item, dict) and item.get("type") == "agent_message"
     ]
-    usage = endings[-1].get("usage")
     return Report(
         endings[-1],
         failed=endings[-1]["type"] == "turn.failed",
         text=str(said[-1] or "") if said else "",
-        tokens=tokens_in(usage) if isinstance(usage, dict) else None,
+        tokens=tokens_in(endings[-1].get("usage")),
     )
 
 
