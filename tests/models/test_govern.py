@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from headway.clock import steady
 from headway.context import StageContext, active_stage
 from headway.models import spend
 from headway.store import open_store
-from tests.models.provider import drip, fail_in_mid_stream, hang, refuse, say
+from tests.models.provider import drip, fail_in_mid_stream, hang, refuse, respond, say
 
 HELLO = [{"role": "user", "content": "Hello"}]
 PRICE = {"input": 1000, "output": 2000}
@@ -234,3 +235,38 @@ def test_messages_from_an_iterator_are_priced_and_sent_whole_on_every_try(provid
     ask("Hello")
 
     assert [request.body["messages"] for request in provider.requests] == [HELLO] * 2
+
+
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "complaint"),
+    [
+        (SEARCH, "max_uses"),
+        ({**SEARCH, "max_uses": 5}, r"could cost \$1\.0"),
+        ({"type": "code_execution_20250825", "name": "code_execution"}, "Nothing limits"),
+    ],
+)
+def test_a_cap_refuses_a_providers_tool_that_could_pass_it(provider, stage, tool, complaint):
+    stage.spend_run = 1.0
+
+    with pytest.raises(headway.PermanentError, match=complaint):
+        chat(govern(connect(anthropic.Anthropic, provider), price={"input": 1, "output": 1}), tools=[tool])
+
+    assert not provider.requests
+
+
+def test_web_searches_are_part_of_the_cost(provider, stage):
+    stage.spend_run, usage = 10.0, {"input_tokens": 1000, "output_tokens": 0}
+    message = {"content": [], "usage": {**usage, "server_tool_use": {"web_search_requests": 3}}}
+    response = {"status": "completed", "output": [{"type": "web_search_call"}] * 2, "usage": usage}
+    provider.on("*", *(respond(json.dumps(body), "application/json") for body in (message, response)))
+
+    claude = govern(connect(anthropic.Anthropic, provider), price={"input": 3, "output": 15})
+    chat(claude, tools=[{**SEARCH, "max_uses": 3}])
+    govern(connect(openai.OpenAI, provider)).responses.create(
+        model="gpt-4o", input="Hello", tools=[{"type": "web_search"}], max_tool_calls=2
+    )
+
+    assert [call.cost_usd for call in stage.calls] == pytest.approx([0.033, 0.0225])

@@ -12,7 +12,7 @@ from headway.core.failures import Failure, FailureKind
 from headway.core.quantities import format_size
 from headway.core.spec import ModelEntry
 from headway.masking import MASK, mask
-from headway.models import billing, bodies, clients, spend
+from headway.models import billing, bodies, clients, spend, worst_cases
 from headway.models.callers import Setting, until
 from headway.models.endpoints import endpoint_of, public_url
 from headway.models.prices import tariff_of
@@ -40,7 +40,7 @@ class ApiCaller:
     def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
         if self._tariff is None:
             raise spend.unpriced(self.entry.model or "")
-        return spend.hold(store, context, bodies.worst_case(self._body, self._tariff))
+        return spend.hold(store, context, worst_cases.worst_case(self._body, self._tariff))
 
     async def call(self, tally: Tally, ends_at: float) -> str:
         import httpx2

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from headway.clock import active_clock
 from headway.core.failures import Failure
 from headway.core.spec import ModelEntry, Price
-from headway.models import billing, bodies, spend
+from headway.models import billing, bodies, spend, worst_cases
 from headway.models.prices import Tariff, listed_tariff
 from headway.models.providers import Sdk
 from headway.models.question import ModelError, Tally
@@ -60,12 +60,12 @@ class Meter:
         if tariff is None or not self.counts_tokens:
             raise spend.unpriced(f"{self._model} at {self._path}")
         writes = self._path.endswith(_WRITING_PATHS)
-        if writes and bodies.reply_limit(self._body) is None:
+        if writes and worst_cases.reply_limit(self._body) is None:
             field = bodies.reply_limit_field(str(self._model), self._base_url)
             self.extra_json = {
                 "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
             }
-        worst_case = bodies.worst_case({**self._body, **self.extra_json}, tariff, writes=writes)
+        worst_case = worst_cases.worst_case({**self._body, **self.extra_json}, tariff, writes=writes)
         self._hold = spend.hold(self._store, self.context, worst_case)
         return self._hold is not None
 

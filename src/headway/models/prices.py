@@ -11,6 +11,8 @@ from headway.core.spec import ModelEntry, Price
 from headway.models.providers import split_model
 
 _MILLION = 1_000_000
+_SEARCH_USD = 0.01
+"""What OpenAI and Anthropic both charge, for an entry whose own `price` names only tokens."""
 
 
 class Tokens(Struct, frozen=True):
@@ -19,6 +21,8 @@ class Tokens(Struct, frozen=True):
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    searches: int = 0
+    """Of the web, by the provider, which charges for each."""
 
 
 class Tariff(Struct, frozen=True):
@@ -30,7 +34,8 @@ class Tariff(Struct, frozen=True):
 
     def cost(self, tokens: Tokens) -> float:
         if self.price is not None:
-            return (tokens.input * self.price.input + tokens.output * self.price.output) / _MILLION
+            for_tokens = tokens.input * self.price.input + tokens.output * self.price.output
+            return for_tokens / _MILLION + tokens.searches * _SEARCH_USD
         return _listed_cost(self.model, self.price_list, tokens)
 
 
@@ -78,5 +83,6 @@ def _listed_cost(model: str, price_list: str | None, tokens: Tokens) -> float:
         output_tokens=tokens.output,
         cache_read_tokens=tokens.cache_read or None,
         cache_write_tokens=tokens.cache_write or None,
+        web_searches=tokens.searches or None,
     )
     return float(calc_price(usage, model, provider_id=price_list).total_price)

@@ -85,6 +85,8 @@ class Reply:
         elif kind == "message_delta":
             self._stopped(event["delta"].get("stop_reason"))
         elif inner.get("status") in ("completed", "incomplete"):
+            searches = sum(item.get("type") == "web_search_call" for item in inner.get("output") or ())
+            self._usage["server_tool_use"] = {"web_search_requests": searches}
             self._stopped((inner.get("incomplete_details") or {}).get("reason") or "stop")
         elif "content" in event:
             self._pieces.append(text_of(event["content"]))
@@ -141,9 +143,8 @@ def tokens_in(usage: object) -> Tokens | None:
     if not sent and not received:
         return None
     read = read or _count(details, "cached_tokens", "cached_input_tokens")
-    return Tokens(
-        sent, received, read, written or _count(details, "cache_write_tokens", "cache_write_input_tokens")
-    )
+    written = written or _count(details, "cache_write_tokens", "cache_write_input_tokens")
+    return Tokens(sent, received, read, written, _count(usage.get("server_tool_use"), "web_search_requests"))
 
 
 def _count(holder: object, *names: str) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from headway.context import StageContext
 from headway.core.failures import Failure
 from headway.core.spec import ModelEntry
-from headway.models import bodies, spend
+from headway.models import bodies, spend, worst_cases
 from headway.models.callers import Setting, until
 from headway.models.prices import Tariff, Tokens, tariff_of
 from headway.models.providers import name_of
@@ -39,7 +39,7 @@ class ScriptCaller:
             raise spend.unpriced(name_of(self.entry))
         own_limit = None if self.entry.params.get("max_completion_tokens") else self.entry.max_tokens
         body = {"messages": self._question.messages, "max_tokens": own_limit, **self.entry.params}
-        return spend.hold(store, context, bodies.worst_case(body, self._tariff))
+        return spend.hold(store, context, worst_cases.worst_case(body, self._tariff))
 
     async def call(self, tally: Tally, ends_at: float) -> str:
         tally.at_most = 0.0
