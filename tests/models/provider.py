@@ -102,6 +102,18 @@ async def fail_in_mid_stream(request, http):
     return _event_stream([*events[:3], _error(request, "Overloaded", "overloaded_error")])
 
 
+async def use_a_tool(request, http):
+    """In OpenAI's Responses API, so that an agent asks again."""
+    _, events = _responses("m", "", "done", (1000, 100))
+    item = {
+        "type": "function_call",
+        "call_id": f"call_{request.at}",
+        "name": "no_such_tool",
+        "arguments": "{}",
+    }
+    return _event_stream([{**events[2], "item": item}, events[3]])
+
+
 async def hang(request, http):
     await asyncio.Event().wait()
 

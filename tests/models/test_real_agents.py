@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.models.pipelines import calls_of, run
-from tests.models.provider import hang, refuse, say
+from tests.models.provider import hang, refuse, say, use_a_tool
 
 CLIS = Path(__file__).parents[2] / ".cache/agent-clis/node_modules/.bin"
 CODEX_SETTINGS = """
@@ -85,3 +85,21 @@ def test_it_is_stopped_when_its_provider_hangs(agent, provider, tmp_path):
     assert calls_of(run(tmp_path, HELLO, models=chain).stages["ask"]) == [
         [(agent, "timeout"), ("openai/spare", "ok")]
     ]
+
+
+@pytest.mark.parametrize("agent", ["codex, built in", "codex, custom"], indirect=True)
+def test_codex_is_stopped_by_the_request_that_uses_up_the_cap(agent, provider, tmp_path):
+    provider.on("*", *[use_a_tool] * 20, say("done"))
+    two_cents_a_request = [{"agent": agent, "price": {"input": 10, "output": 100}}]
+
+    first, second = (run(tmp_path, HELLO, models=two_cents_a_request, spend={"day": 0.07}) for _ in range(2))
+
+    assert [record.stages["ask"].failure_kind for record in (first, second)] == ["spend", "spend"]
+    assert len(model_requests(provider)) == 4
+
+
+@pytest.mark.parametrize("agent", ["codex, custom"], indirect=True)
+def test_a_free_codex_runs_under_a_cap(agent, provider, tmp_path):
+    free = [{"agent": agent, "price": {"input": 0, "output": 0}}]
+
+    assert run(tmp_path, HELLO, models=free, spend={"run": 1}).output == "fine"

@@ -32,6 +32,7 @@ _NOT_THE_CAUSE = (
 _AGENT_LIMITS = {
     "error_max_turns": FailureKind.UNKNOWN,
     "error_max_budget_usd": FailureKind.SPEND,
+    "budget reached": FailureKind.SPEND,
     "error_max_structured_output_retries": FailureKind.GATE,
 }
 _RAISED_ON_PURPOSE = {
@@ -102,7 +103,7 @@ def _agent_record(stdout: str) -> _Reading | None:
     if record.get("type") == "turn.failed":
         error = record.get("error")
         words = both_ends(str(error.get("message") if isinstance(error, dict) else error))
-        return _judge_report(words), words
+        return _AGENT_LIMITS.get(words) or _judge_report(words), words
     return None
 
 

@@ -69,6 +69,8 @@ class AgentCaller:
         return report.text
 
     def explain(self, error: Exception, failure: Failure, tally: Tally) -> Failure:
+        if failure.kind is FailureKind.SPEND:
+            tally.at_most = None  # It used its whole budget, whatever its records showed.
         return failure
 
     async def _run(self, invocation: Invocation, tally: Tally, ends_at: float) -> CommandResult:
@@ -111,12 +113,13 @@ class AgentCaller:
         if self.entry.agent == "claude":
             own_env = {name: value for name, value in environment.items() if os.environ.get(name) != value}
             return claude.invocation(self.entry.args, schema, budget, own_env)
-        if schema is None or not schemas.is_strict(schema):
-            return codex.invocation(self.entry.args, None, environment)
-        file = cleanup.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json"))  # noqa: SIM115
-        json.dump(schema, file)
-        file.flush()
-        return codex.invocation(self.entry.args, file.name, environment)
+        schema_file = None
+        if schema is not None and schemas.is_strict(schema):
+            file = cleanup.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json"))  # noqa: SIM115
+            json.dump(schema, file)
+            file.flush()
+            schema_file = file.name
+        return codex.invocation(self.entry.args, schema_file, environment, budget, self.entry.price)
 
     def _prompt(self, invocation: Invocation) -> str:
         """The system prompt holds data too, so it goes on stdin with the rest and never into an argument."""

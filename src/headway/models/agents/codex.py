@@ -29,13 +29,30 @@ _BUILT_IN = ("openai", "ollama", "lmstudio", "amazon-bedrock")
 _OURS = "headway"
 
 
-def invocation(args: Sequence[str], schema_file: str | None, environment: Mapping[str, str]) -> Invocation:
+def invocation(
+    args: Sequence[str],
+    schema_file: str | None,
+    environment: Mapping[str, str],
+    budget: float | None,
+    price: Price | None,
+) -> Invocation:
     overrides = ["features.unbounded_connection_retries=false", *_without_retries(args, environment)]
+    if budget is not None and price is not None:
+        overrides.append(_budget_setting(budget, price))
     argv = ["codex", "exec", *(word for override in overrides for word in ("-c", override))]
     argv += [flag for flag in ("--json", "--skip-git-repo-check") if flag not in args]
     if schema_file is not None:
         argv += ["--output-schema", schema_file]
     return Invocation([*argv, *args, "-"], takes_schema=schema_file is not None)
+
+
+def _budget_setting(budget: float, price: Price) -> str:
+    """Its budget is in weighted tokens. Weighted by price, each is a millionth of a dollar."""
+    return (
+        f"features.rollout_budget={{enabled=true,limit_tokens={int(budget * 1e6)},"
+        f"prefill_token_weight={price.input:f},sampling_token_weight={price.output:f},"
+        "reminder_at_remaining_tokens=[]}"
+    )
 
 
 def _without_retries(args: Sequence[str], environment: Mapping[str, str]) -> list[str]:
