@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from headway import AllModelsFailed, Models
+from headway.models.prices import Tariff
 from tests.models.pipelines import calls_of, run
 
 STAND_IN = """#!{python}
@@ -236,3 +237,13 @@ def test_an_agent_whose_worker_dies_does_not_use_up_the_day(install, tmp_path):
     run(tmp_path, {"ask": HELLO}, models=[{"agent": "claude"}], **keys)
 
     assert float(value_after(runs()[-1]["argv"], "--max-budget-usd")) > 19
+
+
+def test_each_turn_of_a_long_run_is_priced_a_few_times_only(install, tmp_path, monkeypatch):
+    turns = [{"type": "assistant", "message": {"id": n, "content": "x" * 9000}} for n in range(300)]
+    install("claude", *turns, RESULT)
+    priced, cost = [], Tariff.cost
+    monkeypatch.setattr(Tariff, "cost", lambda *args: priced.append(1) or cost(*args))
+
+    assert run(tmp_path, {"ask": HELLO}, models=[{"agent": "claude"}], spend={"run": 9}).output == "done"
+    assert 300 <= len(priced) < 1000

@@ -42,6 +42,9 @@ class AgentCaller:
         self._question = question
         self._setting = setting
         self._hold: spend.Hold | None = None
+        self._dialect = claude if entry.agent == "claude" else codex
+        self._spending = self._dialect.Spending(entry.price)
+        self._shown: float | None = None
 
     def hold(self, store: Store, context: StageContext) -> spend.Hold | None:
         is_claude = self.entry.agent == "claude"
@@ -93,14 +96,15 @@ class AgentCaller:
             self._read(bytes(transcript.printed), tally)
             raise
 
-    def _likely_spent(self, records: list[Record]) -> float | None:
-        estimate = claude.likely_spent if self.entry.agent == "claude" else codex.likely_spent
-        return estimate(records, self.entry.price)
-
     def _note_spending(self, records: list[Record]) -> None:
         """A worker is killed at its stage's limit, with no chance to settle up."""
-        if self._hold is None or (cost := self._likely_spent(records)) is None:
+        if self._hold is None:
             return
+        for record in records:
+            self._spending.note(record)
+        if (cost := self._spending.likely()) is None or cost == self._shown:
+            return
+        self._shown = cost
         store = self._setting.store
         if store.db.remote:
             store_threads().submit(spend.note_progress, store, self._hold, cost)
@@ -134,14 +138,13 @@ class AgentCaller:
         return "\n\n".join(parts)
 
     def _read(self, stdout: bytes, tally: Tally) -> Report:
-        records = records_in(stdout)
-        report = (claude.report if self.entry.agent == "claude" else codex.report)(records)
+        report: Report = self._dialect.report(records_in(stdout))
         tally.cost = report.cost
         tally.count(report.tokens, Tariff(self.entry.price) if self.entry.price else None)
         if not stdout.strip():  # Each prints a record before its first request.
             tally.at_most = 0.0
         elif tally.cost is None and self._hold is not None:
-            tally.at_most = self._likely_spent(records)
+            tally.at_most = self._spending.likely()
         return report
 
     def _failure(self, result: CommandResult, report: Report) -> Failure:

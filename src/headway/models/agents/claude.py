@@ -63,23 +63,31 @@ def report(records: list[Record]) -> Report:
     )
 
 
-def likely_spent(records: list[Record], price: Price | None) -> float:
+class Spending:
     """For a run stopped before its result: the turns that it showed, and a margin for the one in flight."""
-    model = next((record["model"] for record in records if isinstance(record.get("model"), str)), "")
-    turns: dict[str, tuple[str, Tokens]] = {}
-    written: Counter[str] = Counter()
-    context = 0
-    for record in records:
+
+    def __init__(self, price: Price | None) -> None:
+        self._price = price
+        self._model = ""
+        self._context = 0
+        self._written: Counter[str] = Counter()
+        self._costs: dict[str, float] = {}
+
+    def note(self, record: Record) -> None:
+        if not self._model and isinstance(record.get("model"), str):
+            self._model = record["model"]
         if record.get("type") == "assistant" and isinstance(message := record.get("message"), dict):
-            turn = str(message.get("id"))
+            turn, model = str(message.get("id")), str(message.get("model") or self._model)
             tokens = tokens_in(message.get("usage")) or UNSEEN_TURN
             # A turn has a record for each block, and its count of output may be from before the first.
-            written[turn] += likely_tokens_in(json.dumps(message.get("content"), ensure_ascii=False))
-            tokens = replace(tokens, output=max(tokens.output, written[turn]))
-            turns[turn] = str(message.get("model") or model), tokens
-            model, context = model or turns[turn][0], tokens.input + tokens.output
-    in_flight = Tokens(max(context, UNSEEN_TURN.input), UNSEEN_TURN.output)
-    return sum(_tariff(name, price).cost(tokens) for name, tokens in [*turns.values(), (model, in_flight)])
+            self._written[turn] += likely_tokens_in(json.dumps(message.get("content"), ensure_ascii=False))
+            tokens = replace(tokens, output=max(tokens.output, self._written[turn]))
+            self._costs[turn] = _tariff(model, self._price).cost(tokens)
+            self._model, self._context = self._model or model, tokens.input + tokens.output
+
+    def likely(self) -> float | None:
+        in_flight = Tokens(max(self._context, UNSEEN_TURN.input), UNSEEN_TURN.output)
+        return sum(self._costs.values()) + _tariff(self._model, self._price).cost(in_flight)
 
 
 def _tariff(model: str, price: Price | None) -> Tariff:

@@ -108,8 +108,16 @@ def report(records: list[Record]) -> Report:
     )
 
 
-def likely_spent(records: list[Record], price: Price | None) -> float | None:
+class Spending:
     """For a run that gave no usage: a turn for each thing that it did, and one in flight."""
-    items = (record.get("item") for record in records if record.get("type") == "item.completed")
-    steps = sum(isinstance(item, dict) and item.get("type") != "error" for item in items)
-    return None if price is None else (steps + 1) * Tariff(price).cost(UNSEEN_TURN)
+
+    def __init__(self, price: Price | None) -> None:
+        self._price = price
+        self._turns = 1
+
+    def note(self, record: Record) -> None:
+        if record.get("type") == "item.completed" and isinstance(item := record.get("item"), dict):
+            self._turns += item.get("type") != "error"
+
+    def likely(self) -> float | None:
+        return None if self._price is None else self._turns * Tariff(self._price).cost(UNSEEN_TURN)

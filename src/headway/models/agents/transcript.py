@@ -5,18 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
+from headway.execution.supervisor import MAX_STDOUT_BYTES
 from headway.models.agents.dialect import Record, records_in
 
-_TURNS = ("assistant", "item.completed")
 _CLOSING = ("result", "turn.completed", "turn.failed")
 
 
 class Transcript:
     """`linger` expires `patience` seconds after a closing record that nothing follows."""
 
-    def __init__(self, patience: float, on_turn: Callable[[list[Record]], None]) -> None:
-        self._on_turn = on_turn
-        self._records: list[Record] = []
+    def __init__(self, patience: float, on_records: Callable[[list[Record]], None]) -> None:
+        self._on_records = on_records
         self.linger = asyncio.timeout(None)
         self.printed = bytearray()
         self._patience = patience
@@ -25,16 +24,16 @@ class Transcript:
 
     def take(self, data: bytes) -> None:
         self.printed += data
+        if (excess := len(self.printed) - MAX_STDOUT_BYTES) > 0:
+            del self.printed[:excess]
+            self._read_to = max(0, self._read_to - excess)
         if b"\n" not in data or self.linger.expired():
             return
-        end = self.printed.rindex(b"\n") + 1
+        end = self.printed.rfind(b"\n") + 1
         records, self._read_to = records_in(bytes(self.printed[self._read_to : end])), end
         for record in records:
             self._note(record)
-        is_first = not self._records
-        self._records += records
-        if is_first or any(record.get("type") in _TURNS for record in records):
-            self._on_turn(self._records)
+        self._on_records(records)
 
     def _note(self, record: Record) -> None:
         # claude waits in silence for its background tasks, and then gives another result.
