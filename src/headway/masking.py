@@ -30,27 +30,29 @@ _SHORTEST_SECRET = 6
 
 
 def mask(text: str, extra_env: Mapping[str, str] | None = None) -> str:
-    for secret in secret_values(extra_env):
-        text = text.replace(secret, _cover(secret))
+    return _covered(text, secret_values(extra_env))
+
+
+def _covered(text: str, secrets: tuple[str, ...]) -> str:
+    for secret in secrets:
+        if secret in text:
+            text = text.replace(secret, _cover(secret))
     return text
 
 
-def mask_bytes(data: bytes, extra_env: Mapping[str, str] | None = None) -> bytes:
-    for secret in secret_values(extra_env):
+def mask_bytes(data: bytes) -> bytes:
+    for secret in secret_values():
         data = data.replace(os.fsencode(secret), _cover(secret).encode())
     return data
 
 
-def mask_json(value: Any, extra_env: Mapping[str, str] | None = None) -> Any:
+def mask_json(value: Any) -> Any:
     """A copy of parsed JSON with every string masked, keys too."""
-    secrets = secret_values(extra_env)
+    secrets = secret_values()
 
     def masked(part: Any) -> Any:
         if isinstance(part, str):
-            for secret in secrets:
-                if secret in part:
-                    part = part.replace(secret, _cover(secret))
-            return part
+            return _covered(part, secrets)
         if isinstance(part, dict):
             return {masked(key): masked(inner) for key, inner in part.items()}
         return [masked(inner) for inner in part] if isinstance(part, list | tuple) else part

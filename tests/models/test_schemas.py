@@ -72,3 +72,12 @@ def test_a_reply_that_does_not_fit_is_repaired_once_with_the_complaint(provider,
 )
 def test_json_is_taken_from_a_fence_only_when_there_is_no_doubt(reply, found):
     assert unfenced(reply) == (found or reply)
+
+
+def test_nan_is_not_json_and_a_rejected_reply_of_unknown_cost_makes_the_total_unknown(provider):
+    unpriced = provider.entry("openai/m", say("NaN"))
+    priced = provider.entry("openai/spare", say("1"), price={"input": 1, "output": 1})
+
+    answer = Models([unpriced, priced]).ask("How many?", schema={"type": "number"})
+
+    assert (answer.value, answer.cost_usd) == (1, None)

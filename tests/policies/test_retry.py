@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -179,3 +180,10 @@ headway.retry(headway.CircuitBreaker("b")(headway.deadline(1)(lambda: 1)))()
 headway.idempotent
 print(*{"asyncio", "pydantic", "sqlite3", "headway.core.classify"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
+def test_a_compiled_rule_keeps_its_flags(call):
+    script = Scripted(ConnectionError("Disk FULL"), "ok")
+    with pytest.raises(ConnectionError):
+        call(script, never=re.compile("disk full", re.IGNORECASE))
+    assert script.calls == 1

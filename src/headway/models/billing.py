@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from headway.core.classify.marks import chain
+from headway.core.classify.vocabulary import NEVER_SENT
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureKind
 
-_NEVER_SENT = frozenset(
-    {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
-)
+# In the SDKs' HTTP library, these too come before any request.
+_NEVER_SENT = NEVER_SENT | {"ProxyError", "UnsupportedProtocol"}
 
 
 def is_unbilled(error: BaseException, failure: Failure) -> bool:

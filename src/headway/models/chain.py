@@ -151,7 +151,10 @@ class _Inquiry:
         self._value = self._shape.read(text) if self._shape else text
 
     def _answer(self, answered: Answered) -> Answer[Any]:
-        is_known = self._calls[-1].cost_usd is not None
+        replied = [
+            call for call in self._calls if call.output_tokens or call.failure_kind is FailureKind.GATE
+        ]
+        is_known = all(call.cost_usd is not None for call in [*replied, self._calls[-1]])
         cost = sum(call.cost_usd or 0.0 for call in self._calls) if is_known else None
         return Answer(answered.text, self._value, answered.model, cost, tuple(self._calls))
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from headway.core.classify import readable
@@ -71,7 +71,7 @@ def _of_json_schema(schema: Schema) -> Shape:
     validator = kind(schema, registry=Registry())  # An empty registry: a `$ref` is never fetched.
 
     def parse(text: str) -> Any:
-        value = json.loads(text)
+        value = msgspec.json.decode(text)
         if (fault := exceptions.best_match(validator.iter_errors(value))) is not None:
             raise ValueError(f"{fault.json_path}: {fault.message}")
         return value

@@ -22,33 +22,30 @@ next_serial = count().__next__
 class Layer:
     """The retry decisions of one call. `began` is `next_serial()` from before its first try."""
 
-    def __init__(self, policy: RetryPolicy, began: int | None = None) -> None:
+    def __init__(self, policy: RetryPolicy, began: int) -> None:
         self.policy = policy
-        self.tries = 0
-        self.failure: Failure | None = None
-        self._began = next_serial() if began is None else began
+        self._tries = 0
+        self._failure: Failure | None = None
+        self._began = began
         self._doubt: FailureKind | None = None
 
-    def failed(self, error: BaseException, failure: Failure | None = None) -> float | None:
+    def failed(self, error: BaseException) -> float | None:
         """Seconds to wait before the next try. None: raise `error`, which outer layers will leave alone."""
         from headway.core.classify.exceptions import doubt_left_by
 
         _forget_marks_before(error, self._began)
-        previous = self.failure
-        self.failure = failure = failure or classify(error, self.policy)
-        self.tries += failure.calls
+        previous = self._failure
+        self._failure = failure = classify(error, self.policy)
+        self._tries += failure.calls
         self._doubt = doubt_left_by(error, failure) or self._doubt
-        if may_retry(self.policy, failure, self.tries, previous):
-            wait = backoff_seconds(self.policy, failure, self.tries, random())
+        if may_retry(self.policy, failure, self._tries, previous):
+            wait = backoff_seconds(self.policy, failure, self._tries, random())
             if self._fits(wait) and draw_retry():
                 return wait
         # A permanent failure that was never retried stays open to an outer layer's own `on` rule.
         if previous is not None or failure.failure_class is FailureClass.TRANSIENT or self.policy.never:
-            self.give_up(error)
+            give_up(error, self._doubt)
         return None
-
-    def give_up(self, error: BaseException) -> None:
-        give_up(error, self._doubt)
 
     def _fits(self, wait: float) -> bool:
         left = remaining()

@@ -21,7 +21,7 @@ from headway.policies.layers import Layer, give_up, next_serial
 from headway.policies.stage import RecordedTry, current_stage, current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, name_of, resumed, wrap
 
-Rule = str | type[BaseException]
+Rule = str | re.Pattern[str] | type[BaseException]
 _Classes = tuple[type[BaseException], ...]
 _ANYTHING = ("",)
 _DEFAULT = RetryPolicy()
@@ -87,12 +87,17 @@ def _sorted_rules(rules: Rule | Iterable[Rule]) -> tuple[tuple[str, ...], _Class
             classes.append(rule)
             continue
         try:
-            patterns.append(re.compile(rule).pattern)
+            patterns.append(_with_its_flags(re.compile(rule)))
         except (re.error, TypeError):
             raise UsageError(
                 f"@retry: {rule!r} is neither a regular expression nor an exception class."
             ) from None
     return tuple(patterns), tuple(classes)
+
+
+def _with_its_flags(pattern: re.Pattern[str]) -> str:
+    flags = "".join(letter for letter in "aisx" if pattern.flags & re.RegexFlag[letter.upper()])
+    return (f"(?{flags})" if flags else "") + pattern.pattern
 
 
 class _Retrying:

@@ -13,6 +13,8 @@ from headway.errors import UsageError
 Function = TypeVar("Function", bound=Callable[..., Any])
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+_MOST_LAYERS = 50
+"""A proxy may answer to every attribute, and so seem to wrap something for ever."""
 
 
 class Policy(Protocol):
@@ -57,14 +59,14 @@ def is_our_wrapper(function: FunctionType) -> bool:
 
 def layers_of(function: object) -> Iterator[Any]:
     """The callable, and each that it stands for: a partial's, a bound method's or a decorator's."""
-    while function is not None:
+    for _ in range(_MOST_LAYERS):
         yield function
         if isinstance(function, partial):
             function = function.func
         elif isinstance(function, MethodType):
             function = function.__func__
-        else:
-            function = getattr(function, "__wrapped__", None)
+        elif (function := getattr(function, "__wrapped__", None)) is None:
+            return
 
 
 def name_of(function: Callable[..., Any]) -> str:
