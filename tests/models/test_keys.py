@@ -91,4 +91,4 @@ def test_a_missing_sdk_is_named(provider):
 
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
-    assert "pip install 'headway[anthropic]'" in failed.stderr.splitlines()[-1]
+    assert '"anthropic" extra' in failed.stderr.splitlines()[-1]

@@ -44,9 +44,15 @@ async def uninterrupted(answer: asyncio.Future[_T]) -> _T:
         except asyncio.CancelledError:
             cancelled = True
     if cancelled and task is not None:
+        answer.get_loop().call_soon(_cancel_again, task)
+    return answer.result()
+
+
+def _cancel_again(task: asyncio.Task[object]) -> None:
+    """Not if the request was withdrawn meanwhile, as it is when the task leaves a timeout's block."""
+    if task.cancelling() and not task.done():
         task.uncancel()
         task.cancel()
-    return answer.result()
 
 
 os.register_at_fork(after_in_child=store_threads.cache_clear)

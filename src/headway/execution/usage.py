@@ -72,7 +72,7 @@ class Usage:
 
 def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
     """Past a thousand, one record for each sort of call, so that a busy stage does not swell the journal."""
-    from headway.policies.stage import without_superseded
+    from headway.policies.calls import without_superseded
 
     calls = without_superseded(calls)
     return tuple(calls if len(calls) <= _MAX_RECORDS else _summed(calls))

@@ -26,10 +26,11 @@ from headway.models.memory import Memory
 from headway.models.providers import name_of
 from headway.models.question import ModelError, Question, Tally
 from headway.models.summary import Miss, summarize
+from headway.policies.calls import announce_call, record_call
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
-from headway.policies.stage import announce_call, off_the_loop, record_call
+from headway.policies.stage import off_the_loop
 
 _UNBOUNDED_MODEL, _UNBOUNDED_AGENT = 600.0, 3600.0
 _MOST_REQUEUES = 10

@@ -17,7 +17,7 @@ from headway.core.quantities import format_duration
 from headway.core.spec import ModelEntry, RetryPolicy
 from headway.models.question import ModelError, Tally
 from headway.models.spend import Hold
-from headway.policies.stage import RecordedTry
+from headway.policies.calls import RecordedTry
 from headway.store import Store
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from ssl import SSLContext
 from typing import Any
 
 from headway.errors import PermanentError
+from headway.extras import needs_extra
 from headway.models import prices
 from headway.models.endpoints import Endpoint
 from headway.models.providers import Sdk
@@ -60,9 +61,7 @@ def _load(library: str) -> ImportError | None:
 
 def require(sdk: Sdk) -> None:
     if (error := _loaded[sdk]) is not None:
-        raise PermanentError(
-            f"It needs the {sdk} package ({error}). Add the extra: pip install 'headway[{sdk}]'"
-        )
+        raise PermanentError(needs_extra(f"It cannot import {sdk} ({error}), and", sdk))
 
 
 async def client_for(endpoint: Endpoint) -> Any:

@@ -16,8 +16,9 @@ from headway.models.prices import Tariff, listed_tariff
 from headway.models.providers import Sdk
 from headway.models.question import ModelError, Tally
 from headway.models.replies import CUT_SHORT, Reply, is_stream
+from headway.policies.calls import announce_call, record_call
 from headway.policies.classify import classify
-from headway.policies.stage import announce_call, current_stage, current_store, off_the_loop, record_call
+from headway.policies.stage import current_stage, current_store, off_the_loop
 
 _REPLY_TOKENS = ModelEntry().max_tokens
 _WRITING_PATHS = ("/completions", "/responses", "/messages")

@@ -101,4 +101,11 @@ def _value_of(job: Job, stage: str, artifact: Artifact) -> Any:
     data = job.artifacts.read(artifact.body)
     if artifact.format == "json":
         return msgspec.json.decode(data)
-    return templates.data_or_text(data.decode("utf-8-sig", errors="replace"))
+    try:
+        return templates.data_or_text(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise PermanentError(
+            f'The output of "{stage}" is not UTF-8 text (byte {error.start:,}), so a prompt cannot hold it. '
+            "Convert it first, such as with iconv.",
+            kind="invalid_request",
+        ) from None

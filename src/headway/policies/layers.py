@@ -9,9 +9,10 @@ from random import random
 from headway.core.backoff import backoff_seconds, may_retry
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
+from headway.policies.calls import tell_runner
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
-from headway.policies.stage import current_stage, current_store, is_child_of_stage, tell_runner
+from headway.policies.stage import current_stage, current_store, is_child_of_stage
 
 LONGEST_UNBOUNDED_WAIT = 600.0
 """With no time limit at all, a server that asks for longer than this and than `cap` is not waited for."""

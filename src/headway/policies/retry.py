@@ -15,10 +15,11 @@ from headway.clock import active_clock
 from headway.core.quantities import Duration, parse_duration
 from headway.core.spec import RetryPolicy
 from headway.errors import DeadlineExceeded, UsageError
+from headway.policies.calls import RecordedTry
 from headway.policies.classify import classify
 from headway.policies.deadline import block_ends_at, deadline, remaining
 from headway.policies.layers import Layer, give_up, next_serial
-from headway.policies.stage import RecordedTry, current_stage, current_store, off_the_loop
+from headway.policies.stage import current_stage, current_store, off_the_loop
 from headway.policies.wrapping import Args, Function, Kwargs, name_of, resumed, wrap
 
 Rule = str | re.Pattern[str] | type[BaseException]

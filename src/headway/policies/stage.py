@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-import msgspec
-from msgspec.structs import replace
-
 from headway.context import StageContext, WholeProcess, active_stage
-from headway.core.failures import FailureKind
-from headway.core.state import CallRecord
-from headway.errors import CircuitOpenError
-from headway.policies.classify import classify
 
 if TYPE_CHECKING:
     from headway.store import Store
@@ -31,12 +23,12 @@ def _stage_of_script() -> StageContext | None:
     return context_from_environment()
 
 
-_SCRIPT_STAGE = _stage_of_script()
+SCRIPT_STAGE = _stage_of_script()
 _stage_of_context = active_stage.get
 
 
 def current_stage() -> StageContext | None:
-    return _stage_of_context() or WholeProcess.stage or _SCRIPT_STAGE
+    return _stage_of_context() or WholeProcess.stage or SCRIPT_STAGE
 
 
 def current_store() -> Store:
@@ -48,7 +40,7 @@ def current_store() -> Store:
 
 def is_child_of_stage() -> bool:
     """This process is a stage's command, or descends from that or from a worker."""
-    return current_stage() is _SCRIPT_STAGE and "HEADWAY_RUN_ID" in os.environ
+    return current_stage() is SCRIPT_STAGE and "HEADWAY_RUN_ID" in os.environ
 
 
 async def off_the_loop(
@@ -76,77 +68,3 @@ async def off_the_loop(
             await off_the_loop(store, partial(undo, result))
         raise
     return result
-
-
-class RecordedTry:
-    """Records one call of a tool, unless a nearer layer has recorded the requests that it made."""
-
-    def __init__(self, tool: str, *, repeat: bool) -> None:
-        self.recorded = False
-        self._tool = tool
-        self._repeat = repeat
-
-    def __enter__(self) -> RecordedTry:
-        self._token = _enclosing_try.set(self)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _enclosing_try.reset(self._token)
-        if self.recorded:
-            if (outer := _enclosing_try.get()) is not None:
-                outer.recorded = True
-        elif error is None:
-            record_call(CallRecord(tool=self._tool, repeat=self._repeat))
-        elif not isinstance(error, CircuitOpenError):
-            failure = classify(error)
-            failed = CallRecord(
-                tool=self._tool, status="FAILED", failure_kind=failure.kind, repeat=self._repeat
-            )
-            record_call(failed)
-            if failure.calls > 1:
-                record_call(replace(failed, count=failure.calls - 1, repeat=True))
-
-
-_enclosing_try: ContextVar[RecordedTry | None] = ContextVar("headway_try", default=None)
-
-
-def record_call(call: CallRecord) -> None:
-    """Add a request to the attempt's record. Outside a stage it does nothing."""
-    stage = current_stage()
-    if stage is None:
-        return
-    if (outer := _enclosing_try.get()) is not None:
-        outer.recorded = True
-    if stage is _SCRIPT_STAGE:
-        fields = msgspec.to_builtins(call)
-        tell_runner({"calls": fields.pop("count", 1), **fields})
-    else:
-        stage.calls.append(call)
-
-
-def tell_runner(report: dict[str, object]) -> None:
-    """A command's runner sees no objects of ours, so it reads them from the usage file."""
-    path = os.environ.get("HEADWAY_USAGE")
-    if path and current_stage() is _SCRIPT_STAGE:
-        with open(path, "ab") as usage:
-            usage.write(msgspec.json.encode(report) + b"\n")
-
-
-def announce_call(model: str, started_at: float, *, repeat: bool) -> None:
-    """Tell the runner of a request about to be made, in case this process is stopped before it ends."""
-    stage = current_stage()
-    if stage is None:
-        return
-    call = CallRecord(
-        model=model, status="FAILED", failure_kind=FailureKind.TIMEOUT, repeat=repeat, started_at=started_at
-    )
-    if stage is _SCRIPT_STAGE:
-        tell_runner(msgspec.to_builtins(call))
-    elif announce := getattr(stage.calls, "announce", None):
-        announce(call)
-
-
-def without_superseded(calls: Sequence[CallRecord]) -> list[CallRecord]:
-    """An announced request stays on record, as cut off, only if no word of its end came."""
-    ended = {(call.model, call.started_at) for call in calls if call.finished_at is not None}
-    return [call for call in calls if call.finished_at or (call.model, call.started_at) not in ended]
