@@ -185,3 +185,12 @@ def test_a_request_of_unknown_cost_is_charged_its_worst_case_and_a_refused_one_n
 
     assert (record.stages["first"].status, record.stages["second"].failure_kind) == ("SUCCEEDED", "spend")
     assert (len(provider.requests), record.cost_usd) == (2, None)
+
+
+def test_output_that_is_not_utf8_is_not_sent_altered(provider, tmp_path):
+    stages = {"read": {"run": r"printf 'caf\351'"}, "ask": {"prompt": "{{ read }}"}}
+
+    record = run(tmp_path, stages, models=[provider.entry("openai/echo", ECHO)])
+
+    assert (record.status, calls_of(record.stages["ask"])) == ("FAILED", [[]])
+    assert '"read" is not UTF-8 text (byte 3)' in record.stages["ask"].error
