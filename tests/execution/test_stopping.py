@@ -133,7 +133,6 @@ def test_cancelling_kills_before_it_returns(rig, hang):
 
 def keeper_of(own_pool):
     (keeper,) = own_pool._busy
-    until(lambda: keeper.pid or not keeper.is_quiet())
     return psutil.Process(keeper.pid)
 
 

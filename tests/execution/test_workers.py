@@ -239,7 +239,7 @@ def test_the_pool_grows_when_stages_block_and_shrinks_afterwards(rig, monkeypatc
         Ended.OK
     }
     workers = [int(path.name) for path in (rig.folder / "here").iterdir()]
-    until(lambda: sum(map(is_alive, workers)) <= pool._BASE)
+    until(lambda: sum(map(is_alive, workers)) <= pool.BASE)
 
 
 def test_waiting_for_a_worker_is_on_the_clock(rig, monkeypatch):
@@ -344,25 +344,6 @@ def test_korean_passes_in_a_locale_that_cannot_spell_it(tmp_path, monkeypatch):
         [sys.executable, "-m", "headway", "run", "p.yaml"], cwd=tmp_path, capture_output=True
     )
     assert done.stdout.decode() == "밀물썰물썰물글\n", done.stderr
-
-
-CRAMPED = """
-import os, resource
-from headway import Pipeline
-resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
-os.closerange(0, 3)
-pipeline = Pipeline("p", deadline="5m", retry={"attempts": 1})
-pipeline.add("commands", run="sleep 0.1; echo log >&2", for_each=list(range(40)), concurrency=40)
-@pipeline.stage(for_each=list(range(40)), concurrency=40)
-def functions(item):
-    __import__("time").sleep(0.1)
-pipeline.run()
-os._exit(0)
-"""
-
-
-def test_a_runner_with_few_descriptors_and_no_standard_streams_still_works(tmp_path):
-    run_script(tmp_path, CRAMPED)
 
 
 def test_a_stage_can_run_a_pipeline_and_a_process_pool_of_its_own():

@@ -10,8 +10,6 @@ from headway.core.state import Artifact
 from headway.execution import environment
 from headway.execution.input_folder import folder_of
 from headway.execution.keepers.launch import Launch, run_command, teed
-from headway.execution.keepers.pool import COMMANDS
-from headway.execution.keepers.watch import borrow
 from headway.execution.output import Output
 from headway.execution.scope import Scope
 from headway.execution.supervisor import TAIL_BYTES
@@ -51,17 +49,19 @@ class CommandRun:
         setting = environment.setting_of(job.program.spec.folder, job.stage)
         variables = self._item_variable() | self._input_variables(argv)
         variables |= await self._path_variables(own) | dict(env or {})
-        with await borrow(scope, COMMANDS, ends_at) as watch:
-            variables |= environment.identity_variables(job.context, min(ends_at or scope.limit, scope.limit))
-            variables["HEADWAY_CONTEXT"] = environment.context_variable(job.context, watch.terms.limit)
-            whole = setting.variables | environment.encoded(variables)
-            launch = Launch(
-                argv, whole, setting.cwd, stdin, teed(self.output.write, on_stdout), self._write_stderr
-            )
-            try:
-                self.exit_code, self.cut_off = await run_command(watch, launch)
-            finally:
-                self._count_usage(variables["HEADWAY_USAGE"])
+        limit = min(ends_at or scope.limit, scope.limit)
+
+        def whole_environment() -> dict[bytes, bytes]:
+            timely = environment.identity_variables(job.context, limit)
+            timely["HEADWAY_CONTEXT"] = environment.context_variable(job.context, scope.terms(ends_at).limit)
+            return setting.variables | environment.encoded(variables | timely)
+
+        stdout = teed(self.output.write, on_stdout)
+        launch = Launch(argv, whole_environment, setting.cwd, stdin, stdout, self._write_stderr)
+        try:
+            self.exit_code, self.cut_off = await run_command(scope, launch, ends_at)
+        finally:
+            self._count_usage(variables["HEADWAY_USAGE"])
 
     def check_exit(self) -> None:
         """Raises `Ending` unless the command succeeded."""

@@ -11,8 +11,7 @@ from headway.core.events import Ended
 from headway.execution.environment import encoded
 from headway.execution.job import StopSignal
 from headway.execution.keepers.launch import Launch, run_command, teed
-from headway.execution.keepers.pool import COMMANDS
-from headway.execution.keepers.watch import NotStarted, borrow
+from headway.execution.keepers.watch import NotStarted
 from headway.execution.supervisor import MAX_STDOUT_BYTES, TAIL_BYTES, CommandResult
 from headway.execution.timekeeper import Ending, Timekeeper
 
@@ -32,15 +31,14 @@ async def run_supervised(
     stdout, stderr = _Tail(MAX_STDOUT_BYTES), _Tail(TAIL_BYTES)
     launch = Launch(
         argv,
-        os.environb | encoded(env or {}),
+        lambda: os.environb | encoded(env or {}),
         os.getcwd(),
         stdin,
         teed(stdout.write, on_stdout),
         stderr.write,
     )
     try:
-        with await borrow(time, COMMANDS) as watch:
-            exit_code, cut_off = await run_command(watch, launch)
+        exit_code, cut_off = await run_command(time, launch)
     except NotStarted as failed:
         raise failed.error from None
     except Ending as ending:

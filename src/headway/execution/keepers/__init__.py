@@ -3,5 +3,5 @@
     runner ── nursery ── keeper ── a command's tree
                       └─ keeper ── a Python worker and its tree
 
-`nursery`, `keeper`, `slate`, `tree` and `wire` run outside the runner and import next to nothing.
+`nursery`, `keeper`, `slate`, `tree`, `ulimits` and `wire` run outside the runner and import next to nothing.
 """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 import select
 import signal
 import socket
@@ -76,6 +75,7 @@ class KeeperHandle:
         """Keepers of one kind can stand in for each other."""
         self.marker = os.urandom(8).hex()
         self.pid: int | None = None
+        """None until it has greeted the runner. It is given no work before that."""
         self.worker: int | None = None
         self.reusable = False
         """Set by its user once the work has ended cleanly."""
@@ -121,7 +121,9 @@ class KeeperHandle:
 
     def has_news(self) -> bool:
         """Whether it is waiting for the runner to listen. Unlike `poller`, this suits any thread."""
-        return is_readable(self.channel if self.channel >= 0 else self.control)
+        poller = select.poll()
+        poller.register(self.channel if self.channel >= 0 else self.control, select.POLLIN)
+        return bool(poller.poll(0))
 
     def close(self) -> None:
         self.control.close()
@@ -129,22 +131,3 @@ class KeeperHandle:
             if descriptor >= 0:
                 os.close(descriptor)
         self.channel = self.log = -1
-
-
-def is_readable(line: int | socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(line, select.POLLIN)
-    return bool(poller.poll(0))
-
-
-def keepers_allowed(wanted: int) -> int:
-    """Raises this process's limit on open files as far as `wanted` keepers need, if it may."""
-    per_keeper, for_others = 5, 128
-    needed = wanted * per_keeper + for_others
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < needed:
-        with suppress(ValueError, OSError):
-            raised = needed if hard < 0 else min(needed, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-            soft = raised
-    return wanted if soft < 0 else max(1, min(wanted, (soft - for_others) // per_keeper))

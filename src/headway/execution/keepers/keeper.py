@@ -82,6 +82,7 @@ class Keeper:
         self._renewed_to = -inf
 
     def run_commands(self) -> None:
+        self._tell("hello", os.getpid())
         while not self._runner_gone:
             message, descriptors = wire.receive(self._control)
             if message[0] == "gone":
@@ -93,13 +94,17 @@ class Keeper:
 
     def keep_worker(self, serve: Callable[[Slate], object], descriptors: list[int]) -> None:
         slate = Slate()
-        worker = os.fork()
+        try:
+            worker = os.fork()
+        except OSError:
+            return  # The runner takes the lack of a greeting for a shortage.
         if worker == 0:
             self._waiter.close()
             self._control.close()
             os.setpgid(0, 0)
             serve(slate)
             return
+        self._tell("hello", os.getpid())
         for descriptor in descriptors:
             os.close(descriptor)
         tree = self._new_tree()

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from headway.execution.environment import to_os
 from headway.execution.keepers import wire
-from headway.execution.keepers.watch import NotStarted, Sink, Watch
+from headway.execution.keepers.borrowing import made_way
+from headway.execution.keepers.pool import COMMANDS
+from headway.execution.keepers.watch import NotStarted, Sink, Watch, borrow
 from headway.execution.keepers.wire import Cause, Report
+from headway.execution.timekeeper import Timekeeper
 
 _ADVICE = {
     errno.ENOENT: ". Install it, or give its path",
@@ -22,7 +25,8 @@ _ADVICE = {
 
 class Launch(NamedTuple):
     argv: Sequence[str]
-    env: dict[bytes, bytes]
+    env: Callable[[], dict[bytes, bytes]]
+    """Called as it starts, since some variables say how much time is left."""
     cwd: str
     stdin: bytes
     stdout: Sink
@@ -33,8 +37,20 @@ def teed(sink: Sink, other: Sink | None) -> Sink:
     return sink if other is None else lambda data: (sink(data), other(data))
 
 
-async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
-    """Its exit code, and whether it met a limit of its own. Raises `Ending` if the whole work is over."""
+async def run_command(time: Timekeeper, launch: Launch, ends_at: float | None = None) -> tuple[int, bool]:
+    """Its exit code, and whether it met `ends_at`. Raises `Ending` if the whole work is over."""
+    tries = 0
+    while True:
+        with await borrow(time, COMMANDS, ends_at) as watch:
+            try:
+                return await _run(watch, launch)
+            except NotStarted as failed:
+                error = failed.error
+        if not await made_way(error, tries := tries + 1):
+            raise NotStarted(error)
+
+
+async def _run(watch: Watch, launch: Launch) -> tuple[int, bool]:
     time, keeper = watch.time, watch.keeper
     began = time.outcome.began
     with ExitStack() as pipes:
@@ -42,15 +58,12 @@ async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
             _send(watch, launch, pipes)
         except OSError as error:
             raise NotStarted(error) from None
-        if keeper.pid is None:
-            watch.on_hello = watch.note_start
-        else:
-            watch.note_start()
+        watch.note_start()
         await watch.wait()
     report = watch.report
     assert report is not None
     keeper.cpu_seconds = report.cpu_seconds
-    keeper.reusable = report.confirmed and report.cause != Cause.KEEPER_DIED and keeper.pid is not None
+    keeper.reusable = report.confirmed and report.cause != Cause.KEEPER_DIED
     unspawned = report.cause == Cause.UNSPAWNED
     if unspawned:
         time.outcome.began = began
@@ -64,7 +77,7 @@ async def run_command(watch: Watch, launch: Launch) -> tuple[int, bool]:
 def _send(watch: Watch, launch: Launch, pipes: ExitStack) -> None:
     """Pipes are never used twice: one that a stray process kept could write into another artifact."""
     argv = [to_os(word) for word in launch.argv]
-    env = launch.env | {wire.MARKER.encode(): watch.keeper.marker.encode()}
+    env = launch.env() | {wire.MARKER.encode(): watch.keeper.marker.encode()}
     cwd = to_os(launch.cwd)
     if not argv or not argv[0] or b"\0" in b"".join([cwd, *argv, *env.values()]):
         raise OSError(errno.EINVAL, "it is empty, or it or a variable holds a NUL", "The command")
@@ -90,7 +103,7 @@ def _send(watch: Watch, launch: Launch, pipes: ExitStack) -> None:
 def _spawn_error(report: Report, launch: Launch) -> OSError:
     cwd, program = launch.cwd, to_os(launch.argv[0])
     places = [
-        os.path.join(to_os(cwd), folder, program) for folder in launch.env.get(b"PATH", b"").split(b":")
+        os.path.join(to_os(cwd), folder, program) for folder in launch.env().get(b"PATH", b"").split(b":")
     ]
     # A folder on PATH that may not be searched makes a missing program look like a forbidden one.
     if (

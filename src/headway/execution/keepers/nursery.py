@@ -6,6 +6,7 @@ import fcntl
 import gc
 import importlib
 import os
+import resource
 import socket
 import sys
 import time
@@ -17,6 +18,7 @@ from headway.execution.keepers import wire
 from headway.execution.keepers.keeper import Keeper, Waiter, kill_tree
 from headway.execution.keepers.slate import Slate
 from headway.execution.keepers.tree import Tree, adopt_orphans, kernel_keeps_track
+from headway.execution.keepers.ulimits import allow_files_for
 from headway.execution.keepers.wire import Cause, Report
 
 ServeWorker = Callable[[Slate, list[int], bool], object]
@@ -30,6 +32,8 @@ class Nursery:
         self._waiter = Waiter(orders)
         self._keepers: dict[int, tuple[socket.socket, str]] = {}
         """Each one's line to the runner, kept so that its death can be reported there, and its marker."""
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        """As stages get them. This process needs more: a descriptor for each keeper."""
         self._exact = kernel_keeps_track()
         if self._exact:
             adopt_orphans()
@@ -50,6 +54,7 @@ class Nursery:
             self._bury_keepers()
 
     def _fork_keeper(self, marker: str, descriptors: list[int]) -> None:
+        allow_files_for(len(self._keepers) + 1)
         control, for_worker = socket.socket(fileno=descriptors[0]), descriptors[1:]
         try:
             pid = os.fork()
@@ -74,8 +79,7 @@ class Nursery:
         for other, _ in self._keepers.values():
             other.close()
         os.setsid()
-        if not wire.send(control, ("hello", os.getpid())):
-            return
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         if self._exact:
             adopt_orphans()
         keeper = Keeper(control, lambda: Tree() if self._exact else _portable_tree(os.getpid(), marker))

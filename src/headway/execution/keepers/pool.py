@@ -1,8 +1,4 @@
-"""The keepers of this process, shared by all its engines, homes, threads and event loops.
-
-Quick work queues for a few keepers, since more would only compete for the same cores. Work that has
-run for longer than that competition explains is waiting on something else, and makes room for two more.
-"""
+"""The keepers of this process, shared by all its engines, homes, threads and event loops."""
 
 from __future__ import annotations
 
@@ -18,18 +14,17 @@ from math import inf
 
 from headway.clock import steady
 from headway.errors import UsageError
-from headway.execution.keepers.handle import KeeperHandle, NurseryHandle, keepers_allowed
+from headway.execution.keepers.handle import KeeperHandle, NurseryHandle
+from headway.execution.keepers.room import BASE, room_beside
+from headway.execution.keepers.ulimits import allow_files_for, within_ulimits
 
 COMMANDS = "commands"
 """The kind of keeper that runs commands. Any other kind describes a Python worker."""
 MAX_WORKERS = "HEADWAY_MAX_WORKERS"
 DEFAULT_MAX_WORKERS = 512
 IDLE_SECONDS = 10.0
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_BASE = max(4, _CORES)
 _SPARE_OF_OTHER_KINDS = 32
-_STARTING_SECONDS = 0.5
-_LOW_MEMORY_BYTES = 256 * 2**20
+_SHORTAGE_SECONDS = 10.0
 
 
 class Ticket:
@@ -62,8 +57,10 @@ class Pool:
         """The idle ones, longest idle first."""
         self._busy: set[KeeperHandle] = set()
         self._queue: deque[Ticket] = deque()
-        self._limit = DEFAULT_MAX_WORKERS
-        self._allowed = _BASE
+        self._most = self._limit = within_ulimits(DEFAULT_MAX_WORKERS)
+        self._short_until = -inf
+        """Until then `_limit` is below `_most`, since the system has refused a process or a descriptor."""
+        self._allowed = BASE
         self._usual_cpu = 0.001
         self._caretaker: threading.Thread | None = None
         self._needed = threading.Event()
@@ -73,7 +70,8 @@ class Pool:
         if not text.isdecimal() or int(text) < 1:
             raise UsageError(f'{MAX_WORKERS} is "{text}". Set it to a whole number from 1 up, or unset it.')
         with self._guard, suppress(OSError):  # An attempt will meet the same error, and report it.
-            self._limit = int(text)
+            self._most = within_ulimits(int(text))
+            self._limit = min(self._limit, self._most)
             (self._for_workers if workers else self._for_commands).start()
 
     def close(self) -> None:
@@ -120,7 +118,7 @@ class Pool:
         with self._guard:
             self._busy.discard(keeper)
             self._usual_cpu += (keeper.cpu_seconds - self._usual_cpu) / 8
-            if keeper.reusable:
+            if keeper.reusable and len(self._busy) < self._limit:
                 keeper.since = steady()
                 self._idle.setdefault(keeper.kind, []).append(keeper)
                 self._by_age[keeper] = None
@@ -129,7 +127,15 @@ class Pool:
             if self._queue:
                 self._serve_queue()
             else:
-                self._allowed = _BASE
+                self._allowed = BASE
+
+    def give_way(self) -> None:
+        """The system has refused a process or a descriptor, so make do with half as many for a while."""
+        with self._guard:
+            self._limit = max(1, min(self._limit, len(self._busy) // 2))
+            self._short_until = steady() + _SHORTAGE_SECONDS
+            while self._by_age:
+                self._retire_oldest()
 
     def note_libraries(self, kind: Hashable, libraries: Iterable[str]) -> None:
         """Workers of this kind import these slow libraries, which are safe to import before a fork."""
@@ -172,8 +178,9 @@ class Pool:
     def _start(self, kind: Hashable) -> KeeperHandle:
         if self._by_age and len(self._by_age) >= min(_SPARE_OF_OTHER_KINDS, self._limit - len(self._busy)):
             self._retire_oldest()
-        if len(self._by_age) + len(self._busy) >= _BASE:
+        if len(self._by_age) + len(self._busy) >= BASE:
             self._call_caretaker()
+        allow_files_for(len(self._by_age) + len(self._busy) + 1)
         return KeeperHandle(kind, self._nursery_for(kind))
 
     def _nursery_for(self, kind: Hashable) -> NurseryHandle:
@@ -182,7 +189,7 @@ class Pool:
         if self._stocked is not None and self._stocked[0] == kind:
             return self._stocked[1]
         noted_kind, libraries = self._libraries
-        if noted_kind != kind or not libraries or len(self._queue) < _BASE:
+        if noted_kind != kind or not libraries or len(self._queue) < BASE:
             return self._for_workers
         self._close_stocked()
         self._stocked = kind, NurseryHandle(workers=True, libraries=libraries)
@@ -216,7 +223,10 @@ class Pool:
     def _call_caretaker(self) -> None:
         if self._caretaker is None:
             self._caretaker = threading.Thread(target=self._take_care, name="headway-pool", daemon=True)
-            self._caretaker.start()
+            try:
+                self._caretaker.start()
+            except RuntimeError:  # No thread is to be had, so the pool could not grow anyway.
+                self._caretaker = None
         elif len(self._queue) == 1:
             self._needed.set()
 
@@ -229,51 +239,19 @@ class Pool:
                 self._needed.wait(1.0)
                 self._needed.clear()
             with self._guard:
-                self._allowed = self._room() if self._queue else _BASE
+                self._allowed = self._room() if self._queue else BASE
                 self._serve_queue()
-                while len(self._by_age) > _BASE and steady() - next(iter(self._by_age)).since > IDLE_SECONDS:
+                while len(self._by_age) > BASE and steady() - next(iter(self._by_age)).since > IDLE_SECONDS:
                     self._retire_oldest()
-                if not self._queue and len(self._by_age) + len(self._busy) <= _BASE:
+                if not self._queue and len(self._by_age) + len(self._busy) <= BASE:
                     self._close_stocked()
                     self._caretaker = None
                     return
 
     def _room(self) -> int:
-        now = steady()
-        patience = min(0.25, 0.01 + 2 * self._usual_cpu * len(self._busy) / _CORES)
-        wanted = _BASE + sum(_room_made_by(keeper, now - keeper.since, patience) for keeper in self._busy)
-        wanted = min(wanted, self._limit)
-        if wanted <= len(self._busy):
-            return wanted
-        if wanted > 8 * _BASE and _memory_is_low():
-            return _BASE
-        return max(1, keepers_allowed(wanted + len(self._by_age)) - len(self._by_age))
-
-
-def _room_made_by(keeper: KeeperHandle, seconds: float, patience: float) -> int:
-    """Blocked work lets two more start. Work that is slow for want of a core lets one, and later."""
-    if seconds <= patience or keeper.has_news():
-        return 0
-    keeper.blocked = keeper.working and (keeper.blocked or not _wants_a_core(keeper.worker))
-    return 2 if keeper.blocked else int(seconds > _STARTING_SECONDS)
-
-
-def _wants_a_core(worker: int | None) -> bool:
-    """Not known for a command, whose shell sleeps whatever its children do."""
-    if worker is None:
-        return False
-    import psutil
-
-    with suppress(psutil.Error):
-        return bool(psutil.Process(worker).status() == psutil.STATUS_RUNNING)
-    return False
-
-
-def _memory_is_low() -> bool:
-    import psutil
-
-    memory = psutil.virtual_memory()
-    return bool(memory.available < max(_LOW_MEMORY_BYTES, memory.total // 10))
+        if steady() >= self._short_until:
+            self._limit = self._most
+        return room_beside(self._busy, self._usual_cpu)
 
 
 _pool = Pool()

@@ -6,7 +6,6 @@ import asyncio
 import errno
 import os
 import signal
-import socket
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from math import inf
@@ -16,8 +15,9 @@ from headway.clock import steady
 from headway.core.events import Ended
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.execution.keepers import wire
+from headway.execution.keepers.borrowing import SHORTAGES, made_way, ready_keeper
 from headway.execution.keepers.eagerness import Eagerness
-from headway.execution.keepers.handle import KeeperHandle, is_readable
+from headway.execution.keepers.handle import KeeperHandle
 from headway.execution.keepers.pool import shared_pool
 from headway.execution.keepers.wire import Cause, Report, Terms
 from headway.execution.timekeeper import Ending, Listener, Timekeeper
@@ -30,9 +30,7 @@ _ANSWER_SECONDS = 1.0
 """A keeper that has not begun to stop its tree this long after it should have is taken to be stuck."""
 _KINDS = {
     errno.ENOENT: FailureKind.NOT_FOUND,
-    **dict.fromkeys(
-        (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY), FailureKind.OVERLOADED
-    ),
+    **dict.fromkeys((*SHORTAGES, errno.ETXTBSY), FailureKind.OVERLOADED),
 }
 
 
@@ -42,31 +40,21 @@ class NotStarted(Ending):
     def __init__(self, error: OSError) -> None:
         kind = _KINDS.get(error.errno or 0, FailureKind.INVALID_REQUEST)
         message = f"{error.filename or 'Its process'} could not be started: {error.strerror}."
+        if error.errno in SHORTAGES:
+            message += f" {SHORTAGES[error.errno]}."
         super().__init__(Ended.FAILED, Failure(class_of(kind), kind, message, harmless=True))
         self.error = error
 
 
 async def borrow(time: Timekeeper, kind: Hashable, ends_at: float | None = None) -> Watch:
     """Waiting for a keeper is on the attempt's clock. Use the result in a `with` block."""
-    time.check()
-    pool = shared_pool()
-    try:
-        keeper = pool.take(kind)
-    except OSError as error:
-        raise NotStarted(error) from None
-    if keeper is None:
-        ticket = pool.enqueue(kind)
+    tries = 0
+    while True:
         try:
-            with Listener(time, ticket.wake):
-                await ticket.ready
-            time.check()
-            if ticket.keeper is None:
-                raise NotStarted(ticket.error or OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)))
-        except BaseException:
-            pool.withdraw(ticket)
-            raise
-        keeper = ticket.keeper
-    return Watch(time, keeper, ends_at)
+            return Watch(time, await ready_keeper(time, kind), ends_at)
+        except OSError as error:
+            if not await made_way(error, tries := tries + 1):
+                raise NotStarted(error) from None
 
 
 class Watch:
@@ -79,7 +67,6 @@ class Watch:
         """Set by a sink: the work has given its result, though its process lives on."""
         self.ordered_at: float | None = None
         """When the keeper was told to end the tree."""
-        self.on_hello: Callable[[], object] | None = None
         self.time = time
         self._has_own_limit = ends_at is not None and ends_at < time.limit
         self._sinks: dict[int, Sink] = {}
@@ -96,7 +83,6 @@ class Watch:
     def __exit__(self, *_: object) -> None:
         # These refer back to this, and a cycle would keep the request until a collection.
         self._sinks.clear()
-        self.on_hello = None
         shared_pool().give_back(self.keeper)
 
     def read(self, descriptor: int, sink: Sink) -> None:
@@ -185,18 +171,8 @@ class Watch:
         wire.send(self.keeper.control, ("lease", lease_ends))
 
     def _see_order_through(self) -> None:
-        if self._loop is None or self._backstop is not None:
-            return
-        if self.keeper.pid is None and not is_readable(self.keeper.control):
-            self._call_off()
-        else:
+        if self._loop is not None and self._backstop is None:
             self._backstop = self._loop.call_later(_ANSWER_SECONDS, self._replace_stuck_keeper, False)
-
-    def _call_off(self) -> None:
-        """The keeper does not exist yet. One whose greeting cannot be sent starts nothing."""
-        self.keeper.control.shutdown(socket.SHUT_RDWR)
-        while self.report is None:
-            self._hear_keeper()
 
     def _replace_stuck_keeper(self, has_had_time: bool) -> None:
         """Its nursery then kills the tree."""
@@ -213,18 +189,12 @@ class Watch:
         if self.report is not None:
             return
         (what, *details), _ = wire.receive(self.keeper.control)
-        if what == "hello":
-            self.keeper.pid = details[0]
-            if self.on_hello is not None:
-                self.on_hello()
-        elif what == "stopping":
+        if what == "stopping":
             self._stopping = True
             if details[0] == Cause.LIMIT and not self._has_own_limit:
                 self.time.cut_off(Ended.TIMED_OUT, self.time.limit)
         elif what == "ended":
             self.report = Report(*details)
-        elif self.keeper.pid is None:
-            self.report = Report(Cause.UNSPAWNED, errno.EAGAIN, dead_at=steady())
         else:
             self.report = Report(Cause.KEEPER_DIED)
         self._wake()
@@ -254,8 +224,6 @@ class Watch:
     def _drain(self) -> None:
         if self.report is None and self.keeper.is_quiet():
             return
-        if self.report is None and self.keeper.pid is None:
-            self._hear_keeper()
         for descriptor in list(self._sinks):
             for _ in range(_READS_TO_EMPTY_A_PIPE):
                 if not self._pump(descriptor):
