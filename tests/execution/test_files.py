@@ -9,16 +9,27 @@ import pytest
 
 from headway.clock import steady
 from headway.core.events import Ended
+from headway.execution import input_folder
 from headway.execution.logs import MAX_LOG_BYTES, Log
 
 SHOW = 'cd "$HEADWAY_IN"; find . -type f | sort | xargs -r grep -H ""; cat "$HEADWAY_INPUT"'
 
 
+@pytest.fixture(params=["looked at", "tripwire"])
+def either_check(request, monkeypatch):
+    if request.param == "tripwire":
+        monkeypatch.setattr(input_folder, "_LOOKS_WORTH_A_TRIPWIRE", -1)
+
+
+@pytest.mark.usefixtures("either_check")
 @pytest.mark.parametrize(
     "tampering",
     [
         "printf PLAN > a",
         "rm a",
+        'ln a "$OUTSIDE/link"; chmod u+w "$OUTSIDE/link"; printf PLAN > "$OUTSIDE/link"',
+        "chmod u+w a.files/f; python -c \"import mmap, os; mmap.mmap(os.open('a.files/f', 2), 0)[0] = 88\"",
+        'mv ../in "$OUTSIDE/moved"; mkdir ../in',
         "echo forged > b",
         "echo forged > a.files/g",
         "printf X > a.files/f",
@@ -31,7 +42,7 @@ SHOW = 'cd "$HEADWAY_IN"; find . -type f | sort | xargs -r grep -H ""; cat "$HEA
 def test_nothing_done_to_the_input_folder_reaches_a_later_stage(rig, tampering):
     (rig.folder / "outside").write_text("mine")
     given = {"a": rig.artifact(b"plan", files={"f": b"x"})}
-    script = f'cd "$HEADWAY_IN"; chmod -R u+w ..; {tampering}'
+    script = f'cd "$HEADWAY_IN"; [ -w a ] || chmod -R u+w ..; {tampering}'
     rig.output(script, given=given, env={"OUTSIDE": str(rig.folder)})
     assert rig.output(SHOW, given=given) == "./a:plan\n./a.files/f:x\n{}"
     assert (rig.folder / "outside").read_text() == "mine"
@@ -43,6 +54,20 @@ def test_a_stage_sees_its_own_ancestors_only_and_reports_them(rig):
     outcome = rig.attempt(SHOW, given={"a": a, "b": b, "failed": None})
     assert rig.text(outcome) == "./a:1\n./b:2\n{}"
     assert outcome.inputs == (a.fingerprint, b.fingerprint)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only inotify can")
+def test_untouched_inputs_are_not_looked_at_again_and_again(rig, monkeypatch):
+    monkeypatch.setattr(input_folder, "_LOOKS_WORTH_A_TRIPWIRE", 100)
+    given = {"a": rig.artifact(b"", files={str(number): b"x" for number in range(200)})}
+    for _ in range(3):
+        rig.output("true", given=given)
+    looked_at, stamp = [], input_folder._stamp
+    monkeypatch.setattr(input_folder, "_stamp", lambda path: looked_at.append(path) or stamp(path))
+    for name in "bcd":
+        given[name] = rig.artifact(b"y")
+        assert rig.output(f'cd "$HEADWAY_IN"; cat {name} a.files/* | wc -c', given=given) == "201\n"
+    assert len(looked_at) < 20
 
 
 def test_a_chain_copies_each_artifact_once(rig):

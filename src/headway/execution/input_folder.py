@@ -11,6 +11,7 @@ import os
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from headway.core.state import Artifact, Blob
 from headway.execution.environment import as_path
@@ -20,39 +21,62 @@ from headway.execution.scope import Scope
 from headway.execution.scratch import remove, scratch_of
 from headway.store.artifacts import CHUNK_BYTES, RunArtifacts
 
+if TYPE_CHECKING:
+    from headway.execution.tripwire import Tripwire
+
 _Stamp = tuple[int, int, int, int]
 _LONG_AGO = (10**18, 10**18)
 """Copies are dated so, since a write in the same tick of the kernel's clock would not change their time."""
+_LOOKS_WORTH_A_TRIPWIRE = 5000
+"""They take about as long as the kernel does to take one down."""
 
 
 class InputFolder:
     def __init__(self, root: str) -> None:
         self.path = f"{root}/in"
         self.input_path = f"{root}/input.json"
-        self.filling = asyncio.Lock()
-        self.root = root
-        self._artifacts: dict[str, Artifact] = {}
+        self._filling = asyncio.Lock()
+        self._root = root
+        self._artifacts: dict[str, Artifact | None] = {}
+        """None for a copy that was touched."""
         self._stamps: dict[str, dict[str, _Stamp]] = {}
         """For each stage, and for "" (the folder itself and the input): its paths as we left them."""
+        self._looks = 0
+        self._tripwire: Tripwire | None = None
 
     async def fill(self, scope: Scope, wanted: Mapping[str, Artifact], *, exactly: bool) -> None:
         """Unless `exactly`, what it holds already may stay."""
-        async with self.filling:
+        async with self._filling:
             if not self._is_intact(""):
                 self._start_afresh(scope.job.input_json)
-            unwanted = self._artifacts.keys() - wanted.keys() if exactly else ()
-            missing = {
-                stage: artifact
-                for stage, artifact in wanted.items()
-                if self._artifacts.get(stage) != artifact or not self._is_intact(stage)
-            }
+                self._tripwire, self._looks = None, 0  # Its files may have gone along with the folder.
+            self._forget_touched()
+            held = self._artifacts
+            unwanted = held.keys() - wanted.keys() if exactly else set()
+            missing = {stage: artifact for stage, artifact in wanted.items() if held.get(stage) != artifact}
             if _takes_long(missing.values()):
-                await off_loop(self._change, scope, set(unwanted), missing)
+                await off_loop(self._change, scope, unwanted, missing)
             elif missing or unwanted:
-                self._change(scope, set(unwanted), missing)
+                self._change(scope, unwanted, missing)
 
     def path_of(self, stage: str) -> str:
         return f"{self.path}/{as_path(stage)}"
+
+    def _forget_touched(self) -> None:
+        if self._tripwire is not None and not self._tripwire.was_tripped():
+            return
+        if self._tripwire is None and self._looks > _LOOKS_WORTH_A_TRIPWIRE:
+            from headway.execution.tripwire import Tripwire
+
+            self._tripwire = Tripwire()
+            self._tripwire.lay(path for stage in self._artifacts for path in self._stamps[stage])
+        for stage in self._artifacts:
+            self._look_at(stage)
+
+    def _look_at(self, stage: str) -> None:
+        self._looks += len(self._stamps[stage])
+        if not self._is_intact(stage):
+            self._artifacts[stage] = None
 
     def _is_intact(self, stage: str) -> bool:
         try:
@@ -64,14 +88,14 @@ class InputFolder:
         """Items that are running go on reading from it, so what is sound stays where it is."""
         if os.path.islink(self.path) or not os.path.isdir(self.path):
             remove(self.path)
-            os.makedirs(self.root, 0o700, exist_ok=True)
+            os.makedirs(self._root, 0o700, exist_ok=True)
             os.mkdir(self.path)
         os.chmod(self.path, 0o700)
         known = {path for stamps in self._stamps.values() for path in stamps}
         for name in os.listdir(self.path):
             if (path := f"{self.path}/{name}") not in known:
                 remove(path)
-        with open(f"{self.root}/new", "wb") as file:
+        with open(f"{self._root}/new", "wb") as file:
             file.write(input_json)
         os.replace(file.name, self.input_path)
         self._stamps[""] = {
@@ -88,6 +112,9 @@ class InputFolder:
         for stage, artifact in missing.items():
             self._stamps[stage] = _write_artifact(scope, artifact, self.path_of(stage))
             self._artifacts[stage] = artifact
+            if self._tripwire is not None:
+                self._tripwire.lay(self._stamps[stage])
+                self._look_at(stage)  # A running item may have been quicker.
         self._stamps[""][self.path] = _seal(self.path, 0o500)
 
 
