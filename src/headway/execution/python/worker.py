@@ -56,6 +56,8 @@ _SHAREABLE = (
     *("asyncio", "cloudpickle", "headway.authoring.pipeline", "jsonschema", "pydantic.main"),
     *("pydantic.type_adapter", "httpx", "requests", "openai", "anthropic"),
 )
+# The nursery imports this, and so reads these annotations once for all its workers.
+msgspec.msgpack.Decoder(Request)
 
 
 def serve(slate: Slate, descriptors: list[int], exact: bool) -> None:
