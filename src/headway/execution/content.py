@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import mmap
 import re
+from collections.abc import Iterator
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import msgspec
 
 from headway.core.spec import Gate
+from headway.execution.json_syntax import check_syntax
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**16
+_PARSED_WHOLE_BYTES = 2**20
 _FAULTS_SHOWN = 5
 _FAULT_CHARS = 300
 
@@ -41,8 +43,7 @@ def _about_text(output: BinaryIO, gate: Gate) -> list[str]:
     """White space at either end is not counted, so a stage that printed only a newline printed nothing."""
     missing, overlap = list(gate.contains), max(map(len, gate.contains), default=0)
     characters, trailing, before = 0, 0, ""
-    chunks = iter(partial(output.read, _CHUNK_BYTES), b"")
-    for text in codecs.iterdecode(chunks, "utf-8", errors="replace"):
+    for text in codecs.iterdecode(_chunks_of(output), "utf-8", errors="replace"):
         missing = [wanted for wanted in missing if wanted not in before + text]
         before = (before + text)[-overlap:] if overlap else ""
         text = text if characters else text.lstrip()
@@ -60,14 +61,14 @@ def _about_text(output: BinaryIO, gate: Gate) -> list[str]:
 
 
 def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
-    data = output.read(_CHUNK_BYTES)
+    data = output.read(_PARSED_WHOLE_BYTES)
     try:
         if gate:
             return _about_schema(msgspec.json.decode(data + output.read()), gate)
-        if len(data) < _CHUNK_BYTES:
+        if len(data) < _PARSED_WHOLE_BYTES:
             msgspec.json.decode(data)
         else:
-            _skim_json(output)
+            check_syntax(chain([data], _chunks_of(output)))
         return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         start = data[:400].decode(errors="replace").strip()
@@ -78,12 +79,8 @@ def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
         return ["The output is nested too deeply to be checked."]
 
 
-def _skim_json(file: BinaryIO) -> None:
-    """Check a large file where it lies, building nothing from it."""
-    file.seek(0)
-    for _ in codecs.iterdecode(iter(partial(file.read, _CHUNK_BYTES), b""), "utf-8"):
-        pass
-    msgspec.json.decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), type=msgspec.Raw)
+def _chunks_of(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, _CHUNK_BYTES), b"")
 
 
 def _about_schema(parsed: Any, gate: bytes) -> list[str]:
