@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import fcntl
 import os
 import signal
+import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from math import inf
@@ -26,6 +28,8 @@ Sink = Callable[[bytes], object]
 _eagerness = Eagerness()
 _READ_BYTES = 65_536
 _READS_TO_EMPTY_A_PIPE = 32
+_DRIP_BYTES, _DRIPS_BEFORE_RESTING, _REST_SECONDS = 4096, 500, 0.001
+_WIDE_PIPE_BYTES = 256 * 1024
 _ANSWER_SECONDS = 1.0
 """A keeper that has not begun to stop its tree this long after it should have is taken to be stuck."""
 _KINDS = {
@@ -73,6 +77,7 @@ class Watch:
         self._unsent = memoryview(b"")
         self._fault: BaseException | None = None
         self._stopping = False
+        self._drips = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._woken: asyncio.Future[None] | None = None
         self._backstop: asyncio.TimerHandle | None = None
@@ -132,7 +137,7 @@ class Watch:
         control = self.keeper.control.fileno()
         loop.add_reader(control, self._hear_keeper)
         for descriptor in self._sinks:
-            loop.add_reader(descriptor, self._pump, descriptor)
+            self._attend_to(descriptor)
         if self._unsent:
             loop.add_writer(self.keeper.channel, self._write)
         if self.ordered_at is not None:
@@ -199,19 +204,31 @@ class Watch:
             self.report = Report(Cause.KEEPER_DIED)
         self._wake()
 
-    def _pump(self, descriptor: int) -> bool:
-        """Returns whether there may be more to read."""
+    def _attend_to(self, descriptor: int) -> None:
+        if self._loop is not None and descriptor in self._sinks:
+            self._loop.add_reader(descriptor, self._pump_and_rest, self._loop, descriptor)
+
+    def _pump_and_rest(self, loop: asyncio.AbstractEventLoop, descriptor: int) -> None:
+        """A `print` in a loop is left to fill its pipe, since waking for each write slows both sides."""
+        if 0 < self._pump(descriptor) < _DRIP_BYTES:
+            self._drips += 1
+            if self._drips > _DRIPS_BEFORE_RESTING and _widen_pipe(descriptor):
+                loop.remove_reader(descriptor)
+                loop.call_later(_REST_SECONDS, self._attend_to, descriptor)
+
+    def _pump(self, descriptor: int) -> int:
+        """Returns how many bytes there were."""
         try:
             data = os.read(descriptor, _READ_BYTES)
         except BlockingIOError:
-            return False
+            return 0
         except ConnectionError:
             data = b""
         if not data:
             del self._sinks[descriptor]
             if self._loop is not None:
                 self._loop.remove_reader(descriptor)
-            return False
+            return 0
         try:
             self._sinks[descriptor](data)
         except Exception as error:
@@ -219,7 +236,7 @@ class Watch:
             self._fault = self._fault or error
             self.order("kill")
         self._wake()
-        return True
+        return len(data)
 
     def _drain(self) -> None:
         if self.report is None and self.keeper.is_quiet():
@@ -244,6 +261,14 @@ class Watch:
         if self._woken is not None and not self._woken.done() and self._is_over():
             self.keeper.since = inf
             self._woken.set_result(None)
+
+
+def _widen_pipe(descriptor: int) -> bool:
+    """Whether it now holds more than can drip into it during a rest."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES) > 0
+    return False
 
 
 def _kill_unkept(keeper: KeeperHandle) -> Report:
