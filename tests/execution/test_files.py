@@ -129,6 +129,8 @@ def test_a_long_log_keeps_its_head_and_tail(rig):
     assert 7_000_000 < len(log) <= MAX_LOG_BYTES
     assert log.startswith("1\n2\n") and log.endswith("3999999\n4000000\n")
     assert log.count("of this log left out") == 1
+    tail = log.partition("left out]\n")[2].split()
+    assert tail == list(map(str, range(int(tail[0]), 4_000_001)))
 
 
 def test_secrets_are_masked_in_logs_and_errors(rig, monkeypatch):
@@ -146,6 +148,26 @@ def test_a_secret_is_masked_wherever_the_output_is_split(rig, monkeypatch):
             log.write(text[start : start + size])
         log.close()
         assert rig.log == "a sk-*** b sk-"
+
+
+@pytest.mark.parametrize(("text", "shown"), [(b"a abcdef-123456 b", "a *** b"), (b"a abcdef-", "a ***-")])
+def test_a_secret_that_starts_with_another_is_masked_whole(rig, text, shown):
+    log = Log(rig.job("true", env={"SHORT_KEY": "abcdef", "LONG_KEY": "abcdef-123456"}))
+    for byte in text:
+        log.write(bytes([byte]))
+    log.close()
+    assert rig.log == shown
+
+
+def test_a_function_that_prints_in_a_flood_loses_nothing_when_it_is_killed(rig):
+    def chatter():
+        for number in range(200_000):
+            print(number)
+        print("last words", end="")
+        os.kill(os.getpid(), 9)
+
+    rig.attempt(chatter)
+    assert rig.log.split("\n") == [*map(str, range(200_000)), "last words"]
 
 
 def test_a_log_that_cannot_be_written_does_not_stop_its_stage(rig, caplog):

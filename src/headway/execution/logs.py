@@ -14,6 +14,7 @@ from headway.execution.job import Job
 MAX_LOG_BYTES = 10_000_000
 _HEAD_BYTES = MAX_LOG_BYTES // 2
 _LEAST_TAIL_BYTES = 3_000_000
+_PIECE_BYTES = 65_536
 
 
 class Log:
@@ -41,16 +42,19 @@ class Log:
 
     def write(self, data: bytes) -> None:
         with self._guard:
-            data = self._held + data
+            data, self._held = self._held + data, b""
+            # Longest first, so that no secret is masked while it could still be part of a longer one.
             for secret in self._secrets:
                 data = data.replace(secret, self._mask)
-            safe = min((_start_of_part(secret, data) for secret in self._secrets), default=len(data))
-            self._held = data[safe:]
-            for start in range(0, safe, 2**20):
-                self._append(data[start : min(safe, start + 2**20)])
+                safe = _start_of_part(secret, data)
+                data, self._held = data[:safe], data[safe:] + self._held
+            for start in range(0, len(data), _PIECE_BYTES):
+                self._append(data[start : start + _PIECE_BYTES])
 
     def close(self) -> None:
         with self._guard:
+            for secret in self._secrets:
+                self._held = self._held.replace(secret, self._mask)
             self._append(self._held)
             self._let_go()
         if self._size:
@@ -73,12 +77,13 @@ class Log:
         logging.getLogger("headway").warning("The log %s is cut short: %s", self._path, error)
 
     def _drop_middle(self, file: int) -> None:
-        tail = os.pread(file, _LEAST_TAIL_BYTES, self._size - _LEAST_TAIL_BYTES)
-        tail = tail[tail.find(b"\n", 0, 4096) + 1 :]
-        self._left_out += self._size - len(tail) - self._tail_start
+        start, end = self._size - _LEAST_TAIL_BYTES, self._size
+        start += os.pread(file, 4096, start).find(b"\n") + 1
+        self._left_out += start - self._tail_start
         note = f"\n[{format_size(self._left_out)} of this log left out]\n".encode()
-        self._tail_start = _HEAD_BYTES + len(note)
-        self._size = _HEAD_BYTES + os.pwrite(file, note + tail, _HEAD_BYTES)
+        self._size = self._tail_start = _HEAD_BYTES + os.pwrite(file, note, _HEAD_BYTES)
+        for offset in range(start, end, _PIECE_BYTES):
+            self._size += os.pwrite(file, os.pread(file, _PIECE_BYTES, offset), self._size)
         os.ftruncate(file, self._size)
 
     def _let_go(self) -> None:
