@@ -9,7 +9,7 @@ from headway.core.events import Ended
 from headway.core.state import Artifact
 from headway.execution import environment
 from headway.execution.input_folder import folder_of
-from headway.execution.keepers.launch import Launch, run_command, teed
+from headway.execution.keepers.launch import Launch, Tail, run_command, teed
 from headway.execution.output import Output
 from headway.execution.scope import Scope
 from headway.execution.supervisor import TAIL_BYTES
@@ -26,12 +26,12 @@ class CommandRun:
         self.cut_off = False
         """It was stopped at its own `ends_at`."""
         self._scope = scope
-        self._stderr_tail = b""
+        self._stderr = Tail(TAIL_BYTES)
         self._usage: Usage | None = None
 
     @property
     def stderr_tail(self) -> str:
-        return self._stderr_tail.decode(errors="replace")
+        return self._stderr.data.decode(errors="replace")
 
     async def run(
         self,
@@ -57,7 +57,8 @@ class CommandRun:
             return setting.variables | environment.encoded(variables | timely)
 
         stdout = teed(self.output.write, on_stdout)
-        launch = Launch(argv, whole_environment, setting.cwd, stdin, stdout, self._write_stderr)
+        stderr = teed(self._stderr.write, scope.write_log)
+        launch = Launch(argv, whole_environment, setting.cwd, stdin, stdout, stderr)
         try:
             self.exit_code, self.cut_off = await run_command(scope, launch, ends_at)
         finally:
@@ -121,10 +122,6 @@ class CommandRun:
             with open(variables["HEADWAY_FEEDBACK"], "wb") as file:
                 file.write(job.context.feedback.encode(errors="replace"))
         return variables
-
-    def _write_stderr(self, data: bytes) -> None:
-        self._stderr_tail = (self._stderr_tail + data)[-TAIL_BYTES:]
-        self._scope.write_log(data)
 
     def _count_usage(self, path: str) -> None:
         self._usage = Usage(path)

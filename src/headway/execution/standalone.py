@@ -10,7 +10,7 @@ from math import inf
 from headway.core.events import Ended
 from headway.execution.environment import encoded
 from headway.execution.job import StopSignal
-from headway.execution.keepers.launch import Launch, run_command, teed
+from headway.execution.keepers.launch import Launch, Tail, run_command, teed
 from headway.execution.keepers.watch import NotStarted
 from headway.execution.supervisor import MAX_STDOUT_BYTES, TAIL_BYTES, CommandResult
 from headway.execution.timekeeper import Ending, Timekeeper
@@ -28,7 +28,7 @@ async def run_supervised(
 ) -> CommandResult:
     """As `Supervisor.run`, in this process's own folder and environment."""
     time = Timekeeper(inf if ends_at is None else ends_at, GRACE_SECONDS, StopSignal(), lambda: None)
-    stdout, stderr = _Tail(MAX_STDOUT_BYTES), _Tail(TAIL_BYTES)
+    stdout, stderr = Tail(MAX_STDOUT_BYTES), Tail(TAIL_BYTES)
     launch = Launch(
         argv,
         lambda: os.environb | encoded(env or {}),
@@ -46,13 +46,3 @@ async def run_supervised(
     finally:
         time.close()
     return CommandResult(exit_code, bytes(stdout.data), stderr.data.decode(errors="replace"), cut_off)
-
-
-class _Tail:
-    def __init__(self, limit: int) -> None:
-        self.data = bytearray()
-        self._limit = limit
-
-    def write(self, data: bytes) -> None:
-        self.data += data
-        del self.data[: -self._limit]

@@ -33,6 +33,18 @@ class Launch(NamedTuple):
     stderr: Sink
 
 
+class Tail:
+    """A sink that keeps the last `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self.data = bytearray()
+        self._limit = limit
+
+    def write(self, data: bytes) -> None:
+        self.data += data
+        del self.data[: -self._limit]
+
+
 def teed(sink: Sink, other: Sink | None) -> Sink:
     return sink if other is None else lambda data: (sink(data), other(data))
 
