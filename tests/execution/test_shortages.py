@@ -1,12 +1,16 @@
 """Running out of processes or descriptors."""
 
+import errno
 import os
 import resource
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
+from headway.execution.keepers import room
 from headway.execution.keepers.ulimits import within_ulimits
 
 WIDE = """
@@ -55,6 +59,17 @@ def test_the_pool_leaves_processes_for_the_stages_themselves(monkeypatch):
     limits = {resource.RLIMIT_NPROC: (200, 400), resource.RLIMIT_NOFILE: (1024, resource.RLIM_INFINITY)}
     monkeypatch.setattr(resource, "getrlimit", limits.get)
     assert (within_ulimits(512), within_ulimits(3)) == (25, 3)
+
+
+def test_the_pool_can_be_sized_with_no_descriptor_to_spare(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(psutil, "Process", refuse)
+    monkeypatch.setattr(psutil, "virtual_memory", refuse)
+    blocked = [SimpleNamespace(since=0, working=True, blocked=False, worker=1, has_news=bool)]
+    assert room.room_beside(blocked, 0) == room.BASE + 2
+    assert room.room_beside(blocked * 8 * room.BASE, 0) == room.BASE
 
 
 @pytest.mark.skipif(os.getuid() == 0 or sys.platform != "linux", reason="needs a limit that binds")

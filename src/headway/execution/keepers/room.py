@@ -39,15 +39,17 @@ def _wants_a_core(worker: int | None) -> bool:
     """Not known for a command, whose shell sleeps whatever its children do."""
     if worker is None:
         return False
-    import psutil
+    with suppress(Exception):  # Short of descriptors, even the import can fail.
+        import psutil
 
-    with suppress(psutil.Error):
         return bool(psutil.Process(worker).status() == psutil.STATUS_RUNNING)
     return False
 
 
 def _memory_is_low() -> bool:
-    import psutil
+    with suppress(ImportError, OSError):
+        import psutil
 
-    memory = psutil.virtual_memory()
-    return bool(memory.available < max(_LOW_MEMORY_BYTES, memory.total // 10))
+        memory = psutil.virtual_memory()
+        return bool(memory.available < max(_LOW_MEMORY_BYTES, memory.total // 10))
+    return True
