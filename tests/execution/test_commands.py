@@ -185,6 +185,13 @@ def test_usage_is_counted_even_if_the_attempt_fails(rig):
     assert "Line 2 of HEADWAY_USAGE" in rig.log
 
 
+def test_usage_past_the_limit_is_of_unknown_cost(rig, monkeypatch):
+    line = '{"cost_usd": 1}'
+    monkeypatch.setattr("headway.execution.usage.MAX_USAGE_BYTES", len(line) + 1)
+    outcome = rig.attempt(f"""yes '{line}' | head -3 >> "$HEADWAY_USAGE" """)
+    assert {call.cost_usd for call in outcome.calls} == {1, None}
+
+
 def test_very_many_usage_lines_are_summed(rig):
     outcome = rig.attempt("""yes '{"cost_usd": 0.25}' | head -5000 >> "$HEADWAY_USAGE" """)
     assert [(call.count, call.cost_usd) for call in outcome.calls] == [(5000, 1250.0)]

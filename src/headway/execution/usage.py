@@ -35,7 +35,8 @@ class Usage:
         with open(path, "rb") as file:
             lines = io.BytesIO(file.read(MAX_USAGE_BYTES).removeprefix(codecs.BOM_UTF8))
             if file.read(1):
-                self.faults.append("HEADWAY_USAGE is over 16 MiB; the rest of it was not counted.")
+                self.faults.append("HEADWAY_USAGE is over 16 MiB; the rest counts as a call of unknown cost.")
+                self.calls.append(CallRecord())
         # Headway's own calls, which are the ones with a start, have settled with the caps themselves.
         reported: list[CallRecord] = []
         sum_at = _MAX_RECORDS
