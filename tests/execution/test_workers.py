@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -66,6 +67,18 @@ def test_a_worker_that_a_stage_changed_is_ended(rig, untidy):
     assert (outcome.ended, outcome.processes_stopped, is_alive(first)) == (Ended.OK, 0, False)
 
 
+def test_a_calls_sigterm_handler_and_alarm_end_with_it(rig):
+    def careful():
+        signal.signal(signal.SIGTERM, lambda *_: os.mkdir("cancelled"))
+        signal.alarm(100)
+
+    rig.output(careful)
+    assert rig.output(lambda: signal.alarm(0)) == "0"
+    assert rig.attempt(lambda: time.sleep(100), limit=0.5).ended == Ended.TIMED_OUT
+    rig.output(lambda: (careful(), os.environ.update(RETIRE="me")))
+    assert not (rig.folder / "cancelled").exists()
+
+
 def test_environment_and_folder_are_never_stale(rig, monkeypatch):
     (rig.folder / "steps.py").write_text(
         "import os\nAT_IMPORT = os.environ.get('COLOUR')\n"
@@ -101,6 +114,22 @@ def test_each_folder_has_its_own_modules_and_edits_are_seen(tmp_path, monkeypatc
     assert [answer(name) for name in "aba"] == ["a", "b", "a"]
     (tmp_path / "a" / "own_lib" / "words.py").write_text("W = 'c'")
     assert [answer(name) for name in "ab"] == ["c", "b"]
+
+
+def test_a_folder_whose_name_ends_in_packages_is_no_library(tmp_path):
+    (folder := tmp_path / "my-packages").mkdir()
+    for word in ("one", "other"):
+        (folder / "steps.py").write_text(f"def go(): return {word!r}")
+        assert Rig(folder).output(Call("steps:go")) == word
+
+
+def test_what_is_written_to_a_modules_open_file_is_not_lost(rig):
+    (rig.folder / "steps.py").write_text(
+        "import csv\nrows = csv.writer(open('rows.csv', 'a'))\ndef go(): rows.writerow('ab')"
+    )
+    for count in (1, 2):
+        rig.output(Call("steps:go"))
+        assert (rig.folder / "rows.csv").read_text() == "a,b\n" * count
 
 
 def test_a_module_that_cannot_be_imported_began_nothing(rig):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import os
 import resource
+import signal
 import sys
 import time
+import weakref
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     import asyncio
 
 _SETTLE_SECONDS = 0.02
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class Baseline:
@@ -24,12 +29,19 @@ class Baseline:
     def __init__(self, exact: bool) -> None:
         self._exact = exact
         self._children_usage = _usage_of_children()
+        self._files: list[weakref.ref[Any]] = []
         self.reset()
 
     def reset(self) -> None:
         self._threads = _busy_threads()
         self._environment = dict(raw_environment())
         self._streams = sys.stdout, sys.stderr
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
+
+    def note_open_files(self) -> None:
+        """A worker is killed at its end, so what its modules write to these is flushed after each call."""
+        files = (found for found in gc.get_objects() if type(found) in _BUFFERED)
+        self._files = [weakref.ref(file) for file in files if file not in self._streams]
 
     def set_variable(self, name: str, value: str | None) -> None:
         key = name.encode()
@@ -39,10 +51,17 @@ class Baseline:
         else:
             os.environb[key] = self._environment[key] = to_os(value)
 
-    def holds(self) -> bool:
-        for stream in (sys.stdout, sys.stderr):
+    def tidy_up(self) -> None:
+        files: list[Any] = [sys.stdout, sys.stderr, *[file() for file in self._files]]
+        for file in files:
             with suppress(Exception):
-                stream.flush()
+                file.flush()
+        # These were meant for the call that has ended, and would go off in another.
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if signal.getsignal(signal.SIGTERM) != self._on_sigterm:
+            signal.signal(signal.SIGTERM, self._on_sigterm or signal.SIG_DFL)
+
+    def holds(self) -> bool:
         return (
             raw_environment() == self._environment
             and (sys.stdout, sys.stderr) == self._streams

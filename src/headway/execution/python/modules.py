@@ -23,7 +23,12 @@ _HEADWAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 def is_library(path: str) -> bool:
     """Installed code, which nobody edits between two runs."""
-    return "-packages" in path or (path + os.sep).startswith((_STANDARD_LIBRARY, _HEADWAY))
+    path += os.sep
+    return (
+        "/site-packages/" in path
+        or "/dist-packages/" in path
+        or path.startswith((_STANDARD_LIBRARY, _HEADWAY))
+    )
 
 
 def file_of(module: object) -> str | None:
@@ -92,10 +97,10 @@ class Sources:
         self._count = len(self._known)
         self._since = time.time_ns()
 
-    def note_imports(self, since: int | None = None) -> None:
-        """`since` is a time before any of them was imported."""
+    def note_imports(self, since: int | None = None) -> bool:
+        """Whether there were any, libraries included. `since` is a time before the first of them."""
         if len(sys.modules) == self._count:
-            return
+            return False
         for name, module in sys.modules.copy().items():
             if name not in self._known and (file := file_of(module)) and not is_library(file):
                 self.modules[name] = module
@@ -103,6 +108,7 @@ class Sources:
                 edited_meanwhile = stamp and (since or self._since) < stamp[0] <= time.time_ns()
                 self._stamps[file] = (0, 0) if edited_meanwhile else stamp
         self.ignore_imports()
+        return True
 
     def were_edited(self) -> bool:
         return any(_stamp(file) != stamp for file, stamp in self._stamps.items())

@@ -181,8 +181,11 @@ class Worker:
             ended = failure_from(error, request.purpose, request.policy)
             reply = self._deliver((ended.refused, "text"))
             reply.failure, reply.began, reply.acted = ended.failure, ended.began, ended.acted
-        self._sources.note_imports(started)
-        reply.spent = not (self._loop.settle() and self._baseline.holds())
+        if self._sources.note_imports(started):
+            self._baseline.note_open_files()
+        settled = self._loop.settle()
+        self._baseline.tidy_up()
+        reply.spent = not (settled and self._baseline.holds())
         return reply
 
     def _enter(self, request: Request) -> None:
