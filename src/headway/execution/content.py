@@ -6,7 +6,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, BinaryIO
 
 import msgspec
@@ -68,7 +68,8 @@ def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
         if len(data) < _PARSED_WHOLE_BYTES:
             msgspec.json.decode(data)
         else:
-            check_syntax(chain([data], _chunks_of(output)))
+            output.seek(0)
+            check_syntax(_chunks_of(output))
         return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         start = data[:400].decode(errors="replace").strip()

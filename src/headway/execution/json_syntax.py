@@ -19,7 +19,7 @@ _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _LONG_TOKEN = re.compile(
     rb"""(") (?: [^"\\\x00-\x1f]+ | \\["\\/bfnrt]
                | \\u(?i: (?!d[89a-f])[\da-f]{4} )
-               | \\u(?i: d[89ab][\da-f]{2} ) \\u(?i: d[c-f][\da-f]{2} ) )*+ ("|.*)
+               | \\u(?i: d[89ab][\da-f]{2} ) \\u(?i: d[c-f][\da-f]{2} ) )* ("|.*)
        | ([ \t\r\n]) [ \t\r\n]+
        | (\d\d) \d+""",
     re.VERBOSE | re.DOTALL,
