@@ -31,6 +31,16 @@ class ArtifactError(StoreError):
     """An artifact is missing, too large, or no longer matches its digest."""
 
 
+def explained(error: BaseException) -> BaseException:
+    """Python has no error of its own for a thread that the system refuses."""
+    if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
+        return StoreError(
+            "No thread could be started. Nothing stored was lost. "
+            "Raise the limit on processes (ulimit -u, or the container's), or end some."
+        )
+    return error
+
+
 class RunFailed(HeadwayError):
     """A run ended in any status but `SUCCEEDED`. `run` is its `RunRecord`."""
 

@@ -12,7 +12,7 @@ import os
 import sys
 from typing import NoReturn
 
-from headway.errors import ArtifactError, HeadwayError, StoreError, UsageError
+from headway.errors import ArtifactError, HeadwayError, StoreError, UsageError, explained
 
 
 def main() -> NoReturn:
@@ -44,6 +44,11 @@ def _run(arguments: list[str]) -> int:
         # `driving` reports a store that fails under a run, so here it failed before anything ran.
         refused = isinstance(error, UsageError | StoreError) and not isinstance(error, ArtifactError)
         return 2 if refused else 1
+    except RuntimeError as error:
+        if explained(error) is error:
+            raise
+        note(str(explained(error)))
+        return 1
     except OSError as error:
         note(f"{error.filename or 'headway'}: {error.strerror or error}.")
         return 1

@@ -24,6 +24,7 @@ from headway.engines.commits import Commit, CommitQueue
 from headway.engines.engine import Update, Watcher
 from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
+from headway.errors import explained
 from headway.execution.job import Executor, StopSignal
 from headway.records import RunRecord
 from headway.service.telemetry import observer_of
@@ -201,7 +202,7 @@ class Driver:
     def crash(self, error: BaseException) -> None:
         """As if the process had died: the attempts are killed, and the store keeps what it had."""
         if not self._ended:
-            self._error = error
+            self._error = explained(error)
             self._end()
             for task in self._tasks:
                 task.cancel()

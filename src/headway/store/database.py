@@ -84,5 +84,7 @@ def disk_errors(path: os.PathLike[str]) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = "Free some space" if full else "Fix that, or set HEADWAY_HOME to a folder that you can write"
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            advice = "Raise the limit on open files (ulimit -n)"
         cause = error.strerror or error
         raise StoreError(f"Cannot use {path}: {cause}. Nothing stored was lost. {advice}.") from error

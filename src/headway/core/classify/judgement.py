@@ -19,14 +19,15 @@ from headway.core.failures import FailureKind
 
 READ_CHARS = 8000
 _CODES_SPELLED = 20
+# No group here is possessive, since Python 3.11.2 matches those wrongly.
 # Not part of a path, a file's or a test's name, a call or an assignment.
 _CODE_IN_TEXT = (
     r"(?<![/\w-])(?![Tt]est)"
-    r"(?:[A-Za-z]++(?:_[A-Za-z]++)++|[A-Z]*+[a-z]++(?:[A-Z]++[a-z]++)++|UNAVAILABLE|UNAUTHENTICATED)"
+    r"(?:[A-Za-z]++(?:_[A-Za-z]++)+|[A-Z]*+[a-z]++(?:[A-Z]++[a-z]++)+|UNAVAILABLE|UNAUTHENTICATED)"
     r"(?![\w/=-]|\.\w)"
 )
 # A printed body's copy of the prompt or the reply, which may speak of any error at all.
-_ECHO_IN_TEXT = r"""(?:failed_generation|flagged_input)["']: (["'])(?:\\.|(?!\1)[^\\])*+"""
+_ECHO_IN_TEXT = r"""(?:failed_generation|flagged_input)["']: (["'])(?:\\.|(?!\1)[^\\])*"""
 # Google's and the JavaScript SDKs open a message with the status. A count is not followed by a sentence.
 _OPENING_STATUS = (
     r"(?m)(?:^|(?:Error|exceptions\.\w{1,40}): )(40[0-4]|413|422|429|50[0234]|529) [A-Z][a-z]{0,20} "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import marshal
-import os
 
 import msgspec
 
@@ -13,7 +12,7 @@ from headway.core.failures import Failure
 from headway.execution.environment import setting_of
 from headway.execution.keepers import wire
 from headway.execution.keepers.pool import shared_pool
-from headway.execution.keepers.watch import NotStarted, Watch, borrow
+from headway.execution.keepers.watch import Watch, borrow
 from headway.execution.keepers.wire import Cause, Report
 from headway.execution.output import Output
 from headway.execution.python.function import CallFailed, Purpose
@@ -111,8 +110,6 @@ class RemoteCall:
     def _ending(self, report: Report) -> Ending:
         if ending := self._scope.ending_for(report):
             return ending
-        if report.cause == Cause.UNSPAWNED:
-            return NotStarted(OSError(report.status, os.strerror(report.status), "A Python worker"))
         if report.cause != Cause.EXITED:
             return Ending(Ended.TIMED_OUT)
         return Ending(
