@@ -9,10 +9,12 @@ from functools import partial
 import psycopg
 import pytest
 
+from headway import Pipeline
 from headway.errors import StoreError
 from headway.store import open_store
 from headway.store.database import LeaseLost
 from headway.store.owners import Claim
+from headway.store.postgres.connection import Connection
 from headway.store.postgres.owners import lease_of, leases_of
 from headway.store.postgres.queued import QueuedRuns
 from tests.cluster.servers import LEASE_SECONDS, until
@@ -128,3 +130,28 @@ def test_a_slow_commit_leaves_the_event_loop_free(store, run):
 
     assert asyncio.run(commit_beside_other_work())
     assert store.runs.by_key("p", "written").run_id == run.run_id
+
+
+def test_a_last_commit_whose_answer_is_lost_still_reports_the_end(store, monkeypatch):
+    send_from, lost = Connection.send_from, []
+
+    def lose_last_answer(connection, loop, statements, then):
+        is_last = any("give_up" in sql for sql, _, _ in statements)
+        lost.extend([None] * is_last)
+        send_from(connection, loop, statements, lambda landed: then(landed and not is_last))
+
+    monkeypatch.setattr(Connection, "send_from", lose_last_answer)
+    job = Pipeline("job", deadline="1m")
+    job.add("only", run="echo done", effect=True)
+    assert (job.run().output, job.record().status, len(lost)) == ("done\n", "SUCCEEDED", 1)
+    assert store.db.execute("SELECT * FROM leases") == []
+
+
+def test_a_statement_that_was_skipped_after_a_failure_works_later(store, run):
+    rename = partial(store.db.execute_many, "UPDATE runs SET pipeline = ?", [("renamed",)])
+    with pytest.raises(StoreError, match="division by zero"), store.db.transaction():
+        store.db.execute_many("SELECT 1 / ?", [(0,)])
+        rename()
+    assert store.runs.newest(pipeline="renamed") == []
+    rename()
+    assert len(store.runs.newest(pipeline="renamed")) == 1

@@ -32,8 +32,6 @@ class Request(msgspec.Struct):
     input: bytes
     key: str | None = None
     slot: float | None = None
-    after_overdue: bool = True
-    """It is not admitted while its pipeline has unfinished runs past their deadline."""
 
     @classmethod
     def checked(
@@ -54,7 +52,6 @@ class Admission(msgspec.Struct):
     joined: bool = False
     """The existing run is an earlier request's."""
     to_replace: list[Run] = []
-    has_overdue: bool = False
 
 
 def admit(
@@ -74,8 +71,6 @@ def admit(
         with store.db.transaction(
             sync=bool(skip_as or hand_to), lock=f"admit:{spec.name}" if contested else None
         ):
-            if request.after_overdue and store.runs.has_overdue(spec.name, active_clock.get().wall()):
-                return Admission(has_overdue=True)
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first, joined=True)
             rivals = [] if spec.overlap == "allow" or skip_as else _live_runs(store, spec.name)

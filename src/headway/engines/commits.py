@@ -28,7 +28,8 @@ class Commit(Struct):
     handled_signals: list[int] = []
     sync: bool = False
     lease: Lease | None = None
-    """On a shared store, where a commit is one run's: what it is made under."""
+    ends_run: bool = False
+    """These two are for a shared store, where a commit is one run's."""
 
     def write(self, store: Store) -> None:
         has_more = self.letters or self.letter_marks or self.alerts or self.handled_signals

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from functools import partial
+from math import inf
 
 from headway.authoring import check_environment
 from headway.clock import active_clock
@@ -22,6 +23,8 @@ from headway.store import Store
 from headway.store.owners import Claim
 from headway.store.shared import RUN_RETRIES
 
+_LOOK_AGAIN_SECONDS = 0.05
+"""Runs that start in a burst share one look for abandoned ones."""
 _log = logging.getLogger("headway")
 
 
@@ -45,12 +48,18 @@ class Conductor:
         self._courier = Courier(store) if deliver_alerts else None
         self._listen = listen
         self._hosts: dict[asyncio.AbstractEventLoop, Host] = {}
+        self._none_overdue_at: dict[str, float] = {}
         self._times_detached = 0
         self._admitting = True
 
     async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
         store, now = self.store, active_clock.get().wall()
-        for run in await ask_store(store, partial(store.runs.unfinished, pipeline, due_before=now)):
+        if 0 <= now - self._none_overdue_at.get(pipeline, -inf) < _LOOK_AGAIN_SECONDS:
+            return
+        overdue = await ask_store(store, partial(store.runs.unfinished, pipeline, due_before=now))
+        if not overdue:
+            self._none_overdue_at[pipeline] = now
+        for run in overdue:
             spared = (sparing_key is not None and run.key == sparing_key) or store.owners.is_owned(run)
             if not spared and store.owners.claim(run) is Claim.WON:
                 record = self._load_claimed(run)

@@ -183,7 +183,7 @@ class Driver:
             blobs,
         )
         commit.sync |= decision.sync
-        commit.lease, self._undecided = self._lease, False
+        commit.lease, commit.ends_run, self._undecided = self._lease, ended, False
         if self._signals_handled:
             commit.handled_signals += self._signals_handled
             self._signals_handled = []

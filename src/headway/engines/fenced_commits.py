@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
 from headway.engines.commits import Commit, CommitQueue, Committer
 from headway.engines.remote import store_threads
-from headway.store import Store
-from headway.store.database import Unreachable
+from headway.errors import StoreError
+from headway.store import Store, journal
+from headway.store.database import LeaseLost, Unreachable
 from headway.store.postgres.leases import Lease
 from headway.store.postgres.owners import leases_of
 
@@ -40,6 +42,7 @@ class FencedCommitQueue(CommitQueue):
             partial(_write_all, self._store, commits),
             partial(self._after_try, follow_ups, commits),
             sync=any(commit.sync for commit in commits),
+            last_for=_leases([commit for commit in commits if commit.ends_run]),
         )
 
     def _after_try(self, follow_ups: _FollowUps, commits: list[Commit], landed: bool) -> None:
@@ -63,10 +66,19 @@ def _commit(store: Store, commits: list[Commit]) -> _Errors:
         store.files.save_logs()
         leases_of(store).commit(leases, partial(_write_all, store, commits), sync=sync)
     except Exception as error:
+        if len(commits) == 1 and isinstance(error, LeaseLost) and _has_ended_its_run(store, commits[0]):
+            return [None]
         if len(commits) == 1 or (isinstance(error, Unreachable) and all(lease.lapsed for lease in leases)):
             return [error] * len(commits)
         return [_commit(store, [commit])[0] for commit in commits]
     return [None] * len(commits)
+
+
+def _has_ended_its_run(store: Store, commit: Commit) -> bool:
+    """Its first try may have landed, and given the lease up, though the answer was lost."""
+    with suppress(StoreError):
+        return commit.ends_run and journal.holds(store.db, commit.rows.entries[0])
+    return False
 
 
 def _write_all(store: Store, commits: list[Commit]) -> None:

@@ -43,6 +43,7 @@ class LocalEngine(Follower):
     ) -> RunRecord:
         request = Request.checked(program, input, key, slot)
         self._prepare(program)
+        await self.close_abandoned(program.spec.name, sparing_key=key)
         skip_as = None
         while True:
             if not self._admitting:
@@ -52,9 +53,6 @@ class LocalEngine(Follower):
                 return await self._drive(program, admission.owned, events.Proceed(), watch, is_new=True)
             if admission.existing is not None:
                 return await self._follow(admission.existing, program, watch, joined=admission.joined)
-            if admission.has_overdue:
-                await self.close_abandoned(program.spec.name, sparing_key=key)
-                request.after_overdue = False
             for rival in admission.to_replace:
                 replaced = await self._cancel(rival, insist=False, program=program)
                 if replaced.status is RunStatus.NEEDS_ATTENTION:

@@ -28,10 +28,6 @@ class LeaseLost(StoreError):
         )
 
 
-class Frequent(str):
-    """A query that every run makes, and whose best plan does not depend on its values."""
-
-
 class Database(Protocol):
     """Parameters are written `?`. Every fault is raised as `StoreError`. Each thread has its own session."""
 

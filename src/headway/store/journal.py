@@ -62,6 +62,11 @@ def append(db: Database, entries: list[Row]) -> None:
     db.execute_many(f"{sql} ON CONFLICT DO NOTHING" if db.remote else sql, entries)
 
 
+def holds(db: Database, entry: Row) -> bool:
+    id, _, _, body, _ = entry
+    return bool(db.execute("SELECT 1 FROM journal WHERE id = ? AND body = ?", (id, body)))
+
+
 def replay(db: Database, state: RunState) -> None:
     """Read the stages' own rows into `state`, and none of their items."""
     first, last = span(state.run)

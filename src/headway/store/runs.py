@@ -15,14 +15,11 @@ from headway.core.status import RunStatus
 from headway.errors import UsageError
 from headway.store import journal
 from headway.store.artifacts import save_blobs
-from headway.store.database import Database, Frequent, Row, by_prefix, from_json, to_json
+from headway.store.database import Database, Row, by_prefix, from_json, to_json
 
 _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _SMALL_DEFINITION_BYTES = 8192
 _CHILD_TABLES = ("items", "item_attempts", "blobs", "inbox", "dead_letters")
-_OVERDUE = Frequent(
-    "SELECT 1 FROM runs WHERE finished_at IS NULL AND pipeline = ? AND deadline_at < ? LIMIT 1"
-)
 _SAVE_ITEM = """
     INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body"""
 _SAVE_ITEM_ATTEMPT = """
@@ -159,9 +156,6 @@ class Runs:
         if pipeline is None:
             return self._select(where, values)
         return self._select(f"{where} AND pipeline = ?", [*values, pipeline])
-
-    def has_overdue(self, pipeline: str, now: float) -> bool:
-        return bool(self._db.execute(_OVERDUE, (pipeline, now)))
 
     def newest(
         self,

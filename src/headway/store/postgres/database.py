@@ -7,23 +7,26 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from headway.store.database import Frequent, Row, Unreachable
+from headway.store.database import Row, Unreachable
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
-from headway.store.postgres.connection import Connection
+from headway.store.postgres.connection import Connection, Statement
 from headway.store.postgres.format import ADDITIONS, TYPES
 from headway.store.postgres.pool import SCHEMA, Pool
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_T = TypeVar("_T")
-_BEGIN_SYNCED = b"BEGIN"
-_BEGIN = b"BEGIN; SET LOCAL synchronous_commit = off"
-_BEGIN_SNAPSHOT = b"BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL idle_in_transaction_session_timeout = 0"
+_BEGIN: Statement = ("BEGIN", (), True)
+_COMMIT: Statement = ("COMMIT", (), True)
+_UNSYNCED: Statement = ("SELECT set_config('synchronous_commit', 'off', true)", (), True)
+_BEGIN_SNAPSHOT: Sequence[Statement] = (
+    ("BEGIN ISOLATION LEVEL REPEATABLE READ", (), False),
+    ("SET LOCAL idle_in_transaction_session_timeout = 0", (), False),
+)
 _FETCH_ROWS = 2000
 _cursor_numbers = itertools.count()
 
@@ -31,7 +34,7 @@ _cursor_numbers = itertools.count()
 class _Session:
     """A borrowed connection, and the statements that go out with its next query."""
 
-    def __init__(self, pool: Pool, *waiting: bytes, connection: Connection | None = None) -> None:
+    def __init__(self, pool: Pool, *waiting: Statement, connection: Connection | None = None) -> None:
         self._pool = pool
         self._connection = connection or pool.take()
         self.waiting = list(waiting)
@@ -40,29 +43,17 @@ class _Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._connection.is_idle:
-            with suppress(psycopg.Error):
-                self._connection.send(b"ROLLBACK")
-        self._pool.give_back(self._connection)
-
-    def add(self, sql: str, parameters: Sequence[Any] = (), *, prepare: bool = False) -> None:
-        self.waiting.append(self._ask(self._connection.statement, sql, parameters, prepare))
-
-    def send(self) -> list[Row]:
-        statements, self.waiting = b";".join(self.waiting), []
-        return self._ask(self._connection.send, statements)
-
-    def query(self, sql: str, parameters: Sequence[Any], binary: bool) -> list[Row]:
-        if not binary:
-            self.add(sql, parameters, prepare=isinstance(sql, Frequent) or sql.startswith("INSERT"))
-            return self.send()
-        if self.waiting:
-            self.send()
-        return self._ask(self._connection.send_binary, sql, parameters)
-
-    def _ask(self, call: Callable[..., _T], *arguments: Any) -> _T:
         try:
-            return call(*arguments)
+            if self._connection.can_roll_back:
+                with suppress(psycopg.Error):
+                    self._connection.send([("ROLLBACK", (), False)])
+        finally:
+            self._pool.give_back(self._connection)
+
+    def send(self, last: Statement) -> list[Row]:
+        statements, self.waiting = [*self.waiting, last], []
+        try:
+            return self._connection.send(statements)
         except psycopg.Error as error:
             raise self._pool.explained(error, self._connection) from error
 
@@ -90,35 +81,35 @@ class PostgresDatabase:
                     self.execute(f"CREATE SCHEMA {SCHEMA}")
                 migrate(self, TYPES, self.where, ADDITIONS)
 
-    def execute(self, sql: str, parameters: Sequence[Any] = (), *, binary: bool = False) -> list[Row]:
-        """`binary` spares large values their trip through hex."""
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        statement = (sql, parameters, sql.startswith("INSERT"))
         if (session := self._current.session) is not None:
-            return session.query(sql, parameters, binary)
+            return session.send(statement)
         with _Session(self._pool) as session:
             try:
-                return session.query(sql, parameters, binary)
+                return session.send(statement)
             except Unreachable:
                 if not sql.startswith("SELECT"):
                     raise
         with _Session(self._pool) as session:
-            return session.query(sql, parameters, binary)
+            return session.send(statement)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if (session := self._current.session) is None:
             with self.transaction():
                 return self.execute_many(sql, rows)
         for row in rows:
-            session.add(sql, row, prepare=True)
+            session.waiting.append((sql, row, True))
 
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
         if self._current.session is not None:
             yield from _fetch(self._current.session, sql, parameters)
         else:
-            with _Session(self._pool, _BEGIN_SNAPSHOT) as session:
+            with _Session(self._pool, *_BEGIN_SNAPSHOT) as session:
                 yield from _fetch(session, sql, parameters)
 
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
-        return self._between(_BEGIN_SYNCED if sync else _BEGIN, lock)
+        return self._between((_BEGIN,) if sync else (_BEGIN, _UNSYNCED), lock)
 
     def try_from(
         self,
@@ -141,12 +132,12 @@ class PostgresDatabase:
             self._pool.put_idle(connection)
             then(landed)
 
-        session = _Session(self._pool, _BEGIN_SYNCED if sync else _BEGIN, connection=connection)
+        session = _Session(self._pool, *(() if sync else (_UNSYNCED,)), connection=connection)
         self._current.session, statements = session, None
         try:
             with suppress(Exception):
                 write()
-                statements = b";".join([*session.waiting, b"COMMIT"])
+                statements = session.waiting
         finally:
             self._current.session = None
         if statements is None:
@@ -158,29 +149,26 @@ class PostgresDatabase:
         return self._between(_BEGIN_SNAPSHOT, None)
 
     @contextmanager
-    def _between(self, begin: bytes, lock: str | None) -> Iterator[None]:
+    def _between(self, begin: Sequence[Statement], lock: str | None) -> Iterator[None]:
         if (outer := self._current.session) is not None:
             _lock(outer, lock)
             yield
             return
-        with _Session(self._pool, begin) as session:
+        with _Session(self._pool, *begin) as session:
             self._current.session = session
             try:
                 _lock(session, lock)
                 yield
             finally:
                 self._current.session = None
-            session.waiting.append(b"COMMIT")
-            session.send()
+            session.send(_COMMIT)
 
 
 def _fetch(session: _Session, sql: str, parameters: Sequence[Any]) -> Iterator[Row]:
-    cursor = f"rows_{next(_cursor_numbers)}".encode()
-    session.add(sql, parameters)
-    session.waiting[-1] = b"DECLARE %s NO SCROLL CURSOR FOR %s" % (cursor, session.waiting[-1])
+    cursor = f"rows_{next(_cursor_numbers)}"
+    session.waiting.append((f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", parameters, False))
     while True:
-        session.waiting.append(b"FETCH %d FROM %s" % (_FETCH_ROWS, cursor))
-        yield from (rows := session.send())
+        yield from (rows := session.send((f"FETCH {_FETCH_ROWS} FROM {cursor}", (), False)))
         if len(rows) < _FETCH_ROWS:
             return
 
@@ -188,4 +176,4 @@ def _fetch(session: _Session, sql: str, parameters: Sequence[Any]) -> Iterator[R
 def _lock(session: _Session, name: str | None) -> None:
     if name is not None:
         digest = blake2b(name.encode(errors="replace"), digest_size=7, person=b"headway").digest()
-        session.add("SELECT pg_advisory_xact_lock(?)", (int.from_bytes(digest),))
+        session.waiting.append(("SELECT pg_advisory_xact_lock(?::bigint)", (int.from_bytes(digest),), True))

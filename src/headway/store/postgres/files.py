@@ -41,7 +41,7 @@ class ChunkedFiles(RunFiles):
     def blob_chunks(self, run: Run, blob: Blob) -> Iterator[bytes]:
         sql = "SELECT data FROM chunks WHERE run = ? AND name = ? AND position = ?"
         for position in range(0, blob.size, CHUNK_BYTES):
-            rows = self._db.execute(sql, (run.number, blob.digest, position), binary=True)
+            rows = self._db.execute(sql, (run.number, blob.digest, position))
             if not rows:
                 raise FileNotFoundError(0, "a part of it is missing from the store")
             yield rows[0][0]
@@ -87,7 +87,7 @@ class ChunkedFiles(RunFiles):
             return path.read_bytes()
         except FileNotFoundError:
             sql = "SELECT data FROM chunks WHERE run = ? AND name = ? ORDER BY position"
-            return b"".join(data for (data,) in self._db.execute(sql, (run.number, path.name), binary=True))
+            return b"".join(data for (data,) in self._db.execute(sql, (run.number, path.name)))
 
     def tidy(self, run: Run) -> None:
         with suppress(OSError):
@@ -98,11 +98,14 @@ class ChunkedFiles(RunFiles):
             self._db.execute_many("DELETE FROM chunks WHERE run = ? AND name = ?", [(run.number, name)])
             read: Callable[[], bytes] = partial(file.read, CHUNK_BYTES)
             for index, data in enumerate(iter(read, b"")):
-                row = (run.number, name, index * CHUNK_BYTES, data)
+                sql, row = (
+                    "INSERT INTO chunks VALUES (?, ?, ?, ?)",
+                    (run.number, name, index * CHUNK_BYTES, data),
+                )
                 if len(data) < CHUNK_BYTES // 100:
-                    self._db.execute_many("INSERT INTO chunks VALUES (?, ?, ?, ?)", [row])
+                    self._db.execute_many(sql, [row])  # It waits in memory, to go with the commit.
                 else:
-                    self._db.execute("INSERT INTO chunks VALUES (?, ?, ?, ?)", row, binary=True)
+                    self._db.execute(sql, row)
 
     def _upload_log(self, run: Run, path: Path) -> None:
         with suppress(OSError):

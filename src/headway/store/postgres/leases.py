@@ -11,14 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headway.clock import steady
 from headway.core.quantities import format_duration, parse_duration
 from headway.errors import StoreError, UsageError
-from headway.store.database import Database, LeaseLost, Unreachable
+from headway.store.database import Database, LeaseLost, Row, Unreachable
 from headway.store.postgres.database import PostgresDatabase
 from headway.store.postgres.presence import Presence
 
@@ -32,6 +31,9 @@ _DEFAULT_SECONDS = 10.0
 _LEAST_SECONDS = 1.0
 _MARGIN_SECONDS = 1.0
 _RETRY_SECONDS = 0.1
+_CLOCK_TRUSTED_SECONDS = 1.0
+_TAKE = "INSERT INTO leases VALUES (?, ?, ?, ?, unix_now() + ?, 0)"
+_GIVE_UP = "SELECT give_up(?, ?, ?)"
 _RENEW = """
     UPDATE leases SET expires_at = unix_now() + ? WHERE (run, seat) IN (
         SELECT run, seat FROM leases WHERE token = ANY(?) AND expires_at > unix_now()
@@ -57,6 +59,11 @@ class Lease:
         self.ends_at = ends_at
         """On the steady clock. Once that has passed, it never moves again."""
         self.commits = 0
+        self.given_up = False
+
+    @property
+    def identity(self) -> tuple[int, str, str]:
+        return self.run, self.seat, self.token
 
     @property
     def lapsed(self) -> bool:
@@ -74,20 +81,33 @@ class Leases:
         self._guard = threading.Lock()
         self._held: dict[str, Lease] = {}
         self._renewing = False
+        self._clock_checked_at = 0.0
 
     def take(self, run: int, seat: str) -> Lease | None:
         """None if the seat has a lease, even an expired one. Call it inside a transaction."""
-        holder = self.presence.announce()
-        lease, asked_at = Lease(run, seat, steady() + self.seconds), time.time()
-        rows = self._db.execute(
-            "INSERT INTO leases VALUES (?, ?, ?, ?, unix_now() + ?, 0) "
-            "ON CONFLICT DO NOTHING RETURNING unix_now()",
-            (run, seat, lease.token, holder, self.seconds + _MARGIN_SECONDS),
-        )
+        lease, row = self._draft(run, seat)
+        asked_at = time.time()
+        rows = self._db.execute(f"{_TAKE} ON CONFLICT DO NOTHING RETURNING unix_now()", row)
         if not rows:
             return None
         check_clock(asked_at, rows[0][0])
+        self._clock_checked_at = asked_at
         return lease
+
+    def take_new(self, run: int) -> Lease:
+        """In the transaction that makes the run. It needs no answer if the clock was just checked."""
+        if 0 <= time.time() - self._clock_checked_at < _CLOCK_TRUSTED_SECONDS:
+            lease, row = self._draft(run, OWNER)
+            self._db.execute_many(_TAKE, [row])
+            return lease
+        taken = self.take(run, OWNER)
+        assert taken is not None
+        return taken
+
+    def _draft(self, run: int, seat: str) -> tuple[Lease, Row]:
+        holder = self.presence.announce()
+        lease = Lease(run, seat, steady() + self.seconds)
+        return lease, (run, seat, lease.token, holder, self.seconds + _MARGIN_SECONDS)
 
     def keep(self, lease: Lease) -> None:
         """Renew it until it is given up."""
@@ -102,8 +122,9 @@ class Leases:
         with self._guard:
             self._held.pop(lease.token, None)
             lease.ends_at = min(lease.ends_at, steady())
-        with suppress(StoreError):
-            self._renewals.execute_many("SELECT give_up(?, ?, ?)", [(lease.run, lease.seat, lease.token)])
+        if not lease.given_up:
+            with suppress(StoreError):
+                self._renewals.execute_many(_GIVE_UP, [lease.identity])
 
     def commit(self, leases: Sequence[Lease], write: Callable[[], object], *, sync: bool) -> None:
         """One transaction that lands only while all of `leases` stand. Else it raises `LeaseLost`.
@@ -132,21 +153,32 @@ class Leases:
         then: Callable[[bool], object],
         *,
         sync: bool,
+        last_for: Sequence[Lease] = (),
     ) -> None:
-        """One go at `commit` that does not block. If `then` is given False, follow it with `commit`."""
+        """One go at `commit` that does not block. If `then` is given False, follow it with `commit`.
+
+        It also gives up the leases that it is the `last_for`. So if it landed unseen, that `commit` is refused.
+        """
+
+        def write_all() -> None:
+            self._write_fenced(leases, write)
+            if last_for:
+                self._db.execute_many(_GIVE_UP, [lease.identity for lease in last_for])
 
         def finish(landed: bool) -> None:
             if landed:
                 _count_commit(leases)
+                for lease in last_for:
+                    lease.given_up = True
             then(landed)
 
-        self._db.try_from(loop, partial(self._write_fenced, leases, write), finish, sync=sync)
+        self._db.try_from(loop, write_all, finish, sync=sync)
 
     def _write_fenced(self, leases: Sequence[Lease], write: Callable[[], object]) -> None:
         if any(lease.lapsed for lease in leases):
             raise LeaseLost
         # In the order in which renewals lock them.
-        fences = sorted((lease.run, lease.seat, lease.token, lease.commits + 1) for lease in leases)
+        fences = sorted((*lease.identity, lease.commits + 1) for lease in leases)
         self._db.execute_many("SELECT fence(?, ?, ?, ?)", fences)
         write()
 

@@ -60,9 +60,7 @@ class LeaseOwners:
         return Claim.WON
 
     def claim_new(self, run: Run) -> None:
-        lease = self.leases.take(run.number, OWNER)
-        assert lease is not None
-        self._keep(lease)
+        self._keep(self.leases.take_new(run.number))
 
     def release(self, run: Run) -> None:
         if (lease := self._ours.pop(run.number, None)) is not None:

@@ -106,8 +106,7 @@ class Pool:
         give_up_at = steady() + self._patience
         while True:
             try:
-                connection = Connection(self._parameters)
-                connection.send(_SETTINGS.encode())
+                connection = Connection(self._parameters, _SETTINGS.encode())
             except psycopg.Error as error:
                 if steady() >= give_up_at or not (self._reached or any(s in str(error) for s in _BUSY)):
                     raise Unreachable(
