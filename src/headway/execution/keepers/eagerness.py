@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+from os import sched_yield
 from time import monotonic
 
 _AWAKE_SECONDS = 0.001
@@ -25,5 +26,6 @@ class Eagerness:
             if monotonic() > give_up_at:
                 self._rest = self._resting = min(2 * self._rest + 1, _LONGEST_REST)
                 return False
+            sched_yield()  # A third party, such as a database on this machine, may need the core.
         self._rest = max(0, self._rest * 7 // 8 - 1)
         return True

@@ -157,7 +157,7 @@ class Leases:
     ) -> None:
         """One go at `commit` that does not block. If `then` is given False, follow it with `commit`.
 
-        It also gives up the leases that it is the `last_for`. So if it landed unseen, that `commit` is refused.
+        It also gives up the leases that it is the `last_for`. If it landed unseen, `commit` is refused.
         """
 
         def write_all() -> None:
