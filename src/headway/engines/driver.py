@@ -18,7 +18,6 @@ from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.program import Program
 from headway.core.state import WHOLE, Attempt, Unit
-from headway.core.status import RunStatus
 from headway.engines import notices
 from headway.engines.commits import Commit, CommitQueue
 from headway.engines.engine import Update, Watcher
@@ -30,7 +29,6 @@ from headway.records import RunRecord
 from headway.service.telemetry import observer_of
 from headway.store import Store
 from headway.store.database import LeaseLost
-from headway.store.letters import LetterStatus
 from headway.store.shared import RUN_RETRIES
 
 _NEVER_TAKEN = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No worker took the run in time.")
@@ -78,10 +76,7 @@ class Driver:
         self._timer_at: float | None = None
         self._signals_seen: set[int] = set()
         self._signals_handled: list[int] = []
-        # Only a run with a past can have a dead letter. An earlier owner may have reopened it.
-        self._reopened = bool(record.state.stages) or self._run.finished_at is not None
-        self._letter_marked = self._run.finished_at is None
-        self._retrying = False
+        self._letter_marks: notices.LetterMarks | None = None
         self._lease = store.owners.lease(self._run)
         self._longest_idle: float | None = None
         self._undecided = False
@@ -112,6 +107,9 @@ class Driver:
 
     def take_over(self, first: Event, signals: Sequence[tuple[int, events.Signal]] = ()) -> None:
         """Raises `UsageError` if the coordinator refuses. A waiting cancel goes first, so nothing starts."""
+        # Only a run with a past can have a dead letter.
+        if self.record.state.stages or self._run.finished_at is not None:
+            self._letter_marks = notices.LetterMarks(self._run, first)
         if isinstance(first, events.Proceed):
             for signal_id, signal in signals:
                 if isinstance(signal, events.Cancel):
@@ -120,8 +118,6 @@ class Driver:
             for stage in self.record.spec.stages:
                 if not stage.needs:
                     self.record.state.stages[stage.name] = Unit(stage.name, failure=_NEVER_TAKEN)
-        goes_on_with_retry = self._run.finished_at is None and self._run.times_retried > 0
-        self._retrying = isinstance(first, events.Retry) or goes_on_with_retry
         self._coordinator.handle(first, self.now())
         for signal_id, signal in signals:
             self.receive(signal_id, signal)
@@ -187,12 +183,8 @@ class Driver:
         if self._signals_handled:
             commit.handled_signals += self._signals_handled
             self._signals_handled = []
-        if self._reopened and (ended or not self._letter_marked):
-            self._letter_marked = True
-            # Putting a run right resolves its letter; a retry does so only by succeeding.
-            unmended = self._retrying and run.status is not RunStatus.SUCCEEDED
-            after = LetterStatus.PENDING if unmended else LetterStatus.RESOLVED
-            commit.letter_marks.append((run.run_id, after if ended else LetterStatus.RETRYING))
+        if self._letter_marks is not None and (mark := self._letter_marks.next()) is not None:
+            commit.letter_marks.append((run.run_id, mark))
         for notice in decision.notices:
             if notice.kind == "dead_letter":
                 commit.letters.append((run, notices.dead_letter(self.record)))

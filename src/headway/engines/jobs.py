@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from headway.context import StageContext
 from headway.core.events import Ended, Outcome
@@ -62,7 +63,18 @@ class StageInputs:
 class JobMaker:
     def __init__(self, store: Store, program: Program, record: RunRecord, lookups: Lookups) -> None:
         self._store = store
-        self._home = str(store.home)
+        self._run_context = StageContext(
+            run_id=record.run_id,
+            pipeline=program.spec.name,
+            stage="",
+            attempt=0,
+            key="",
+            ends_at=0.0,
+            home=str(store.home),
+            store_url=store.url,
+            spend_run=program.spec.spend_run,
+            spend_day=program.spec.spend_day,
+        )
         self._program = program
         self._record = record
         self._lookups = lookups
@@ -91,29 +103,25 @@ class JobMaker:
         self, attempt: Attempt, ends_at: float, stop: StopSignal, on_stopping: Callable[[], None]
     ) -> Job:
         """Pair it with `release`. Raises `ArtifactError` if its item can no longer be read."""
-        state, spec = self._record.state, self._program.spec
+        state = self._record.state
         stage = self._program.graph.nodes[attempt.stage].spec
         whole, unit = state.stages[attempt.stage], state.unit(attempt.stage, attempt.item)
         index = None if attempt.item == WHOLE else attempt.item
         item = None if index is None else msgspec.json.decode(self._lookups.items(attempt.stage)[index])
-        context = StageContext(
-            run_id=state.run.run_id,
-            pipeline=spec.name,
+        context = replace(
+            self._run_context,
             stage=attempt.stage,
             attempt=attempt.number,
             key=effect_key(state.run, attempt, item),
             ends_at=ends_at,
-            home=self._home,
-            store_url=self._store.url,
             feedback=unit.feedback or whole.feedback,
-            item=item,
-            index=index,
-            effect=stage.effect is not None and attempt.role is Role.MAIN,
-            idempotent=stage.effect is not None and stage.effect.idempotent,
             spend_stage=stage.spend,
-            spend_run=spec.spend_run,
-            spend_day=spec.spend_day,
+            calls=[],
         )
+        if index is not None:
+            context.item, context.index = item, index
+        if stage.effect is not None:
+            context.effect, context.idempotent = attempt.role is Role.MAIN, stage.effect.idempotent
         return Job(
             program=self._program,
             stage=stage,

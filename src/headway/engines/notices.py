@@ -6,10 +6,12 @@ from typing import Any
 
 from headway.core import explain
 from headway.core.decision import Notice
-from headway.core.state import WHOLE, Attempt
+from headway.core.events import Event, Retry
+from headway.core.state import WHOLE, Attempt, Run
+from headway.core.status import RunStatus
 from headway.masking import mask, mask_json
 from headway.records import RunRecord, iso
-from headway.store.letters import DeadLetter
+from headway.store.letters import DeadLetter, LetterStatus
 from headway.store.outbox import Alert
 
 _TITLES = {
@@ -18,6 +20,25 @@ _TITLES = {
     "missed": "a scheduled slot was missed",
     "skipped_overlap": "a run was skipped, as another was still going",
 }
+
+
+class LetterMarks:
+    """How the dead letter of a run that is taken up again follows that run."""
+
+    def __init__(self, run: Run, first: Event) -> None:
+        """Make it before the coordinator is given `first`."""
+        self._run = run
+        self._marked = run.finished_at is None  # An earlier owner reopened it, if anyone did.
+        self._retrying = isinstance(first, Retry) or (run.finished_at is None and run.times_retried > 0)
+
+    def next(self) -> LetterStatus | None:
+        """The status that the commit now being made gives it, if that is a change."""
+        was_marked, self._marked = self._marked, True
+        if self._run.finished_at is None:
+            return None if was_marked else LetterStatus.RETRYING
+        # Putting a run right resolves its letter; a retry does so only by succeeding.
+        unmended = self._retrying and self._run.status is not RunStatus.SUCCEEDED
+        return LetterStatus.PENDING if unmended else LetterStatus.RESOLVED
 
 
 def dead_letter(record: RunRecord) -> DeadLetter:

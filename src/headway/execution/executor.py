@@ -53,16 +53,20 @@ class AttemptExecutor:
 
     async def execute(self, job: Job) -> Outcome:
         scope = Scope(job, in_process=self._in_process)
+        outcome = scope.outcome
         try:
-            ending = await self._play(scope)
+            await ROLES[job.attempt.role](scope, self._routes.get(job.program) or self._prepared(job.program))
+        except Ending as ending:
+            _note_ending(ending, scope)
+        except (ArtifactError, UsageError) as error:
+            _note_ending(refusal(str(error), harmless=not outcome.began), scope)
+        except OSError as error:
+            with disk_errors(Path(error.filename or job.store.home)):
+                raise
+        else:
+            outcome.acted, outcome.termination_lag = False, None
         finally:
             scope.close()
-        outcome = scope.outcome
-        if ending is None:
-            outcome.acted, outcome.termination_lag = False, None
-        else:
-            outcome.ended = ending.ended
-            outcome.failure = ending.failure and _for_the_record(ending.failure, scope)
         if job.context.calls:
             outcome.calls = for_the_journal(job.context.calls)
         if scope.handed and outcome.began:
@@ -73,20 +77,14 @@ class AttemptExecutor:
     def release(self, artifacts: RunArtifacts) -> None:
         discard_left_over(artifacts)
 
-    async def _play(self, scope: Scope) -> Ending | None:
-        job = scope.job
-        try:
-            if job.program not in self._routes:
-                self.prepare(job.program)
-            await ROLES[job.attempt.role](scope, self._routes[job.program])
-        except Ending as ending:
-            return ending.with_traceback(None)
-        except (ArtifactError, UsageError) as error:
-            return refusal(str(error), harmless=not scope.outcome.began)
-        except OSError as error:
-            with disk_errors(Path(error.filename or job.store.home)):
-                raise
-        return None
+    def _prepared(self, program: Program) -> Routes:
+        self.prepare(program)
+        return self._routes[program]
+
+
+def _note_ending(ending: Ending, scope: Scope) -> None:
+    scope.outcome.ended = ending.ended
+    scope.outcome.failure = ending.failure and _for_the_record(ending.failure, scope)
 
 
 def _for_the_record(failure: Failure, scope: Scope) -> Failure:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from headway.core.events import Ended
-from headway.core.spec import Call, Command
+from headway.core.spec import Call, Command, Prompt
 from headway.core.status import Role
 from headway.errors import ArtifactError, PermanentError
 from headway.execution.commands import CommandRun
@@ -34,14 +35,14 @@ async def _main(scope: Scope, routes: Routes) -> None:
     output = Output(scope)
     scope.idle_timeout = stage.idle_timeout
     try:
-        if isinstance(stage.action, Command | Call):
+        if isinstance(stage.action, Prompt):
+            from headway.execution.prompts import PromptRun
+
+            await PromptRun(scope, output, partial(_reset_between, scope, routes)).answer()
+        else:
             if stage.spend is not None:
                 _refuse_if_spent(scope.job)
             await _perform(scope, routes, stage.action, Purpose.STAGE, output)
-        else:
-            from headway.execution.prompts import PromptRun
-
-            await PromptRun(scope, output, lambda: _reset_between(scope, routes)).answer()
         scope.idle_timeout, outcome.acted = None, True
         outcome.artifact = await output.store()
     except (Ending, ArtifactError):

@@ -50,9 +50,11 @@ def open_store(home: str | os.PathLike[str] | None = None, url: str | None = Non
     except RuntimeError:
         raise UsageError("That user has no home folder. Set HEADWAY_HOME to a full path.") from None
     url = (os.environ.get("HEADWAY_STORE") if url is None else url) or None
+    marker = _prepare_home(folder)
+    identity = (marker.st_dev, marker.st_ino, url)
+    if (store := _open.get(identity)) is not None:
+        return store
     with _opening, disk_errors(folder):
-        marker = _prepare_home(folder)
-        identity = (marker.st_dev, marker.st_ino, url)
         store = _open.get(identity)
         if store is None:
             store = _open[identity] = _connect(folder, url)
@@ -79,13 +81,19 @@ def _prepare_home(home: Path) -> os.stat_result:
     """Returns the identity of the lock file, which a home that was deleted and made anew does not share."""
     try:
         return os.stat(f"{home}/{FileLockOwners.FILE_NAME}")
-    except FileNotFoundError:
-        lock_file = home / FileLockOwners.FILE_NAME
+    except OSError:
+        return _make_home(home)
+
+
+def _make_home(home: Path) -> os.stat_result:
+    lock_file = home / FileLockOwners.FILE_NAME
+    with _opening, disk_errors(home):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that holds other things is not ours to lock up; what we put in it is private anyway.
         if home.stat().st_uid == os.geteuid() and not any(home.iterdir()):
             home.chmod(0o700)
-        lock_file.touch(mode=0o600)
+        if not lock_file.exists():  # Opening it again would drop this process's locks.
+            lock_file.touch(mode=0o600)
         return lock_file.stat()
 
 

@@ -12,6 +12,7 @@ from headway.execution.scope import Scope
 
 _printing: ContextVar[Printing | None] = ContextVar("headway_printing", default=None)
 _guard = threading.Lock()
+_running: set[Printing] = set()
 
 
 class _Switch:
@@ -47,7 +48,6 @@ class Printing:
     """Use it inside the task. The streams are stood in for only while some task is running."""
 
     __slots__ = ("echo", "scope")
-    running = 0
 
     def __init__(self, scope: Scope, echo: bool) -> None:
         self.scope: Scope | None = scope
@@ -56,8 +56,8 @@ class Printing:
     def __enter__(self) -> None:
         _printing.set(self)
         with _guard:
-            Printing.running += 1
-            if Printing.running == 1:
+            _running.add(self)
+            if len(_running) == 1:
                 if sys.stdout is not _out and sys.stdout is not None:
                     _out.stream, sys.stdout = sys.stdout, _out
                 if sys.stderr is not _err and sys.stderr is not None:
@@ -66,8 +66,8 @@ class Printing:
     def __exit__(self, *_: object) -> None:
         self.scope = None
         with _guard:
-            Printing.running -= 1
-            if Printing.running == 0:
+            _running.remove(self)
+            if not _running:
                 if sys.stdout is _out:
                     sys.stdout = _out.stream
                 if sys.stderr is _err:

@@ -77,7 +77,7 @@ class Shape:
 
     def dump(self, result: Any) -> tuple[bytes | BinaryIO, Format]:
         """Check a function's result, and give the bytes to store."""
-        if isinstance(result, io.BufferedIOBase | io.RawIOBase) and (self.is_file or self._is_open):
+        if (self.is_file or self._is_open) and isinstance(result, io.BufferedIOBase | io.RawIOBase):
             return typing.cast(BinaryIO, result), "text"
         plain = _conforms(result, self._hint)
         result = result if plain else self._validate(result, strict=True)
