@@ -56,7 +56,15 @@ def main():
     # pip compiled the peers as it installed them; an editable install is not compiled.
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     with_effects = [("headway", "process-effects"), ("headway", "task-effects")]
-    table("One run", PEERS + OURS + with_effects, "one", 300, 5, lambda s: f"{s * 1000:.2f} ms")
+    table("One run", PEERS + OURS + with_effects, "one", 300, 9, lambda s: f"{s * 1000:.2f} ms")
+    table(
+        "One run of async stages, awaited",
+        PEERS + OURS[1:],
+        "awaited",
+        300,
+        5,
+        lambda s: f"{s * 1000:.2f} ms",
+    )
     table(
         f"{AT_ONCE:,} runs at once", PEERS + OURS, "many", AT_ONCE, 3, lambda s: f"{AT_ONCE / s:.0f} runs/s"
     )

@@ -19,6 +19,15 @@ def one_after_another(run, count):
     return (time.perf_counter() - began) / count
 
 
+async def each_awaited(make, count):
+    run = await make
+    for number in range(count + WARM_UP_RUNS):
+        if number == WARM_UP_RUNS:
+            began = time.perf_counter()
+        assert await run(text_for(number)) == expected(text_for(number))
+    report((time.perf_counter() - began) / count)
+
+
 async def all_at_once(make, count):
     import asyncio
 
@@ -48,4 +57,5 @@ if __name__ == "__main__":
     else:
         import asyncio
 
-        asyncio.run(all_at_once(contestant.concurrent(folder, variant), int(count)))
+        play = each_awaited if mode == "awaited" else all_at_once
+        asyncio.run(play(contestant.concurrent(folder, variant), int(count)))

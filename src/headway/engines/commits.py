@@ -75,20 +75,20 @@ class CommitQueue:
         """For a run with nothing else under way. If it is the only run, it need not wait for company."""
         if self._busy or len(self._committers) > 1:
             return self.request(committer)
-        self._busy, self._waiting = True, {committer: None}
-        self._flush()
+        self._busy = True
+        self._commit([committer])
 
     def withdraw(self, committer: Committer) -> None:
         self._waiting.pop(committer, None)
 
-    def _take_waiting(self) -> list[Committer]:
+    def _flush(self) -> None:
         taken = list(islice(self._waiting, _MOST_RUNS_IN_A_COMMIT))
         for committer in taken:
             del self._waiting[committer]
-        return taken
+        self._commit(taken)
 
-    def _flush(self) -> None:
-        waiting, commit = self._take_waiting(), Commit()
+    def _commit(self, waiting: list[Committer]) -> None:
+        commit = Commit()
         follow_ups: dict[Committer, Callable[[], None]] = {}
         try:
             for committer in waiting:

@@ -164,6 +164,7 @@ class Conductor:
 
     def _load_claimed(self, run: Run) -> RunRecord:
         try:
+            self.store.files.take_over(run)
             return RunRecord.load(self.store, run)
         except BaseException:
             self.store.owners.release(run)

@@ -17,7 +17,7 @@ from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.program import Program
-from headway.core.state import WHOLE, Attempt, Unit
+from headway.core.state import Attempt, Unit
 from headway.engines import notices
 from headway.engines.commits import Commit, CommitQueue
 from headway.engines.engine import Update, Watcher
@@ -204,9 +204,7 @@ class Driver:
             return
         if blobs:
             self.record.artifacts.mark_saved(blobs)
-        for unit in decision.units.values():
-            if unit.item == WHOLE:
-                self._jobs.stage_changed(unit)
+        self._jobs.note_changes(decision.units.values())
         self._report(decision)
         for order in decision.orders:
             if isinstance(order, Start):

@@ -22,10 +22,10 @@ _Errors = list[Exception | None]
 
 
 class FencedCommitQueue(CommitQueue):
-    def _flush(self) -> None:
+    def _commit(self, waiting: list[Committer]) -> None:
         follow_ups: _FollowUps = {}
         commits = []
-        for committer in self._take_waiting():
+        for committer in waiting:
             commit = Commit()
             try:
                 follow_ups[committer] = committer.add_to(commit)
@@ -48,7 +48,7 @@ class FencedCommitQueue(CommitQueue):
     def _after_try(self, follow_ups: _FollowUps, commits: list[Commit], landed: bool) -> None:
         if landed:
             return self._finish(follow_ups, None)
-        writing = self._loop.run_in_executor(store_threads(), _commit, self._store, commits)
+        writing = self._loop.run_in_executor(store_threads(), _commit_patiently, self._store, commits)
         writing.add_done_callback(partial(self._written, follow_ups))
 
     def _written(self, follow_ups: _FollowUps, done: asyncio.Future[_Errors]) -> None:
@@ -59,7 +59,7 @@ class FencedCommitQueue(CommitQueue):
         self._finish(follow_ups, None)
 
 
-def _commit(store: Store, commits: list[Commit]) -> _Errors:
+def _commit_patiently(store: Store, commits: list[Commit]) -> _Errors:
     """Together if that works. One run's fault must not be the others'."""
     leases, sync = _leases(commits), any(commit.sync for commit in commits)
     try:
@@ -70,7 +70,7 @@ def _commit(store: Store, commits: list[Commit]) -> _Errors:
             return [None]
         if len(commits) == 1 or (isinstance(error, Unreachable) and all(lease.lapsed for lease in leases)):
             return [error] * len(commits)
-        return [_commit(store, [commit])[0] for commit in commits]
+        return [_commit_patiently(store, [commit])[0] for commit in commits]
     return [None] * len(commits)
 
 

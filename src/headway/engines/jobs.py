@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import msgspec
@@ -145,9 +145,10 @@ class JobMaker:
         if not inputs.users and self._inputs.get(job.stage.name) is not inputs:
             inputs.close()
 
-    def stage_changed(self, whole: Unit) -> None:
-        if whole.status not in BUSY:
-            self._retire(whole.stage)
+    def note_changes(self, units: Iterable[Unit]) -> None:
+        for unit in units:
+            if unit.status not in BUSY and unit.item == WHOLE:
+                self._retire(unit.stage)
 
     def close(self) -> None:
         for name in list(self._inputs):
@@ -155,8 +156,10 @@ class JobMaker:
 
     def _inputs_for(self, whole: Unit, compensating: bool) -> StageInputs:
         inputs = self._inputs.get(whole.stage)
-        if inputs is None or inputs.whole is not whole or inputs.compensating != compensating:
+        if inputs is not None and (inputs.whole is not whole or inputs.compensating != compensating):
             self._retire(whole.stage)
+            inputs = None
+        if inputs is None:
             inputs = StageInputs(self._program.graph, self._record.state, whole, compensating)
             self._inputs[whole.stage] = inputs
         inputs.users += 1

@@ -10,7 +10,6 @@ import asyncio
 import os
 import weakref
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from headway.core.state import Artifact, Blob
@@ -198,5 +197,5 @@ def _leave(key: int, artifacts: RunArtifacts) -> None:
 
 
 def discard_left_over(artifacts: RunArtifacts) -> None:
-    with suppress(KeyError):
-        _left_over.pop(artifacts).discard()
+    if (folder := _left_over.pop(artifacts, None)) is not None:
+        folder.discard()

@@ -73,13 +73,14 @@ class RunFiles:
     def save_logs(self) -> None:
         """Blocks until other machines can read the logs that were kept."""
 
+    def take_over(self, run: Run) -> None:
+        """Called by a run's new owner. An earlier one may have been killed while storing something."""
+        with suppress(OSError):
+            for path in self.folder(run).glob(f"{_INCOMING}*"):
+                path.unlink()
+
     def tidy(self, run: Run) -> None:
         """Called when this process has no more to write for the run."""
-        if os.access(folder := f"{self._root}/{run.run_id}", os.F_OK):
-            with suppress(OSError):
-                for name in os.listdir(folder):
-                    if name.startswith(_INCOMING):  # An earlier owner was killed while storing it.
-                        os.unlink(f"{folder}/{name}")
 
     def read_log(self, run: Run, attempt: Attempt) -> bytes:
         try:
@@ -110,12 +111,13 @@ class RunArtifacts:
             return self._put_large([data])
         blob = Blob(sha256(data).hexdigest(), len(data))
         with self._guard:
-            self._unsaved[blob.digest] = data
-            self._unsaved_bytes += len(data)
+            if blob.digest not in self._unsaved:
+                self._unsaved[blob.digest] = data
+                self._unsaved_bytes += blob.size
             if self._cached_bytes > _CACHED_BYTES:
                 self._cache, self._cached_bytes = {}, 0
             self._cache[blob.digest] = data
-            self._cached_bytes += len(data)
+            self._cached_bytes += blob.size
         if self._unsaved_bytes > _UNSAVED_BYTES:
             unsaved = self.unsaved()
             with self._db.transaction():
@@ -168,8 +170,7 @@ class RunArtifacts:
     def mark_saved(self, digests: Iterable[str]) -> None:
         with self._guard:
             for digest in digests:
-                self._unsaved.pop(digest, None)
-            self._unsaved_bytes = sum(map(len, self._unsaved.values()))
+                self._unsaved_bytes -= len(self._unsaved.pop(digest, b""))
 
     def _put_large(self, chunks: Iterable[bytes]) -> Blob:
         folder = self._files.make_folder(self._run)
