@@ -34,6 +34,11 @@ def test_defaults_are_filled_in_and_nothing_is_shared():
     assert bind_input(SPEC, given)["tags"] == ["a"]
 
 
+def test_text_means_the_same_from_python_as_from_the_command_line():
+    given = {"topic": "7", "words": "5", "live": "false", "tags": '["x"]', "zip": "1"}
+    assert bind_input(SPEC, given) == parse_input(SPEC, [f"{name}={text}" for name, text in given.items()])
+
+
 def holding_itself():
     members = []
     members.append(members)
@@ -46,6 +51,10 @@ def holding_itself():
         ({}, 'blog needs the input "topic"'),
         ({"topc": "x"}, 'no input "topc". Did you mean "topic"?'),
         ({"topic": {"a": [object()]}}, "input topic.a[0]: a value of type object is not JSON"),
+        ({"topic": 1, "words": "x"}, '"words" takes a number'),
+        ({"topic": 1, "words": [1]}, '"words" takes a number'),
+        ({"topic": 1, "live": "perhaps"}, '"live" takes true or false'),
+        ({"topic": 1, "tags": {}}, '"tags" takes a JSON list'),
         ({"topic": float("nan")}, "nan is not JSON"),
         ({"topic": {1: 2}}, "keys of JSON are text"),
         ({"topic": "\udcff"}, "not valid Unicode"),

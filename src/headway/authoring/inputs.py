@@ -54,6 +54,8 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value := given.get(name), _Encoded):
             _check_type(name, declared, value.kind())
             bound[name] = msgspec.Raw(value.json)
+        elif isinstance(value, str) and _type_of(declared):
+            bound[name] = _checked(name, _from_text(name, declared, value))
         elif name in given or declared.default is not None:
             bound[name] = _checked(name, given.get(name, declared.default))
             _check_type(name, declared, bound[name])
@@ -98,8 +100,12 @@ def parse_input(spec: PipelineSpec, pairs: Sequence[str], file: Path | None = No
     return given
 
 
+def _type_of(declared: InputSpec) -> InputType | None:
+    return declared.type or _TYPES_OF_DEFAULTS.get(type(declared.default))
+
+
 def _from_text(name: str, declared: InputSpec, text: str) -> Any:
-    kind = declared.type or _TYPES_OF_DEFAULTS.get(type(declared.default))
+    kind = _type_of(declared)
     if kind is None:
         return text
     python_type, form = _FORMS[kind]
@@ -141,8 +147,8 @@ def _from_file(name: str, declared: InputSpec, value: object) -> Any:
 
 def _check_type(name: str, declared: InputSpec, value: Any) -> None:
     """A stage would refuse it too, but perhaps only after an effect."""
-    if declared.type is not None and value is not None:
-        python_type, form = _FORMS[declared.type]
+    if (kind := _type_of(declared)) and value is not None:
+        python_type, form = _FORMS[kind]
         try:
             msgspec.convert(value, python_type, strict=False)
         except msgspec.ValidationError:
