@@ -204,8 +204,12 @@ class RunRecord:
 
     @property
     def error(self) -> str | None:
-        """Why the run did not succeed, in a line."""
-        return explain.cause(self.state)
+        """Why the run did not succeed, and what it left undone."""
+        if (cause := explain.cause(self.state)) is None:
+            return None
+        from headway.core.omissions import omissions
+
+        return "\n".join([cause, *omissions(self.state, self.spec)])
 
     @property
     def next_steps(self) -> list[str]:

@@ -17,7 +17,7 @@ from headway.phrasing import counted
 
 if TYPE_CHECKING:
     from headway.cli.plan import Plan
-    from headway.core.spec import PipelineSpec
+    from headway.core.graph import Graph
 
 _STARTER = "pipeline.yaml"
 
@@ -60,17 +60,17 @@ def check(file: str, as_json: bool) -> None:
     if as_json:
         print_json(plan)
     else:
-        _print_plan(program.spec, plan)
+        _print_plan(program.graph, plan)
 
 
-def _print_plan(spec: PipelineSpec, plan: Plan) -> None:
+def _print_plan(graph: Graph, plan: Plan) -> None:
     from headway.cli.plan import particulars
     from headway.cli.tables import print_table
     from headway.core.quantities import format_duration
 
     count = counted(len(plan.stages), "stage")
     deadline, grace = map(format_duration, (plan.deadline_seconds, plan.termination_grace_seconds))
-    print_lines([f"{spec.name} is valid: {count}, deadline {deadline}, grace {grace}.", ""])
+    print_lines([f"{plan.pipeline} is valid: {count}, deadline {deadline}, grace {grace}.", ""])
     if is_terminal(sys.stdout):
         from headway.cli.timelines import draw_plan
 
@@ -86,7 +86,7 @@ def _print_plan(spec: PipelineSpec, plan: Plan) -> None:
                 [stage.name, *("-" if value is None else format_duration(value) for value in figures)]
             )
         print_table(["STAGE", "BUDGET", "RESERVE", "LEAVES", "AT LEAST", "AT MOST", "ENDS BY"], rows)
-    details = zip(plan.stages, map(particulars, spec.stages, plan.stages), strict=True)
+    details = ((stage, particulars(graph, stage)) for stage in plan.stages)
     if lines := [f"{stage.name}: {', '.join(parts)}" for stage, parts in details if parts]:
         print_lines(["", *lines])
 

@@ -6,6 +6,7 @@ from math import inf
 
 from msgspec import Struct
 
+from headway.core.backoff import ITEMS_PER_EXTRA_RETRY
 from headway.core.graph import Graph, Node
 from headway.core.quantities import format_duration, format_size
 from headway.core.spec import StageSpec
@@ -85,8 +86,9 @@ def _model_limits(stage: StageSpec, attempt_seconds: float) -> list[ModelLimit]:
     return [ModelLimit(name_of(entry), limit) for entry, limit in zip(stage.models, limits, strict=True)]
 
 
-def particulars(stage: StageSpec, plan: StagePlan) -> list[str]:
+def particulars(graph: Graph, plan: StagePlan) -> list[str]:
     """Limits and rules that the ledger's columns do not show."""
+    stage = graph.nodes[plan.name].spec
     parts = [word for word, holds in (("optional", stage.optional), ("always runs", stage.always)) if holds]
     if len(stage.budget) > 1:
         for tier in stage.budget:
@@ -94,6 +96,12 @@ def particulars(stage: StageSpec, plan: StagePlan) -> list[str]:
             parts.append(f"{format_duration(tier.seconds)} {size}")
     if stage.attempt_timeout is not None:
         parts.append(f"{format_duration(stage.attempt_timeout)} an attempt")
+    if stage.retry.attempts > (most := graph.retry_quota + 1):
+        grows = graph.spec.retry_quota is None and any(other.fan_out for other in graph.spec.stages)
+        parts.append(
+            f"retry_quota allows only {most:,} of its {stage.retry.attempts:,} attempts"
+            + f" (and 1 more for every {ITEMS_PER_EXTRA_RETRY} items fanned out)" * grows
+        )
     if stage.fan_out is not None:
         parts.append(f"{stage.fan_out.concurrency} items at a time")
     if stage.effect is not None:
