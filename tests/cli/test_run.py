@@ -2,13 +2,13 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from headway.authoring import command_program
 from tests.cli.shell import HEADWAY, ask, headway, pipeline, read_until, start, wait_for_file
 
 
@@ -158,10 +158,34 @@ def test_exec_fails_if_input_came_while_it_ran():
     assert (ended.returncode, ended.stdout) == (1, "") and "went without it" in ended.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a parent reads")
+@pytest.mark.parametrize(
+    "feed",
+    [
+        "echo hi | sh w.sh",
+        "{ read -r x; sh w.sh; } < w.sh",
+        "bash -e < w.sh",
+        "cat w.sh | bash -e",
+    ],
+)
+def test_exec_refuses_input_that_it_shares_with_its_caller(feed):
+    Path("w.sh").write_text("headway exec --deadline 60s -- sh -c 'cat > saved.txt' || exit\ntrue\n")
+    ended = shell(feed)
+    assert ended.returncode == 2 and "add </dev/null" in ended.stderr
+    assert not Path("saved.txt").exists()
+
+
 def test_exec_leaves_a_loop_its_input():
-    ended = shell("printf 'a\\nb\\n' | while read -r x; do headway exec --deadline 60s -- echo $x; done")
-    assert ended.stdout == "a\nb\n"
+    loop = "printf 'a\\nb\\n' | while read -r x; do headway exec --deadline 60s -- echo $x </dev/null; done"
+    assert shell(loop).stdout == "a\nb\n"
+
+
+def test_exec_says_why_it_left_attempts_unused():
+    ended = headway("exec", "--deadline", "60s", "--attempts", "5", "sh", "-c", "exit 1", code=1)
+    assert "stopped after 2 of 5 attempts: the same error came twice running" in ended.stderr
+
+
+def test_the_attempts_of_exec_are_not_capped_by_the_quota():
+    assert command_program(["true"], name="job", deadline=60, attempts=100).graph.retry_quota == 99
 
 
 def test_exec_tries_once_unless_asked():
