@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import asdict
 
+from headway.core.status import ArtifactState
 from headway.errors import ArtifactError
 from headway.masking import mask_json
 
@@ -83,7 +84,9 @@ def _without_stages(run: RunRecord) -> dict[str, Any]:
 
 def _output(stage: StageRecord) -> tuple[Any, bool]:
     """Also whether it is left to `headway artifact`: as too large or deep, harmed, or not text."""
-    if stage.artifact is not None and stage.artifact.body.size > MAX_OUTPUT_BYTES:
+    if stage.artifact is None or stage.artifact_state is not ArtifactState.VALIDATED:
+        return None, False
+    if stage.artifact.body.size > MAX_OUTPUT_BYTES:
         return None, True
     try:
         output = mask_json(stage.output)

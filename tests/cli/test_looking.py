@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -144,3 +145,28 @@ def test_every_field_of_every_record_is_documented():
     ]
     page = (Path(__file__).parents[2] / "docs" / "records.md").read_text()
     assert [field for record in records for field in record if f"`{field}`" not in page] == []
+
+
+def test_large_partial_output_is_no_omitted_output():
+    record = ask("run", pipeline("only: {run: 'head -c 17000000 /dev/zero; exit 64'}"), code=1)
+    assert record["stages"]["only"]["artifact_state"] == "PARTIAL_UNVERIFIED"
+    assert (record["output"], record["output_omitted"]) == (None, False)
+
+
+def test_a_quota_that_cuts_attempts_short_is_named_and_the_newest_are_shown():
+    stage = "only: {run: exit 75, retry: {attempts: 100, base: 0}}"
+    assert "retry_quota" not in headway("check", pipeline(stage, "deadline: 90s\nretry_quota: 99")).stdout
+    file = pipeline(stage, "deadline: 90s\nretry_quota: 22")
+    assert "only: retry_quota allows only 23 of its 100 attempts" in headway("check", file).stdout
+    why = "only stopped after 23 of 100 attempts: the run had used up its `retry_quota` of 22."
+    assert why in headway("run", file, code=1).stderr
+    assert why in headway("dlq", "show", "last").stdout
+    shown = headway("show", "last").stdout
+    assert why in shown and "3 earlier attempts" in shown
+    assert re.findall(r"attempt (\d+),", shown) == [str(number) for number in range(4, 24)]
+
+
+def test_piped_columns_line_up_after_wide_letters():
+    headway("run", pipeline("초안쓰기: {run: 'true'}\nreview: {run: 'true'}"))
+    shown = headway("show", "last").stdout
+    assert "\n초안쓰기  SUCCEEDED" in shown and "\nreview    SUCCEEDED" in shown

@@ -1,6 +1,7 @@
 """Runs that need a person. Each test types the command that Headway printed."""
 
 import shlex
+import time
 from pathlib import Path
 
 from tests.cli.shell import ask, headway, pipeline, read_until, start, wait_for_file
@@ -106,3 +107,40 @@ def test_a_failed_compensation_says_how_to_go_on():
     assert "undone it yourself:\n  headway reconcile" in told
     Path("refunds-work").touch()
     assert ask(*printed(told, "resume"), code=1)["stages"]["pay"]["status"] == "COMPENSATED"
+
+
+def test_prune_points_to_a_kept_run_whose_letter_is_closed():
+    headway("run", pipeline("post: {run: 'kill -9 $$', effect: true}"), code=4)
+    assert "headway dlq list" in headway("prune", "--older-than", "0s").stdout
+    headway("dlq", "discard", "last")
+    said = headway("prune", "--older-than", "0s").stdout
+    assert "Kept 1" in said and "dlq" not in said
+    assert "NEEDS_ATTENTION" in headway(*printed(said, "runs")).stdout
+
+
+def test_a_verdict_on_an_earlier_draft_is_not_shown_as_this_one_s():
+    file = pipeline("""
+        draft: {run: 'echo $HEADWAY_ATTEMPT'}
+        publish: {run: echo published, approved_by: human, on_reject: {redo: draft, times: 1}}
+    """)
+    with start("run", file) as runner:
+        headway(*printed(read_until(runner.stderr, "headway reject"), "reject"))
+        read_until(runner.stderr, "headway reject")
+        runner.kill()
+    shown = headway("show", "last").stdout
+    assert "WAITING" in shown and "rejected by" not in shown
+    with start("resume", "last") as runner:
+        headway("reject", "last")
+        runner.communicate()
+    assert "rejected by" in headway("show", "last").stdout
+
+
+def test_cleanup_that_the_deadline_ruled_out_is_named():
+    stages = "work: {run: 'echo y > begun; sleep 60'}\ntidy: {run: touch tidied, always: true}"
+    with start("run", pipeline(stages, "deadline: 5s")) as runner:
+        wait_for_file("begun")
+        runner.kill()
+    time.sleep(5)
+    ended = headway("resume", "last", "--quiet", code=124)
+    assert "The cleanup stage tidy was skipped: no time was left." in ended.stderr
+    assert not Path("tidied").exists()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -67,6 +68,14 @@ def test_a_stages_text_cannot_command_the_terminal():
         sent = on_terminal(*arguments, columns=200)
         assert "[blink]hi[/x]" in sent, arguments
         assert not any(escape in sent for escape in ("\x1b]", "\x1b[2J", "\x07", "\x9b")), arguments
+
+
+@pytest.mark.skipif(not shutil.which("zsh"), reason="needs zsh")
+def test_the_lines_for_zsh_work_in_a_bare_shell(monkeypatch):
+    monkeypatch.setenv("ZDOTDIR", ".")
+    lines = headway("completion", "--help").stdout.partition("~/.zshrc:")[2].partition("config.fish")[0]
+    ended = subprocess.run(["zsh", "-fc", f"{lines}\necho $_comps[headway]"], capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("_headway_completion\n", "")
 
 
 def test_completion_in_bash():

@@ -33,6 +33,8 @@ def test_starting_and_cancelling(serve):
     hold = f"a: {{run: 'echo began > began; {until_file('go')}'}}"
     server = serve(pipeline(hold, "deadline: 90s\ninputs: {topic: , words: 800}"))
     assert 'needs the input "topic"' in server.post("/api/runs", 400, pipeline="job")["error"]
+    wrong = {"topic": "7", "words": "x"}
+    assert "takes a number" in server.post("/api/runs", 400, pipeline="job", input=wrong)["error"]
     asked = {"pipeline": "job", "input_text": {"topic": "7", "words": "9"}, "key": "k"}
     run = server.post("/api/runs", **asked)
     assert (run["status"], run["input"]) == ("RUNNING", {"topic": "7", "words": 9})
@@ -159,3 +161,16 @@ def test_doubt_about_one_item_of_a_large_fan_out_is_asked_and_answered(serve):
     server.post(f"/api/runs/{run}/reconcile", stage="send", item=305, happened=True)
     assert server.wait(run)["status"] == "SUCCEEDED"
     assert "310 of 310 items" in server.get(f"/runs/{run}")
+
+
+def test_a_page_tells_a_verdict_on_an_earlier_draft_from_one_that_stands(serve):
+    stages = "a: {run: date}\nb: {run: date, approved_by: human, on_reject: {redo: a, times: 1}}"
+    server = serve(pipeline(stages))
+    server.start()
+    server.wait("last", "WAITING")
+    server.post("/api/runs/last/reject", 200)
+    server.wait("last", "WAITING")
+    server.post("/api/runs/last/approve", 200)
+    run = server.wait("last", "SUCCEEDED")
+    page = " ".join(server.get(f"/runs/{run['run_id']}").split())
+    assert "On an earlier draft: Rejected by" in page and "<p> Approved by" in page

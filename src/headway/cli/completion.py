@@ -20,7 +20,8 @@ def completion(context: click.Context, shell: str) -> None:
 
     \b
     ~/.bashrc:    eval "$(headway completion bash)"
-    ~/.zshrc:     eval "$(headway completion zsh)"
+    ~/.zshrc:     autoload -Uz compinit && compinit
+                  eval "$(headway completion zsh)"
     config.fish:  headway completion fish | source
     """
     from click.shell_completion import BashComplete, FishComplete, ZshComplete

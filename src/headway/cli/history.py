@@ -86,13 +86,18 @@ def prune(older_than: float, dry_run: bool, as_json: bool) -> None:
     Runs that have not ended, need attention or have an open dead letter are kept.
     """
     from headway.store import open_store
+    from headway.store.letters import OPEN
     from headway.store.prune import prune as prune_store
 
-    removed, kept = prune_store(open_store(), time.time() - older_than, dry_run=dry_run)
+    store = open_store()
+    removed, kept = prune_store(store, time.time() - older_than, dry_run=dry_run)
     if as_json:
         print_json({"removed": removed, "kept": kept, "dry_run": dry_run})
         return
     text = f"{'Would delete' if dry_run else 'Deleted'} {counted(removed, 'run')}."
-    print_lines(
-        [text + (f" Kept {kept:,} that a person has yet to deal with: headway dlq list" * bool(kept))]
-    )
+    print_lines([text + f" Kept {kept:,} that a person has yet to deal with." * bool(kept)])
+    if kept and store.letters.count(statuses=OPEN):
+        print_lines(["  headway dlq list"])
+    # Closing its letter does not put such a run right.
+    if kept and store.runs.newest(status=RunStatus.NEEDS_ATTENTION, limit=1):
+        print_lines(["  headway runs --status needs_attention"])

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from headway.cli.narration import AT_WORK, advice_lines, attempt_line, tally_items
 from headway.cli.output import is_terminal, print_lines
 from headway.cli.tables import local_time, print_table
+from headway.core.explain import standing_verdict
 from headway.core.quantities import format_duration, format_size
 from headway.core.state import WHOLE, Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
@@ -76,7 +76,8 @@ def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:
         if unit.artifact is not None and unit.artifact_state is not ArtifactState.NONE:
             partial = unit.artifact_state is ArtifactState.PARTIAL_UNVERIFIED
             parts.append(format_size(unit.artifact.size) + " partial" * partial)
-        parts += [f"{'approved' if v.approved else 'rejected'} by {v.by}" for v in unit.verdicts[-1:]]
+        if verdict := standing_verdict(unit):
+            parts.append(f"{'approved' if verdict.approved else 'rejected'} by {verdict.by}")
         remarks[unit.stage] = ", ".join(parts)
     return remarks
 
@@ -85,6 +86,6 @@ def _setbacks(record: RunRecord) -> Iterator[str]:
     attempts = (row for rows in record.state.attempts.values() for row in rows)
     wrong = [row for row in attempts if went_wrong(row) and row.status is not StageStatus.CANCELLED]
     wrong.sort(key=lambda row: row.started_at)
-    yield from map(attempt_line, islice(wrong, _SETBACKS_SHOWN))
     if len(wrong) > _SETBACKS_SHOWN:
-        yield f"{len(wrong) - _SETBACKS_SHOWN:,} more are in: headway show {record.run_id} --json"
+        yield f"{len(wrong) - _SETBACKS_SHOWN:,} earlier attempts are in: headway show {record.run_id} --json"
+    yield from map(attempt_line, wrong[-_SETBACKS_SHOWN:])

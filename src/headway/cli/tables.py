@@ -17,21 +17,36 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if is_terminal(sys.stdout):
         _draw_table(table)
         return
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    widths = _column_widths(table)
+    print_lines("  ".join(map(_padded, row, widths)).rstrip() for row in table)
 
 
 def local_time(instant: float) -> str:
     return datetime.fromtimestamp(instant).isoformat(" ", "seconds")
 
 
-def _draw_table(table: list[list[str]]) -> None:
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _column_widths(table: list[list[str]]) -> list[int]:
+    return [max(map(_width, column)) for column in zip(*table, strict=True)]
+
+
+def _draw_table(table: list[list[str]]) -> None:
     from rich.text import Text
 
     from headway.cli.drawing import cell, console_on, draw, look_of
 
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    widths = _column_widths(table)
 
     def line(row: list[str]) -> Text:
         styles = [

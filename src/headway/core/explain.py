@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from headway.core.quantities import format_duration
 from headway.core.spec import PipelineSpec
-from headway.core.state import WHOLE, Attempt, RunState, Unit
+from headway.core.state import WHOLE, Approval, Attempt, RunState, Unit
 from headway.core.status import EffectState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
 
@@ -91,6 +91,14 @@ def cause(state: RunState) -> str | None:
     if run.status is RunStatus.NEEDS_ATTENTION and (unit is None or unit.status not in NEEDS_PERSON):
         return f"The run's owner died, and its effects are still to be put right. {line or ''}".strip()
     return line and line + _left_standing(state)
+
+
+def standing_verdict(unit: Unit) -> Approval | None:
+    """The verdict on the work as it is now. The others were on drafts that have been redone since."""
+    refused = unit.status is StageStatus.REJECTED
+    if unit.verdicts and (refused or unit.approval) and unit.verdicts[-1].approved != refused:
+        return unit.verdicts[-1]
+    return None
 
 
 def no_such_stage(name: str, spec: PipelineSpec) -> str:

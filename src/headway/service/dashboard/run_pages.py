@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from headway import dead_letters
 from headway.clock import active_clock
-from headway.core.explain import NEEDS_PERSON, unit_line, unit_name
+from headway.core.explain import NEEDS_PERSON, standing_verdict, unit_line, unit_name
 from headway.core.graph import Graph
 from headway.core.status import BUSY, ArtifactState, RunStatus, StageStatus
 from headway.queries import choose_unit
@@ -95,6 +95,7 @@ def _shared(request: Request, excerpt: Excerpt) -> dict[str, Any]:
         "api": f"/api/runs/{record.run_id}",
         "is_live": record.status in (RunStatus.RUNNING, RunStatus.WAITING),
         "unit_name": unit_name,
+        "standing_verdict": standing_verdict,
         "unit_line": partial(unit_line, record.state),
         "artifact_preview": partial(artifact_preview, record),
         "log_preview": partial(log_preview, service_of(request).store, excerpt.run),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from headway.core.explain import standing_verdict
 from headway.core.graph import Graph, Node
 from headway.core.quantities import format_duration
 from headway.core.spec import HUMAN
@@ -107,7 +108,8 @@ class Timeline:
         if node.spec.effect and node.spec.effect.approved_by == HUMAN and unit.review_digest:
             before = (self._record.state.stages.get(need) for need in node.needs)
             start = max((need.finished_at or self._end for need in before if need), default=self._origin)
-            end = unit.verdicts[-1].at if unit.verdicts else unit.finished_at or self._end
+            verdict = standing_verdict(unit)
+            end = verdict.at if verdict else unit.finished_at or self._end
             end = self._end if unit.status is StageStatus.WAITING else end
             if start < end:
                 yield "attempt ask", start, end, f"Waiting for approval: {format_duration(end - start)}"
