@@ -11,6 +11,7 @@ from msgspec import Struct, to_builtins
 
 from headway.authoring.faults import moved_under
 from headway.errors import UsageError
+from headway.survival import Loss, refuse_changes, refuse_secrets
 
 MAX_DEPTH = 100
 _SHOWN_CHARS = 80
@@ -61,7 +62,10 @@ def as_json(value: Any, depth: int = 0) -> Any:
         if type(value) is list:
             return [v if type(v) in _PLAIN else _member(index, v, depth) for index, v in enumerate(value)]
         if type(value) is dict:
-            return {_json_key(k): v if type(v) in _PLAIN else _member(k, v, depth) for k, v in value.items()}
+            copy = {_json_key(k): v if type(v) in _PLAIN else _member(k, v, depth) for k, v in value.items()}
+            if len(copy) < len(value):
+                raise UsageError("two of its keys are one key in JSON. Rename one.")
+            return copy
     value = resolved(value)
     if isinstance(value, str):
         return check_text(value)
@@ -71,7 +75,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
-    if is_record(type(value)):
+    if is_record(type(value)) or hasattr(value, "get_secret_value"):
         return as_json(_fields_of(value), depth)
     if not isinstance(value, Mapping | list | tuple | range):
         raise UsageError(
@@ -80,7 +84,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
     if depth >= MAX_DEPTH:
         raise UsageError(f"it is nested more than {MAX_DEPTH} deep, or holds itself.")
     if isinstance(value, Mapping):
-        return {_json_key(key): _member(key, each, depth) for key, each in value.items()}
+        return as_json(dict(value.items()), depth)
     return [_member(index, each, depth) for index, each in enumerate(value)]
 
 
@@ -105,7 +109,12 @@ def is_record(cls: type) -> bool:
 
 def _fields_of(record: Any) -> Any:
     try:
-        return to_builtins(record, enc_hook=lambda model: model.model_dump(mode="json", by_alias=True))
+        refuse_secrets(record)
+        fields = to_builtins(record, enc_hook=lambda model: model.model_dump(mode="json", by_alias=True))
+        refuse_changes(record, fields)
+        return fields
+    except Loss as loss:
+        raise UsageError(str(loss)) from None
     except (AttributeError, TypeError, ValueError, RecursionError):
         raise UsageError(f"this {type(record).__name__} holds a value that has no JSON form.") from None
 

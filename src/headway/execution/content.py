@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from headway.core.spec import Gate
-from headway.execution.json_syntax import check_syntax
+from headway.execution.json_syntax import fault_in
 
 _CHUNK_BYTES = 2**16
 _PARSED_WHOLE_BYTES = 2**20
@@ -62,22 +62,24 @@ def _about_text(output: BinaryIO, gate: Gate) -> list[str]:
 
 def _about_json(output: BinaryIO, gate: bytes | None) -> list[str]:
     data = output.read(_PARSED_WHOLE_BYTES)
+    fault = None
     try:
         if gate:
             return _about_schema(msgspec.json.decode(data + output.read()), gate)
         if len(data) < _PARSED_WHOLE_BYTES:
             msgspec.json.decode(data)
-        else:
-            output.seek(0)
-            check_syntax(_chunks_of(output))
-        return []
+            return []
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        start = data[:400].decode(errors="replace").strip()
-        if len(start) > 60:  # No word is cut, as masking would miss half a secret.
-            start = re.sub(r"""[^\s"',]*$""", "…", start[:60], count=1)
-        return [f"The output is not JSON: {error}. " + (f"It starts: {start!r}" if start else "It is empty.")]
+        fault = f"is not JSON: {error}"
     except RecursionError:
         return ["The output is nested too deeply to be checked."]
+    output.seek(0)  # One judge words the fault, whatever the size.
+    if not (fault := fault_in(_chunks_of(output)) or fault):
+        return []
+    start = data[:400].decode(errors="replace").strip()
+    if len(start) > 60:  # No word is cut, as masking would miss half a secret.
+        start = re.sub(r"""[^\s"',]*$""", "…", start[:60], count=1)
+    return [f"The output {fault}. " + (f"It starts: {start!r}" if start else "It is empty.")]
 
 
 def _chunks_of(file: BinaryIO) -> Iterator[bytes]:

@@ -7,10 +7,13 @@ import json
 import os
 import types
 import typing
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
 import msgspec
+
+from headway.survival import Loss, refuse_changes, refuse_secrets
 
 Format = Literal["text", "json"]
 _SCALARS = (str, int, float, bool, bytes, types.NoneType)
@@ -73,7 +76,9 @@ class Shape:
         except UnicodeDecodeError:
             raise Mismatch("it is not UTF-8 text. To take it as it is, annotate it as bytes.") from None
         except (msgspec.DecodeError, RecursionError) as error:
-            raise Mismatch(f"it is not JSON: {error}.") from None
+            from headway.execution.json_syntax import fault_in
+
+            raise Mismatch(f"it {fault_in([data]) or f'cannot be read: {error}'}.") from None
 
     def dump(self, result: Any) -> tuple[bytes | BinaryIO, Format]:
         """Check a function's result, and give the bytes to store."""
@@ -86,13 +91,29 @@ class Shape:
                 return str.encode(result), "text"
             if isinstance(result, bytes | bytearray):
                 return bytes(result), "text"
-            if not plain and self._adapter is not None:
-                result = self._adapter.dump_python(result, mode="json", by_alias=True, warnings="error")
-            return _json_of(result), "json"
+            if plain and (type(result) in _SCALARS or _is_built_in(result)):
+                return _json_of(result), "json"
+            return self._checked_json(result, None if plain else self._adapter), "json"
+        except Loss as loss:
+            raise Mismatch(str(loss)) from loss
         except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
             raise Mismatch(
                 f"it cannot be stored: {error}. Return text, bytes, JSON data, a dataclass or a model."
             ) from None
+
+    @staticmethod
+    def _checked_json(result: Any, adapter: Any) -> bytes:
+        refuse_secrets(result)
+        if adapter is None:
+            back = msgspec.json.decode(data := _json_of(result))
+        else:
+            data = _json_of(adapter.dump_python(result, mode="json", by_alias=True, warnings="error"))
+            try:
+                back = adapter.validate_json(data)
+            except Exception:  # A type may be meant only for writing.
+                back = msgspec.json.decode(data)
+        refuse_changes(result, back)
+        return data
 
     def _validate(self, value: Any, as_json: bytes | None = None, *, strict: bool = False) -> Any:
         if _conforms(value, self._hint):
@@ -168,9 +189,16 @@ def _conforms(value: Any, hint: Any) -> bool:
     return False
 
 
+def _is_built_in(result: Any) -> bool:
+    """No model, no secret and no key but text. An encoder that sorts refuses those, faster than any walk."""
+    with suppress(TypeError):
+        return bool(_sorting_encoder.encode(result))
+    return False
+
+
 def _json_of(result: Any) -> bytes:
     data = _encoder.encode(result)
-    if result is not None and b"null" in data:
+    if result is not None and data.rfind(b"null") >= 0:  # Quicker than `in`.
         # msgspec would store NaN and infinity as null.
         json.dumps(msgspec.to_builtins(result, enc_hook=_simplify, str_keys=True), allow_nan=False)
     return data
@@ -192,3 +220,4 @@ def _simplify(unknown: Any) -> Any:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_simplify)
+_sorting_encoder = msgspec.json.Encoder(order="deterministic")
