@@ -8,9 +8,14 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections import namedtuple
 from datetime import date
+from decimal import Decimal
+from pathlib import Path
 
+import attrs
+import msgspec
 import pydantic
 import pytest
 
@@ -372,3 +377,112 @@ def test_another_process_makes_the_same_call(tmp_path):
     (tmp_path / "restarted.py").write_text(RESTARTED)
     first, second = (subprocess.check_output([sys.executable, tmp_path / "restarted.py"]) for _ in range(2))
     assert first == second
+
+
+class Login(pydantic.BaseModel):
+    token: pydantic.SecretStr
+
+    @pydantic.field_serializer("token")
+    def reveal(self, token):
+        return token.get_secret_value()
+
+
+class Excluding(pydantic.BaseModel):
+    to: str = pydantic.Field("nobody", exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("result", "fault"),
+    [(Login(token="abc123"), '"token" is a secret.*environment'), (Excluding(to="abc123"), '"to" would be')],
+)
+def test_a_repeat_is_told_which_field_was_not_stored(result, fault, home):
+    call = once(Scripted(result))
+    assert call() is result
+    with pytest.raises(UsageError, match=f"already run.*{fault}"):
+        call()
+    assert "abc123" not in str(open_store(home).shared.all(claims.CALLS, claims.Entry))
+
+
+def test_a_doubt_is_not_resolved_with_a_secret():
+    call = once(Scripted(TimeoutError))
+    with pytest.raises(TimeoutError):
+        call()
+    with pytest.raises(InDoubtError) as raised:
+        call()
+    with pytest.raises(UsageError, match="is a secret"):
+        idempotent.resolve(raised.value.key, Login(token="abc123"))
+    idempotent.resolve(raised.value.key, 7)
+    assert call() == 7
+
+
+@dataclasses.dataclass
+class Initialised:
+    account: dataclasses.InitVar[str]
+    unset: int = dataclasses.field(init=False)
+
+    def __post_init__(self, account):
+        self._account = account
+
+
+class Private(pydantic.BaseModel):
+    _account: str = ""
+
+
+class Open(msgspec.Struct, dict=True):
+    id: int = 1
+
+
+@attrs.define(slots=False)
+class Defined:
+    id: int = 1
+
+
+class Slotted(list):
+    __slots__ = ("_account",)
+
+
+def carrying(kind, *contents):
+    def make(account):
+        value = kind(*contents)
+        value._account = account
+        return value
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Initialised,
+        pydantic.SecretStr,
+        pydantic.Secret[str],
+        lambda token: Login(token=token),
+        lambda to: Excluding(to=to),
+        lambda token: Defined(pydantic.SecretStr(token)),
+        lambda name: type(name, (list,), {})(),
+        carrying(Order, 1),
+        *map(carrying, (Private, Open, Defined, Slotted)),
+        *(carrying(type("Sub", (base,), {})) for base in (list, dict, str, tuple, set, namedtuple("N", ""))),
+    ],
+)
+def test_all_that_an_object_holds_tells_calls_apart(make):
+    call = once(Scripted(1, 2, 3))
+    assert [call(make(account)) for account in ("alice", "bob", "alice")] == [1, 2, 1]
+
+
+def test_filling_a_cache_does_not_make_another_call():
+    @dataclasses.dataclass
+    class Client:
+        folder: Path
+        others: tuple = (uuid.UUID(int=1), re.IGNORECASE, Decimal(1))
+
+        @functools.cached_property
+        def session(self):
+            return object(), hash(self.folder), self.folder.parts
+
+        @idempotent
+        def charge(self):
+            return self.session and os.urandom(8)
+
+    client = Client(Path("a/b"))
+    assert client.charge() == client.charge()

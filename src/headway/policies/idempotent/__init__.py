@@ -70,7 +70,9 @@ class _Idempotent:
     def resolve(self, key: str, result: object = None) -> None:
         """The call in doubt did happen: repeats get `result`."""
         store = current_store()
-        record_result(store, key, keep(result, None), _in_doubt(store, key))
+        if (kept := keep(result, None)).json is None:
+            raise UsageError(f"The call is still in doubt, as this result cannot be stored: {kept.fault}")
+        record_result(store, key, kept, _in_doubt(store, key))
 
 
 idempotent = _Idempotent()

@@ -5,17 +5,22 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from functools import partial
+from enum import Enum
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import PurePath
 from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from headway.errors import UsageError
 from headway.policies.idempotent.fingerprints import fingerprint
 from headway.policies.wrapping import Args, Kwargs, layers_of, name_of
+from headway.survival import fields_of
+
+_BOOKKEEPING = frozenset({"__dict__", "__orig_class__", "__pydantic_fields_set__"})
 
 
 def lasting_name(function: Callable[..., Any]) -> str:
@@ -62,31 +67,52 @@ def key_of(name: str, parts: Mapping[str, object], stage_key: str | None) -> str
     return sha256(json.dumps([name, described, stage_key], sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _canonical(value: object) -> object:
+def _canonical(value: Any) -> object:
     if value is None or type(value) in (str, int, float, bool):
         return value
-    if isinstance(value, Mapping):
+    if type(value) is dict:
         pairs = sorted(json.dumps([_canonical(key), _canonical(inner)]) for key, inner in value.items())
         return {"mapping": sha256("".join(pairs).encode()).hexdigest()}
-    if isinstance(value, set | frozenset):
+    if type(value) in (set, frozenset):
         return {"set": sorted(json.dumps(_canonical(member)) for member in value)}
-    if isinstance(value, list | tuple):
-        members = [_canonical(member) for member in value]
-        return {type(value).__qualname__: members} if hasattr(value, "_fields") else members
+    if type(value) in (list, tuple):
+        return [_canonical(member) for member in value]
     if isinstance(value, type):
         return {"class": value.__qualname__}
-    return {type(value).__qualname__: _canonical(_contents(value))}
+    fields = fields_of(value)
+    contents = _contents(value, is_record=fields is not None)
+    return {type(value).__qualname__: _canonical([contents, _attributes(value) | (fields or {})])}
 
 
-def _contents(value: Any) -> object:
+def _contents(value: Any, *, is_record: bool) -> object:
+    """What it holds other than in attributes."""
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    for base in (list, tuple, set, frozenset):
+        if isinstance(value, base):
+            return base(value)
+    if isinstance(value, str):
+        return str.__str__(value)
     if isinstance(value, PurePath):
         return str(value)
     if hasattr(value, "get_secret_value"):
         return value.get_secret_value()
-    for listing in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__"):
-        if fields := getattr(type(value), listing, None):
-            named = {name: getattr(value, name) for name in fields}
-            return named | (getattr(value, "__pydantic_extra__", None) or {})
+    if is_record:
+        return None
     if type(value).__bases__ == (object,) and getattr(value, "__dict__", None) == {} and not callable(value):
         return None  # The `self` of a class that holds no state.
     return msgspec.to_builtins(value)
+
+
+def _attributes(value: object) -> dict[str, object]:
+    """Declared or not, in slots or not. A cache is left out, as filling it must not make a new call."""
+    if isinstance(value, Enum):
+        return {}
+    state: Any = object.__getstate__(value)
+    named, slots = state if isinstance(state, tuple) else (state, {})
+    held = dict(named or {}) | ({} if isinstance(value, PurePath | UUID) else slots)
+    return {
+        name: each
+        for name, each in held.items()
+        if name not in _BOOKKEEPING and not isinstance(getattr(type(value), name, None), cached_property)
+    }

@@ -6,14 +6,19 @@ import json
 import sys
 from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 from msgspec import Struct
 
 from headway.errors import UsageError
+from headway.survival import Loss, refuse_changes, refuse_secrets
 
 _ANNOTATED = "return"
 _TAGGED = "tagged"
+_NOT_GIVEN_BACK = (
+    "This idempotent call has already run, and was not run again, but its result cannot be given back"
+)
 _CONTAINERS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, dict)}
 
 
@@ -22,12 +27,22 @@ class Kept(Struct, frozen=True, omit_defaults=True):
     """None if the result could not be written as JSON."""
     type: str | None = None
     """None for plain JSON; else `_TAGGED`, the return annotation, or `module:name` of a class."""
+    fault: str = (
+        "it would not be read back from JSON as the same value. "
+        "Return JSON values, or dataclasses or models that the return annotation describes in full."
+    )
+    """Why there is no JSON."""
 
 
 def keep(result: object, function: Callable[..., Any] | None) -> Kept:
     """Never raises: the call has happened, and that must be recorded whatever it returned."""
+    unkept = Kept()
+    try:
+        refuse_secrets(result)
+    except Exception as error:
+        return Kept(fault=str(error)) if isinstance(error, Loss) else unkept
     for type_name in (None, _TAGGED, _ANNOTATED, f"{type(result).__module__}:{type(result).__qualname__}"):
-        try:
+        with suppress(Exception):
             if type_name is None or type_name == _TAGGED:
                 text = json.dumps(_tagged(result) if type_name else result)
             else:
@@ -35,22 +50,23 @@ def keep(result: object, function: Callable[..., Any] | None) -> Kept:
             restored = restore(kept := Kept(text, type_name), function)
             if type(restored) is type(result) and restored == result:
                 return kept
-        except Exception:
-            continue
-    return Kept()
+            try:
+                refuse_changes(result, restored)
+            except Loss as loss:
+                unkept = Kept(fault=str(loss))
+    return unkept
 
 
 def restore(kept: Kept, function: Callable[..., Any] | None) -> Any:
+    if kept.json is None:
+        raise UsageError(f"{_NOT_GIVEN_BACK}: {kept.fault}")
     try:
-        if kept.json is None:
-            raise ValueError("it was not plain JSON, and no return annotation described it")
         if kept.type == _TAGGED:
             return json.loads(kept.json, object_hook=_untagged)
         return _adapter(kept.type, function).validate_json(kept.json) if kept.type else json.loads(kept.json)
     except (ValueError, KeyError, AttributeError) as error:
         raise UsageError(
-            "This idempotent call has already run, and was not run again, but its result cannot be given "
-            f"back: {error}. Return JSON values, or annotate the return type with a dataclass or a model."
+            f"{_NOT_GIVEN_BACK}: {error}. Annotate the return with the type that it had then."
         ) from error
 
 
