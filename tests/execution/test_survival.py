@@ -19,6 +19,7 @@ from pydantic import create_model as model
 
 import headway
 from headway.authoring.json_data import as_json
+from headway.execution.python.function import CallFailed, Function, Purpose
 from headway.execution.python.values import Mismatch, Shape, Value
 
 
@@ -112,6 +113,12 @@ def test_what_only_takes_its_json_form_is_stored(value, stored):
 def test_a_parameter_is_told_what_is_wrong_with_its_json():
     with pytest.raises(Mismatch, match="number too large"):
         Shape(list).load(Value(b"[1e999]", "json"))
+
+
+def test_a_refused_secret_is_not_kept_as_partial_output():
+    with pytest.raises(CallFailed, match=SECRET) as raised:
+        Function(print, {"return": Login}).result({"token": "abc123"}, Purpose.STAGE)
+    assert raised.value.refused == b""
 
 
 def test_a_secret_reaches_no_stage():

@@ -18,6 +18,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import RetryPolicy
 from headway.errors import UsageError
 from headway.execution.python.values import Format, Mismatch, Shape, Value
+from headway.survival import SecretLoss
 
 Result = tuple[bytes | BinaryIO, Format]
 SUBJECT = ""
@@ -88,7 +89,9 @@ class Function:
             return shape.dump(returned)
         except Mismatch as error:
             failure = complaint(_printable(f"The result was refused: {error}"))
-            raise CallFailed(failure, acted=True, refused=_shown(returned)) from None
+            # Plain text may be a secret by its annotation alone.
+            refused = b"" if isinstance(error.__cause__, SecretLoss) else _shown(returned)
+            raise CallFailed(failure, acted=True, refused=refused) from None
 
     def verify(self, subject: Value | None) -> Result:
         shape = self._shapes.get("return", _ANYTHING)
