@@ -127,7 +127,7 @@ class Driver:
         cancelled: asyncio.CancelledError | None = None
         if not self._ended:
             self._commits.commit_now(self)
-        while not (self._ended and all(task.done() for task in self._tasks)):
+        while not (self._ended and self._is_at_rest()):
             self._wakeup = self._loop.create_future()
             try:
                 await self._wakeup
@@ -221,7 +221,11 @@ class Driver:
             self._set_timer(self._coordinator.wake_at)
 
     def _is_idle_for(self, seconds: float) -> bool:
-        return not (self._tasks or self._undecided) and (self.wake_at or inf) - self.now() > seconds
+        return self._is_at_rest() and not self._undecided and (self.wake_at or inf) - self.now() > seconds
+
+    def _is_at_rest(self) -> bool:
+        """A task that has ended stays in the set until the loop's next turn."""
+        return all(task.done() for task in self._tasks)
 
     def _report(self, decision: Decision) -> None:
         if self._observer is not None:
