@@ -2,10 +2,15 @@
 
 import asyncio
 import contextvars
+import time
 
+import psutil
 import pytest
 
 from headway import Pipeline, RunFailed
+from headway.engines import open_engine
+from headway.engines.engine import Detached
+from headway.execution.keepers.watch import Watch
 
 seen = contextvars.ContextVar("seen", default=())
 
@@ -68,3 +73,34 @@ def test_a_long_chain_of_quick_attempts_can_be_cancelled_from_its_own_loop():
         asyncio.run(cancel_once_under_way())
     assert ended.value.run.status == "CANCELLED"
     assert len(ended.value.run.stages["each"].items) < 50_000
+
+
+def quick_until_told(item: int) -> int:
+    if item >= 200:
+        time.sleep(600)
+    return item
+
+
+@pytest.mark.parametrize("turns", range(3))
+def test_attempts_that_are_letting_others_go_first_die_with_their_runner(monkeypatch, turns):
+    job, engine, sent = Pipeline("job", deadline="5m"), open_engine(), []
+    job.add("each", call=quick_until_told, for_each=list(range(210)))
+    tell_worker = Watch.tell_worker
+
+    def detach_in(turns):
+        if turns:
+            asyncio.get_running_loop().call_soon(detach_in, turns - 1)
+        else:
+            engine.detach()
+
+    def tell_and_note(watch, data):
+        tell_worker(watch, data)
+        if watch.time.job.attempt.item >= 200:
+            sent.append(watch.keeper.worker)
+        if watch.time.job.attempt.item == 200:
+            detach_in(turns)
+
+    monkeypatch.setattr(Watch, "tell_worker", tell_and_note)
+    with pytest.raises(Detached):
+        asyncio.run(engine.run(job.program, {}))
+    assert sent and not [pid for pid in sent if pid and psutil.pid_exists(pid)]

@@ -257,6 +257,7 @@ class Driver:
                     self._stops[stage, item],
                     partial(self._on_stopping, stage, item),
                     None if self._observer is None else self._observer.traceparent(attempt),
+                    len(self._tasks) > 1 or self._commits.is_shared,
                 )
             except asyncio.CancelledError:
                 # Unless this driver crashed, the event loop is being shut down around it.

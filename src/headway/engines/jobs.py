@@ -87,13 +87,14 @@ class JobMaker:
         ends_at: float,
         stop: StopSignal,
         on_stopping: Callable[[], None],
-        traceparent: str | None = None,
+        traceparent: str | None,
+        has_company: bool,
     ) -> Outcome:
         try:
             job = self.make(attempt, ends_at, stop, on_stopping)
         except ArtifactError as error:
             return Outcome(Ended.FAILED, artifact_failure(error), began=False)
-        job.context.traceparent = traceparent
+        job.context.traceparent, job.has_company = traceparent, has_company
         try:
             return await executor.execute(job)
         finally:

@@ -82,7 +82,13 @@ class ErrandRunner:
         acting_under.set(taken.lease)
         work = asyncio.create_task(
             visit.jobs.run(
-                self._executor, attempt, taken.ends_at, stop, lambda: None, taken.errand.traceparent
+                self._executor,
+                attempt,
+                taken.ends_at,
+                stop,
+                lambda: None,
+                taken.errand.traceparent,
+                has_company=True,
             )
         )
         self._running[work] = program.graph.nodes[attempt.stage].spec.effect is not None

@@ -109,6 +109,14 @@ class Watch:
             wire.send(self.keeper.control, (what,))
             self._see_order_through()
 
+    async def let_others_go_first(self) -> None:
+        """One turn of the loop, in which other attempts send their work too. `wait` must follow."""
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError as error:
+            self._fault = error
+            self.order("kill")
+
     def glance(self) -> None:
         """Block for 2 ms at most. For a quick call that costs less than a turn of the loop."""
         _eagerness.caught(self.keeper.poller)

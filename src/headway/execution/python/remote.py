@@ -51,14 +51,19 @@ class RemoteCall:
         while self._reply is None or self._reply.stale:
             self._reply, scope.outcome.began = None, began
             with await borrow(scope, kind, ends_at) as self._watch:
-                self._send(kind, values, variables)
+                is_loaded = self._send(kind, values, variables)
+                if is_loaded and self._route.is_quick:
+                    if job.has_company:
+                        await self._watch.let_others_go_first()
+                    self._watch.glance()
                 await self._finish(self._watch)
         self._output.format = self._reply.format
         if self._reply.failure is not None:
             scope.outcome.began = began or self._reply.began
             raise CallFailed(self._reply.failure, began=self._reply.began, acted=self._reply.acted)
 
-    def _send(self, setup: bytes, values: dict[str, Value | None], variables: dict[str, str]) -> None:
+    def _send(self, setup: bytes, values: dict[str, Value | None], variables: dict[str, str]) -> bool:
+        """Returns whether the worker had the function already."""
         watch, route, job = self._watch, self._route, self._scope.job
         keeper, definition, retry = watch.keeper, route.definition, job.stage.retry
         is_loaded = keeper.loaded.get(route.slot) is definition
@@ -82,8 +87,7 @@ class RemoteCall:
             watch.note_start()
         self._sent_at = steady()
         watch.tell_worker(message)
-        if is_loaded and route.is_quick:
-            watch.glance()
+        return is_loaded
 
     async def _finish(self, watch: Watch) -> None:
         await watch.wait()
