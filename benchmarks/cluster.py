@@ -116,8 +116,8 @@ def main() -> None:
     if "CLUSTER_STORE" not in os.environ:
         command = [ROOT / "scripts/cluster", "with", sys.executable, "-m", "benchmarks.cluster"]
         sys.exit(subprocess.run(command).returncode)
-    table("On PostgreSQL alone", ON_POSTGRES, False, rounds=3, in_a_row=100, at_once=300)
-    table("On Temporal's development server", ON_TEMPORAL, True, rounds=1, in_a_row=15, at_once=100)
+    table("On PostgreSQL alone", ON_POSTGRES, False, rounds=5, in_a_row=300, at_once=300)
+    table("On Temporal's development server", ON_TEMPORAL, True, rounds=3, in_a_row=15, at_once=100)
     costs()
 
 
