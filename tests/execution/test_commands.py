@@ -52,13 +52,9 @@ def test_identity_and_input_come_through_the_environment(rig):
     assert json.loads(rig.output('cat "$HEADWAY_INPUT"', input=given, given={})) == given
 
 
-def test_an_input_never_arrives_empty_for_being_long(rig):
+def test_long_inputs_arrive_whole_and_never_overflow_the_environment(rig):
     script = 'printf %s "${#HEADWAY_INPUT_POST}"'
     assert rig.output(script, input={"post": "x" * 100_000}) == "100000"
-    for post in ("x" * 100_001, ["a"]):
-        outcome = rig.attempt(script, input={"post": post})
-        assert (outcome.began, outcome.failure.harmless) == (False, True)
-        assert "HEADWAY_INPUT_POST" in outcome.failure.message
     assert rig.output("printf fine", input={f"n{n}": "x" * 100_000 for n in range(100)}) == "fine"
 
 

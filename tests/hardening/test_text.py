@@ -78,10 +78,21 @@ def test_korean_stages_in_python(name):
 def test_an_input_that_no_variable_can_hold_is_not_read_as_empty(value):
     Path("in.json").write_text(json.dumps({"text": value}))
     top = "deadline: 90s\ninputs: [text]"
-    file = pipeline("count: {run: 'echo $HEADWAY_INPUT_TEXT | wc -c'}", top)
-    assert "JSON file $HEADWAY_INPUT" in headway("run", file, "--input-file", "in.json", code=2).stderr
+    for options in (
+        "run: 'echo $HEADWAY_INPUT_TEXT | wc -c'",
+        "run: 'echo ${#HEADWAY_INPUT_TEXT}'",
+        "run: echo, compensate: [printenv, HEADWAY_INPUT_TEXT]",
+    ):
+        file = pipeline(f"count: {{{options}}}", top)
+        assert "JSON file $HEADWAY_INPUT" in headway("run", file, "--input-file", "in.json", code=2).stderr
     file = pipeline("copy: {run: 'test ${HEADWAY_INPUT_TEXT:-unset} = unset && cat $HEADWAY_INPUT'}", top)
     assert json.loads(headway("run", file, "--input-file", "in.json").stdout) == {"text": value}
+
+
+def test_an_input_that_others_leave_no_room_for_is_not_read_as_empty():
+    Path("in.json").write_text(json.dumps({name: "x" * (90_000 + ord(name)) for name in "abcde"}))
+    file = pipeline("last: {run: echo $HEADWAY_INPUT_E}", "deadline: 90s\ninputs: [a, b, c, d, e]")
+    assert "400 kB in all" in headway("run", file, "--input-file", "in.json", code=2).stderr
 
 
 def test_bytes_that_are_not_utf8_pass_unchanged_and_break_no_report():

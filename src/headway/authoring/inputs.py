@@ -64,22 +64,25 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
     if missing:
         raise UsageError(_missing(spec, missing))
     for stage in spec.stages:
-        if isinstance(stage.action, Command) and "HEADWAY_INPUT_" in (line := " ".join(stage.action.argv)):
-            _refuse_unset_variables(stage.name, line, bound)
+        for action in stage.actions:
+            if isinstance(action, Command) and "HEADWAY_INPUT_" in (line := " ".join(action.argv)):
+                _refuse_unset_variables(stage.name, line, bound)
     return bound
 
 
 def _refuse_unset_variables(stage: str, command_line: str, input: Mapping[str, Any]) -> None:
-    """The shell would put nothing in their place, and the stage would succeed without its input."""
+    """The command would get nothing in their place, and could succeed without its input."""
     from headway.execution.environment import input_variable, input_variables
 
+    held, reads_file = input_variables(input), re.search(r"\bHEADWAY_INPUT\b", command_line)
     for name, value in input.items():
         variable = input_variable(name)
-        is_read = re.search(rf"\$({variable}\b|\{{{variable}\}})", command_line)
-        if is_read and value is not None and not input_variables({name: value}):
+        # One that reads the file too may fall back on it. `${NAME+x}` only asks whether it is set.
+        use = rf"\$({variable}\b|\{{{variable}\}})" if reads_file else rf"\b{variable}\b(?!:?\+)"
+        if value is not None and variable not in held and re.search(use, command_line):
             raise UsageError(
                 f'Stage "{stage}" reads ${variable}, which holds only a number, a boolean, or text of up to '
-                f'100 kB with no NUL. Read "{name}" from the JSON file $HEADWAY_INPUT instead.'
+                f'100 kB (400 kB in all) with no NUL. Read "{name}" from the JSON file $HEADWAY_INPUT.'
             )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 from headway.core.events import Ended
@@ -47,7 +46,7 @@ class CommandRun:
         scope, job = self._scope, self._scope.job
         scope.check()
         setting = environment.setting_of(job.program.spec.folder, job.stage)
-        variables = self._item_variable() | self._input_variables(argv)
+        variables = self._item_variable() | environment.input_variables(job.input)
         variables |= await self._path_variables(own) | dict(env or {})
         limit = min(ends_at or scope.limit, scope.limit)
 
@@ -74,22 +73,6 @@ class CommandRun:
         policy = scope.job.stage.retry
         failure = classify_exit(self.exit_code, stdout, self.stderr_tail, policy, now=scope.clock.wall())
         raise Ending(Ended.FAILED, self._usage.amend(failure) if self._usage else failure)
-
-    def _input_variables(self, argv: Sequence[str]) -> dict[str, str]:
-        given = self._scope.job.input
-        variables = environment.input_variables(given)
-        expected = {environment.input_variable(name) for name, value in given.items() if value is not None}
-        # A command that also reads the file has a way to the whole input.
-        reads_file = any(re.search(r"\bHEADWAY_INPUT\b", word) for word in argv)
-        for name in () if reads_file else expected - variables.keys():
-            # `${NAME+x}` only asks whether it is set.
-            if any(re.search(rf"\b{name}\b(?!:?\+)", word) for word in argv):
-                raise refusal(
-                    f"The command uses {name}, which cannot hold that input: it is a list, an object or too "
-                    'long (100 kB), or has a NUL. Read it from the JSON file "$HEADWAY_INPUT".',
-                    harmless=True,
-                )
-        return variables
 
     def _item_variable(self) -> dict[str, str]:
         context = self._scope.job.context
