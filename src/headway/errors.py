@@ -26,6 +26,9 @@ class PipelineError(UsageError):
 class StoreError(HeadwayError):
     """The store cannot be read or written. What it held before is intact."""
 
+    run_id: str | None = None
+    """The run that a start had made, or may have, before this struck."""
+
 
 class ArtifactError(StoreError):
     """An artifact is missing, too large, or no longer matches its digest."""

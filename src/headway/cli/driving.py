@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import redirect_stdout, suppress
@@ -39,12 +40,13 @@ def wait_for(start: Start, progress: Progress) -> RunRecord:
         with redirect_stdout(sys.stderr), progress:
             return asyncio.run(_until_ended(engine, start, progress))
     except StoreError as error:
-        record = progress.record
-        if record is None:
+        run_id = error.run_id if progress.record is None else progress.record.run_id
+        if run_id is None:
             raise
+        is_ours = progress.record is not None and not os.environ.get("HEADWAY_TEMPORAL")
         raise HeadwayError(
-            f"{error}\nRun {record.run_id} was interrupted. When that is put right:\n"
-            f"  headway resume {record.run_id}"
+            f"{error}\nRun {run_id} {'was interrupted' if is_ours else 'may be under way'}. "
+            f"When that is put right:\n  headway resume {run_id}"
         ) from error
 
 

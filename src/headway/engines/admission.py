@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ from headway.masking import mask
 from headway.records import RunRecord
 from headway.store import Store
 from headway.store.artifacts import RunArtifacts
+from headway.store.database import Unreachable
 from headway.store.runs import RunRows
 from headway.store.shared import SPENT_KEYS
 
@@ -32,6 +34,10 @@ class Request(msgspec.Struct):
     input: bytes
     key: str | None = None
     slot: float | None = None
+    run_id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    """Of the run that it makes, if it makes one."""
+    may_have_landed: bool = False
+    """That run is in the store, or the answer to its commit was lost."""
 
     @classmethod
     def checked(
@@ -65,12 +71,22 @@ def admit(
 
     `hand_to` is called in the transaction that makes a run, which this process then does not claim.
     """
+    admission = store.db.patiently(partial(_try_to_admit, store, request, skip_as, hand_to))
+    request.may_have_landed = not (admission.joined or admission.to_replace)
+    return admission
+
+
+def _try_to_admit(
+    store: Store, request: Request, skip_as: RunStatus | None, hand_to: Callable[[Run], object] | None
+) -> Admission:
     spec, record = request.program.spec, None
     contested = request.key is not None or request.slot is not None or spec.overlap != "allow"
     try:
-        with store.db.transaction(
-            sync=bool(skip_as or hand_to), lock=f"admit:{spec.name}" if contested else None
-        ):
+        # Even uncontested it takes a lock, so that a second try waits until the first is settled.
+        lock = f"admit:{spec.name if contested else request.run_id}"
+        with store.db.transaction(sync=bool(skip_as or hand_to), lock=lock):
+            if request.may_have_landed and (own := store.runs.by_id(request.run_id)) is not None:
+                return Admission(existing=own)
             if (first := _first_run(store, request)) is not None:
                 return Admission(existing=first, joined=True)
             rivals = [] if spec.overlap == "allow" or skip_as else _live_runs(store, spec.name)
@@ -86,8 +102,9 @@ def admit(
                 hand_to(record.state.run)
                 return Admission(existing=record.state.run)
             store.owners.claim_new(record.state.run)
-    except BaseException:
+    except BaseException as error:
         if record is not None:
+            request.may_have_landed |= isinstance(error, Unreachable)
             store.owners.release(record.state.run)
         raise
     return Admission(owned=record)
@@ -170,7 +187,7 @@ def _canonical(input: bytes) -> bytes:
 def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRecord:
     program, now = request.program, active_clock.get().wall()
     run = Run(
-        os.urandom(8).hex(),
+        request.run_id,
         program.spec.name,
         program.digest,
         now,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from headway.clock import active_clock
 from headway.core import events
@@ -21,6 +23,7 @@ from headway.records import RunRecord
 from headway.store.database import Unreachable
 from headway.store.owners import Claim
 
+_T = TypeVar("_T")
 CLAIM_RETRY_SECONDS = 0.01
 _CLAIM_PATIENCE_SECONDS = 30.0
 
@@ -39,10 +42,10 @@ class Follower(Conductor):
         store, clock, shown_at = self.store, active_clock.get(), 0.0
         cancelled: asyncio.CancelledError | None = None
         times_detached = self._times_detached
-        while (run := await self._read_again(run)).finished_at is None:
+        while (run := await self._ask_about(run, partial(store.runs.find, run.run_id))).finished_at is None:
             if self._times_detached != times_detached:
                 raise Detached(run.run_id)
-            if not await self._is_owned(run):
+            if not await self._ask_about(run, partial(store.owners.is_owned, run)):
                 first, runnable = self._way_to_go_on(run, program, cancelling or cancelled is not None)
                 if store.owners.claim(run) is Claim.WON:
                     record = self._load_claimed(run)
@@ -67,18 +70,15 @@ class Follower(Conductor):
                     await self._signals_sent(run)
                 cancelled = error
         else:
-            record = await self._reported(await ask_store(store, partial(RunRecord.load, store, run)))
+            record = await self._reported(await self._ask_about(run, partial(RunRecord.load, store, run)))
             if watch is not None:
                 _show_all(record, watch)
         if cancelled is not None:
             raise cancelled
         return record
 
-    async def _read_again(self, run: Run) -> Run:
-        return await ask_store(self.store, partial(self.store.runs.find, run.run_id))
-
-    async def _is_owned(self, run: Run) -> bool:
-        return await ask_store(self.store, partial(self.store.owners.is_owned, run))
+    async def _ask_about(self, run: Run, read: Callable[[], _T]) -> _T:
+        return await ask_store(self.store, read)
 
     async def _wait_for_news(self, run: Run) -> None:
         await asyncio.sleep(POLL_SECONDS / 2)

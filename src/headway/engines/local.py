@@ -23,7 +23,7 @@ from headway.engines.engine import Detached, Watcher
 from headway.engines.following import CLAIM_RETRY_SECONDS, Follower
 from headway.engines.remote import ask_store
 from headway.engines.verdicts import send_verdict
-from headway.errors import UsageError
+from headway.errors import StoreError, UsageError
 from headway.records import RunRecord
 
 _VERDICT_PATIENCE_SECONDS = 5.0
@@ -44,7 +44,16 @@ class LocalEngine(Follower):
         request = Request.checked(program, input, key, slot)
         self._prepare(program)
         await self.close_abandoned(program.spec.name, sparing_key=key)
-        skip_as = None
+        try:
+            return await self._start(request, watch)
+        except StoreError as error:
+            if request.may_have_landed:
+                error.run_id = request.run_id
+                error.add_note(f"It struck run {request.run_id}. Resume that, rather than start another.")
+            raise
+
+    async def _start(self, request: Request, watch: Watcher | None) -> RunRecord:
+        program, skip_as = request.program, None
         while True:
             if not self._admitting:
                 raise Detached

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +18,10 @@ _T = TypeVar("_T")
 
 class Unreachable(StoreError):
     """The server is not answering. Whether a commit that was under way landed is unknown."""
+
+
+class CutOff(Unreachable):
+    """A connection that was working has been lost. Another may well work."""
 
 
 class LeaseLost(StoreError):
@@ -49,6 +53,12 @@ class Database(Protocol):
 
     def snapshot(self) -> AbstractContextManager[object]:
         """Reads inside it see one moment."""
+
+    def patiently(self, work: Callable[[], _T]) -> _T:
+        """Calls `work` again, for a while, each time that it is `CutOff`. Inside a transaction it cannot.
+
+        `work` must allow for an earlier call's commit having landed.
+        """
 
 
 def by_prefix(column: str, prefix: str) -> tuple[str, list[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -145,6 +146,9 @@ class Runs:
             raise UsageError(f'More than one run starts with "{reference}". Give more of its id.')
         return found[0]
 
+    def by_id(self, run_id: str) -> Run | None:
+        return next(iter(self._select("WHERE run_id = ?", (run_id,))), None)
+
     def by_key(self, pipeline: str, key: str) -> Run | None:
         return next(iter(self._select("WHERE pipeline = ? AND key = ?", (pipeline, key))), None)
 
@@ -182,6 +186,9 @@ class Runs:
 
     def load(self, run: Run) -> RunState:
         """All of a run as it is now, at one moment."""
+        return self._db.patiently(partial(self._load, run))
+
+    def _load(self, run: Run) -> RunState:
         db, number = self._db, (run.number,)
         # Decoding gives each row its own copy of what a fan-out's 100,000 rows have in common.
         seen: dict[Any, Any] = {}

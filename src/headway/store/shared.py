@@ -11,6 +11,9 @@ from headway.store.database import Database, from_json, to_json
 _V = TypeVar("_V")
 _R = TypeVar("_R")
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
+_PUT = """
+    INSERT INTO shared VALUES (?, ?, ?, ?)
+    ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at"""
 SPENT_KEYS = "spent_keys"
 """The kind under which a pruned run's pipeline and key keep the `key_generation` of the next such run."""
 RUN_RETRIES = "run_retries"
@@ -22,9 +25,8 @@ class SharedState:
         self._db = db
 
     def get(self, kind: str, key: str, type: type[_V]) -> _V | None:
-        sql = f"SELECT body FROM shared WHERE kind = ? AND key = ? AND {_LIVE}"
-        rows = self._db.execute(sql, (kind, key, active_clock.get().wall()))
-        return from_json(rows[0][0], type) if rows else None
+        body = self._body(kind, key)
+        return None if body is None else from_json(body, type)
 
     def all(self, kind: str, type: type[_V]) -> dict[str, _V]:
         sql = f"SELECT key, body FROM shared WHERE kind = ? AND {_LIVE} ORDER BY key"
@@ -41,18 +43,32 @@ class SharedState:
         expires_at: float | None = None,
         sync: bool = False,
     ) -> _R:
-        """Atomic across processes. `change` gives the value to keep (None deletes) and what to return."""
-        with self._db.transaction(sync=sync, lock=f"{kind}:{key}"):
-            value, result = change(self.get(kind, key, type))
-            if value is None:
-                self._db.execute("DELETE FROM shared WHERE kind = ? AND key = ?", (kind, key))
-            else:
-                self._db.execute(
-                    "INSERT INTO shared VALUES (?, ?, ?, ?) ON CONFLICT (kind, key) "
-                    "DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at",
-                    (kind, key, to_json(value), expires_at),
-                )
-        return result
+        """Atomic across processes. `change` gives the value to keep (None deletes) and what to return.
+
+        It is called again if the connection is cut, unless what it gave is then found stored.
+        """
+        committing: list[tuple[str | None, _R]] = []
+
+        def try_once() -> _R:
+            with self._db.transaction(sync=sync, lock=f"{kind}:{key}"):
+                stored = self._body(kind, key)
+                if committing and committing[0][0] == stored:
+                    return committing[0][1]
+                value, result = change(None if stored is None else from_json(stored, type))
+                body = None if value is None else to_json(value)
+                if body is None:
+                    self._db.execute("DELETE FROM shared WHERE kind = ? AND key = ?", (kind, key))
+                else:
+                    self._db.execute(_PUT, (kind, key, body, expires_at))
+                committing[:] = [(body, result)]
+            return result
+
+        return self._db.patiently(try_once)
 
     def remove_expired(self) -> None:
         self._db.execute("DELETE FROM shared WHERE expires_at <= ?", (active_clock.get().wall(),))
+
+    def _body(self, kind: str, key: str) -> str | None:
+        sql = f"SELECT body FROM shared WHERE kind = ? AND key = ? AND {_LIVE}"
+        rows = self._db.execute(sql, (kind, key, active_clock.get().wall()))
+        return rows[0][0] if rows else None

@@ -7,16 +7,17 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from headway.errors import StoreError
 from headway.store.database import Row
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
 from headway.store.sqlite_sessions import BUSY_SECONDS, Session
 
+_T = TypeVar("_T")
 _TYPES = {
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "integer": "INTEGER",
@@ -129,6 +130,9 @@ class SqliteDatabase:
 
     def snapshot(self) -> AbstractContextManager[object]:
         return self._between("BEGIN", False)
+
+    def patiently(self, work: Callable[[], _T]) -> _T:
+        return work()
 
     @contextmanager
     def _between(self, begin: str, sync: bool) -> Iterator[None]:

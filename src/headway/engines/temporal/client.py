@@ -116,7 +116,7 @@ class TemporalEngine(LocalEngine):
         admission = await ask_store(
             self.store, partial(admit, self.store, request, skip_as=skip_as, hand_to=hand_to_temporal)
         )
-        for run in made:
+        for run in made[-1:]:
             await self._wake(run, queue)
         return admission
 
@@ -162,13 +162,8 @@ class TemporalEngine(LocalEngine):
         # A queued run stops counting as owned only when its deadline has passed and no worker came.
         return events.Abandon(), Program(self.store.runs.spec(run))
 
-    async def _read_again(self, run: Run) -> Run:
-        return await self._through_outages(run, partial(self.store.runs.find, run.run_id))
-
-    async def _is_owned(self, run: Run) -> bool:
-        return await self._through_outages(run, partial(self.store.owners.is_owned, run))
-
-    async def _through_outages(self, run: Run, read: Callable[[], _T]) -> _T:
+    async def _ask_about(self, run: Run, read: Callable[[], _T]) -> _T:
+        """Workers go on with the run through an outage, so this waits one out."""
         while True:
             try:
                 return await ask_store(self.store, read)

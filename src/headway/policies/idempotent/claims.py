@@ -92,12 +92,18 @@ class Claim:
 
     def _put(self, new: Entry | None, *, expecting: str | None, sync: bool = False) -> bool:
         """Only if the key is held by `expecting`, or for None is free. Another's entry keeps its expiry."""
-        with self._store.db.transaction(sync=sync, lock=f"{CALLS}:{self._key}"):
-            entry = self._store.shared.get(CALLS, self._key, Entry)
-            if (None if entry is None else entry.holder) != expecting:
-                return False
-            self._store.shared.update(CALLS, self._key, Entry, lambda _: (new, None))
-        return True
+        db, shared = self._store.db, self._store.shared
+
+        def try_once() -> bool:
+            with db.transaction(sync=sync, lock=f"{CALLS}:{self._key}"):
+                entry = shared.get(CALLS, self._key, Entry)
+                # It is ours already if a try whose answer was lost has landed.
+                if (None if entry is None else entry.holder) not in (expecting, self._holder):
+                    return False
+                shared.update(CALLS, self._key, Entry, lambda _: (new, None))
+            return True
+
+        return db.patiently(try_once)
 
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 5):

@@ -25,6 +25,7 @@ Statement = tuple[str, Sequence[Any], bool]
 """SQL, its values, and whether the server is to plan it once. If so, it must be able to tell their types."""
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")
+SILENCE_SECONDS = 3.0
 _NEAR_MILLISECONDS = 1
 """From a server that answers within this, waiting costs less than going through the event loop."""
 # Looking these up on their enums would cost as much as the rest of a statement.
@@ -39,6 +40,7 @@ class Connection:
     """
 
     def __init__(self, parameters: Mapping[str, Any], settings: bytes) -> None:
+        self._parameters = parameters
         self._driver = psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
         self._driver.execute(settings)
         self._libpq = self._driver.pgconn
@@ -74,10 +76,10 @@ class Connection:
         while self._libpq.flush():
             poller = select.poll()
             poller.register(self._libpq.socket, select.POLLIN | select.POLLOUT)
-            poller.poll()
+            self._wait(poller)
             self._libpq.consume_input()
         while not self._read():
-            self._poller.poll()
+            self._wait(self._poller)
         answer = self._take_answer()
         if not answer.ntuples:
             return []
@@ -92,11 +94,15 @@ class Connection:
         """`then` is told whether all are known to have run: now if the answer is quick, else on the loop."""
         socket, sent_at = self._libpq.socket, monotonic()
 
+        def finish(went_well: bool) -> None:
+            loop.remove_reader(socket)
+            giving_up.cancel()
+            self._is_near = monotonic() - sent_at < _NEAR_MILLISECONDS / 1000
+            then(went_well)
+
         def read() -> None:
             if (went_well := self._outcome()) is not None:
-                loop.remove_reader(socket)
-                self._is_near = monotonic() - sent_at < _NEAR_MILLISECONDS / 1000
-                then(went_well)
+                finish(went_well)
 
         try:
             self._queue(statements)
@@ -107,11 +113,23 @@ class Connection:
             went_well = self._outcome()
         if went_well is None:
             loop.add_reader(socket, read)
+            giving_up = loop.call_later(SILENCE_SECONDS, finish, False)
         else:
             then(went_well)
 
     def close(self) -> None:
         self._driver.close()
+
+    def _wait(self, poller: select.poll) -> None:
+        """A slow statement may take as long as it needs, while the server still greets a newcomer."""
+        while not poller.poll(SILENCE_SECONDS * 1000):
+            try:
+                psycopg.connect(**self._parameters).close()
+            except psycopg.errors.ConnectionTimeout:
+                self.close()
+                raise psycopg.OperationalError("the server has stopped answering") from None
+            except psycopg.Error:
+                pass  # A refusal is an answer too.
 
     def _queue(self, statements: Sequence[Statement]) -> None:
         libpq, dumper = self._libpq, self._values

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 
-from headway.store.database import Row, Unreachable
+from headway.clock import steady
+from headway.store.database import CutOff, Row
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
 from headway.store.postgres.connection import Connection, Statement
 from headway.store.postgres.format import ADDITIONS, TYPES
@@ -20,6 +22,8 @@ from headway.store.postgres.pool import SCHEMA, Pool
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+_T = TypeVar("_T")
+_PAUSE_SECONDS = 0.02
 _BEGIN: Statement = ("BEGIN", (), True)
 _COMMIT: Statement = ("COMMIT", (), True)
 _UNSYNCED: Statement = ("SELECT set_config('synchronous_commit', 'off', true)", (), True)
@@ -85,14 +89,12 @@ class PostgresDatabase:
         statement = (sql, parameters, sql.startswith("INSERT"))
         if (session := self._current.session) is not None:
             return session.send(statement)
-        with _Session(self._pool) as session:
-            try:
+
+        def send_alone() -> list[Row]:
+            with _Session(self._pool) as session:
                 return session.send(statement)
-            except Unreachable:
-                if not sql.startswith("SELECT"):
-                    raise
-        with _Session(self._pool) as session:
-            return session.send(statement)
+
+        return self.patiently(send_alone) if sql.startswith("SELECT") else send_alone()
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if (session := self._current.session) is None:
@@ -147,6 +149,17 @@ class PostgresDatabase:
 
     def snapshot(self) -> AbstractContextManager[object]:
         return self._between(_BEGIN_SNAPSHOT, None)
+
+    def patiently(self, work: Callable[[], _T]) -> _T:
+        give_up_at = steady() + self._pool.patience
+        while self._current.session is None:
+            try:
+                return work()
+            except CutOff:
+                if steady() >= give_up_at:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
+        return work()
 
     @contextmanager
     def _between(self, begin: Sequence[Statement], lock: str | None) -> Iterator[None]:

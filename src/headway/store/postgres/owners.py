@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from headway.core.state import Run
@@ -40,6 +41,10 @@ class LeaseOwners:
         weakref.finalize(self, os.close, self._fd).atexit = False
 
     def claim(self, run: Run) -> Claim:
+        """If a try that was cut off has landed, its lease counts as another's until it expires."""
+        return self._db.patiently(partial(self._try_to_claim, run))
+
+    def _try_to_claim(self, run: Run) -> Claim:
         if run.number in self._ours:
             return Claim.OWNED
         # A claim that a crash of the server undid would let a second owner in.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
+from math import inf
 from typing import Any
 
 import psycopg
@@ -12,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from headway.clock import steady
 from headway.errors import StoreError, UsageError
-from headway.store.database import LeaseLost, Unreachable
+from headway.store.database import CutOff, LeaseLost, Unreachable
 from headway.store.postgres.connection import Connection
 
 SCHEMA = "headway"
@@ -46,7 +48,7 @@ _ADVICE = {
 
 
 class Pool:
-    """Once the server has been reached, a connection is waited for up to `patience` seconds."""
+    """A server that has been reached is waited for until it has been away for `patience` seconds."""
 
     def __init__(self, url: str, patience: float, limit: int) -> None:
         given = _parse(url)
@@ -54,8 +56,10 @@ class Pool:
         self.where = f"PostgreSQL at {host}:{port}/{given.get('dbname', '')}".removesuffix("/")
         """Without the password."""
         self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
-        self._patience = patience
-        self._reached = False
+        self.patience = patience
+        # A stage's runner has reached it.
+        self._reached = "HEADWAY_RUN_ID" in os.environ
+        self._away_since = self._last_missed_at = -inf
         self._room = threading.Semaphore(limit)
         self._guard = threading.Lock()
         self._idle: deque[tuple[Connection, float]] = deque()
@@ -88,7 +92,7 @@ class Pool:
         if error.sqlstate == FENCED:
             return LeaseLost()
         if connection.is_lost:
-            return Unreachable(f"The connection to {self.where} was lost: {cause}. Check that it is running.")
+            return CutOff(f"The connection to {self.where} was lost: {cause}. Check that it is running.")
         advice = _ADVICE.get(error.sqlstate or "", "See the server's log.")
         return StoreError(f"Cannot use {self.where}: {cause}. {advice}")
 
@@ -103,11 +107,14 @@ class Pool:
         return None
 
     def _connect(self) -> Connection:
-        give_up_at = steady() + self._patience
+        if steady() > self._last_missed_at + self.patience:
+            self._away_since = steady()
+        give_up_at = self._away_since + self.patience
         while True:
             try:
                 connection = Connection(self._parameters, _SETTINGS.encode())
             except psycopg.Error as error:
+                self._last_missed_at = steady()
                 if steady() >= give_up_at or not (self._reached or any(s in str(error) for s in _BUSY)):
                     raise Unreachable(
                         f"Cannot connect to {self.where}: {_first_line(error)}. "
@@ -115,7 +122,7 @@ class Pool:
                     ) from None
                 time.sleep(0.1)
             else:
-                self._reached = True
+                self._reached, self._last_missed_at = True, -inf
                 return connection
 
     def _close_idle(self) -> None:
