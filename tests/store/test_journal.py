@@ -65,8 +65,8 @@ def test_an_ended_run_is_whole_in_its_last_entry(store):
     store.db.execute("DELETE FROM journal WHERE complete = 0")
     [(_, units, attempts)] = History(store.db).runs()
     assert ([unit.stage for unit in units], len(attempts)) == (["a", "b"], 1)
-    assert overview.has_more_units(store.db, "p", runs=5, than=0)
-    assert not overview.has_more_units(store.db, "p", runs=5, than=1)
+    assert overview.has_more_units(store.db, "p", runs=5, than=1)
+    assert not overview.has_more_units(store.db, "p", runs=5, than=2)
 
 
 @pytest.mark.parametrize("again_as", [WHOLE, 0], ids=["stage", "item"])

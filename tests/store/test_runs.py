@@ -76,7 +76,10 @@ def test_items_are_tallied_without_loading_them(store):
     statuses = [StageStatus.SUCCEEDED, StageStatus.FAILED, StageStatus.SUCCEEDED]
     save(store, run, [whole, *(Unit("each", index, status) for index, status in enumerate(statuses))])
     assert overview.tally_items(store.db, run, whole) == (3, 2)
-    assert overview.find_items(store.db, run, whole, StageStatus.SUCCEEDED, negate=True, limit=5) == [1]
+    wanted = [None, StageStatus.FAILED, StageStatus.IN_DOUBT]
+    assert [overview.unsuccessful_items(store.db, run, whole, s, limit=5) for s in wanted] == [[1], [1], []]
+    save(store, run, [Unit("each", 1, StageStatus.SUCCEEDED)])
+    assert overview.tally_items(store.db, run, whole) == (3, 3)
 
 
 def test_history_gives_each_run_with_its_rows(store):

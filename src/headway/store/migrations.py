@@ -25,8 +25,9 @@ MIGRATIONS: Sequence[Sequence[str]] = [
             id {integer} PRIMARY KEY, complete INTEGER NOT NULL, digest TEXT, body TEXT NOT NULL,
             data {bytes})""",
         """CREATE TABLE items (
-            run {integer}, stage {name}, item {integer}, body TEXT NOT NULL,
+            run {integer}, stage {name}, item {integer}, status TEXT NOT NULL, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item)) {clustered}""",
+        "CREATE INDEX items_unsuccessful ON items (run, stage, item, status) WHERE status <> 'SUCCEEDED'",
         """CREATE TABLE item_attempts (
             run {integer}, stage {name}, item {integer}, sequence {integer}, body TEXT NOT NULL,
             PRIMARY KEY (run, stage, item, sequence))""",

@@ -15,7 +15,7 @@ from headway.store.letters import LetterStatus
 from headway.store.runs import having_status
 
 _UNIT, _ATTEMPT = msgspec.json.Decoder(Unit), msgspec.json.Decoder(Attempt)
-_ITEMS = "FROM items WHERE run = ? AND stage = ? AND item >= ? AND item < ?"
+_ITEMS = "run = ? AND stage = ? AND item >= ? AND item < ?"
 _BRIEF_CHARS = 4000
 
 
@@ -50,11 +50,13 @@ def newest_number(db: Database, pipeline: str | None = None) -> int:
 
 
 def has_more_units(db: Database, pipeline: str, *, runs: int, than: int) -> bool:
-    """Whether its newest `runs` have about that many stages and items, or more."""
+    """Whether its newest `runs` have more journal entries and items than that."""
     newest = "SELECT number FROM runs WHERE pipeline = ? ORDER BY number DESC LIMIT ?"
-    items = f"SELECT 1 FROM items WHERE run IN ({newest})"
-    entries = f"SELECT 1 FROM ({newest}) newest CROSS JOIN journal WHERE {journal.of_run('number')}"
-    return bool(db.execute(f"{items} UNION ALL {entries} LIMIT 1 OFFSET ?", (*(pipeline, runs) * 2, than)))
+    last_id = f"SELECT MAX(id) FROM journal WHERE {journal.of_run('number')}"
+    sql = f"SELECT SUM(({last_id}) % {journal.ENTRIES_PER_RUN}) FROM ({newest}) newest"
+    room = than - int(db.execute(sql, (pipeline, runs))[0][0] or 0)
+    sql = f"SELECT 1 FROM items WHERE run IN ({newest}) LIMIT 1 OFFSET ?"
+    return room < 0 or bool(db.execute(sql, (pipeline, runs, room)))
 
 
 def run_counts(db: Database) -> dict[tuple[str, RunStatus], int]:
@@ -112,27 +114,23 @@ def add_items(db: Database, state: RunState, stage: str, items: Sequence[int]) -
 
 
 def tally_items(db: Database, run: Run, stage: Unit) -> Tally:
-    sql = f"SELECT COUNT(*), COUNT(*) FILTER (WHERE body LIKE ?) {_ITEMS}"
-    values = (_having(StageStatus.SUCCEEDED), run.number, stage.stage, 0, stage.count)
-    return Tally(*db.execute(sql, values)[0])
+    """Items start in order, so the last that has a row says how many have."""
+    values = (run.number, stage.stage, 0, stage.count)
+    last = db.execute(f"SELECT item FROM items WHERE {_ITEMS} ORDER BY item DESC LIMIT 1", values)
+    started = last[0][0] + 1 if last else 0
+    return Tally(started, started - db.execute(f"SELECT COUNT(*) {_unsuccessful(db)}", values)[0][0])
 
 
-def find_items(
-    db: Database,
-    run: Run,
-    stage: Unit,
-    status: StageStatus,
-    *,
-    negate: bool = False,
-    start: int = 0,
-    limit: int,
+def unsuccessful_items(
+    db: Database, run: Run, stage: Unit, status: StageStatus | None = None, *, start: int = 0, limit: int
 ) -> list[int]:
-    """The first from `start` on that have the status, or with `negate` any other."""
-    sql = f"SELECT item {_ITEMS} AND body {'NOT' * negate} LIKE ? ORDER BY item LIMIT ?"
-    values = (run.number, stage.stage, start, stage.count, _having(status), limit)
+    """The first from `start` on, of those with `status` if one is given."""
+    sql = f"SELECT item {_unsuccessful(db)} AND status = COALESCE(?, status) ORDER BY item LIMIT ?"
+    values = (run.number, stage.stage, start, stage.count, status and status.value, limit)
     return [item for (item,) in db.execute(sql, values)]
 
 
-def _having(status: StageStatus) -> str:
-    """The two databases share no JSON operator. Quotes inside a row's texts are escaped, so cannot match."""
-    return f'%"status":"{status.value}"%'
+def _unsuccessful(db: Database) -> str:
+    """Without statistics SQLite would read the whole table."""
+    index = "" if db.remote else "INDEXED BY items_unsuccessful"
+    return f"FROM items {index} WHERE {_ITEMS} AND status <> 'SUCCEEDED'"

@@ -22,7 +22,8 @@ _RUN, _UNIT, _ATTEMPT = Decoder(Run), Decoder(Unit), Decoder(Attempt)
 _SMALL_DEFINITION_BYTES = 8192
 _CHILD_TABLES = ("items", "item_attempts", "blobs", "inbox", "dead_letters")
 _SAVE_ITEM = """
-    INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT (run, stage, item) DO UPDATE SET body = excluded.body"""
+    INSERT INTO items VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (run, stage, item) DO UPDATE SET status = excluded.status, body = excluded.body"""
 _SAVE_ITEM_ATTEMPT = """
     INSERT INTO item_attempts VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (run, stage, item, sequence) DO UPDATE SET body = excluded.body"""
@@ -67,7 +68,7 @@ class RunRows(msgspec.Struct):
             if unit.item == WHOLE:
                 stages.append(unit)
             else:
-                self.items.append((number, unit.stage, unit.item, to_json(unit)))
+                self.items.append((number, unit.stage, unit.item, unit.status.value, to_json(unit)))
         for attempt in attempts:
             if attempt.item == WHOLE:
                 stage_attempts.append(attempt)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from headway.core.explain import NEEDS_PERSON
 from headway.core.state import Run, RunState, Unit, total_cost
-from headway.core.status import RunStatus, StageStatus
+from headway.core.status import RunStatus
 from headway.records import RunRecord, StageRecord
 from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts
@@ -32,7 +32,9 @@ class Excerpt:
                 self.items(unit, range(unit.count or 0))
             elif run.status is RunStatus.NEEDS_ATTENTION:
                 for status in NEEDS_PERSON:
-                    self.items(unit, overview.find_items(db, run, unit, status, limit=_NEEDING_PERSON_ITEMS))
+                    self.items(
+                        unit, overview.unsuccessful_items(db, run, unit, status, limit=_NEEDING_PERSON_ITEMS)
+                    )
         self.tallies = {unit.stage: overview.tally_items(db, run, unit) for unit in fan_outs}
 
     @property
@@ -52,7 +54,5 @@ class Excerpt:
         tally = self.tallies.get(stage.stage)
         if tally is None or tally.started == tally.succeeded:
             return []
-        found = overview.find_items(
-            self._db, self.run, stage, StageStatus.SUCCEEDED, negate=True, start=start, limit=limit
-        )
+        found = overview.unsuccessful_items(self._db, self.run, stage, start=start, limit=limit)
         return self.items(stage, found)
