@@ -55,11 +55,15 @@ def test_output_that_is_not_text_is_given_as_bytes_and_left_out_of_the_json():
     assert (run.to_dict()["output"], run.to_dict()["output_omitted"]) == (None, True)
 
 
-def test_output_too_deep_to_mask_is_left_out_of_the_json(monkeypatch, write):
+def test_deep_output_is_masked_or_left_out_of_the_json(monkeypatch, write):
     monkeypatch.setenv("SOME_TOKEN", "a-secret-to-look-for")
     pipeline = Pipeline("deep", deadline="1m")
-    pipeline.add("nest", run=["cat", write("deep.json", "[" * 600 + "]" * 600)], gate={"json": True})
-    assert pipeline.run().to_dict()["output_omitted"]
+    deep = "[" * 600 + '"a-secret-to-look-for"' + "]" * 600
+    pipeline.add("nest", run=["cat", write("deep.json", deep)], gate={"json": True})
+    record = pipeline.run().to_dict()
+    # How deep masking can go depends on the version of Python.
+    assert record["output_omitted"] == (record["output"] is None)
+    assert "a-secret-to-look-for" not in str(record)
 
 
 def test_a_key_gives_the_first_run():
