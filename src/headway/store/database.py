@@ -42,6 +42,9 @@ class Database(Protocol):
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        """One row, into a table whose serial column is `number`. Returns that."""
+
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
         """Rows of a result too large to hold."""
 

@@ -104,10 +104,10 @@ class Runs:
 
     def create(self, run: Run, input: bytes) -> None:
         """Gives the run its `number`. Call it inside a transaction."""
-        [(run.number,)] = self._db.execute(
+        run.number = self._db.insert(
             "INSERT INTO runs "
             "(run_id, pipeline, key, slot, status, started_at, deadline_at, finished_at, body) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(run.run_id, run.pipeline, run.key, run.slot, run.status.value),
                 *(run.started_at, run.deadline_at, run.finished_at, to_json(run)),

@@ -113,6 +113,15 @@ class SqliteDatabase:
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
 
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        # RETURNING would have SQLite build a temporary table, which takes as long as the insert.
+        session = self._thread.session
+        try:
+            with session.in_use:
+                return session.connected().execute(sql, parameters).lastrowid or 0
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from error
+
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
         session = self._thread.session
         with session.in_use:

@@ -15,6 +15,8 @@ from pathlib import Path
 from headway.errors import StoreError
 
 BUSY_SECONDS = 120
+_CACHE_KIB = 256
+"""Pages are mostly written once, and a small cache reuses memory that the processor still has at hand."""
 _FORK_PATIENCE_SECONDS = 5
 
 _all: set[Session] = set()
@@ -49,6 +51,7 @@ class Session:
             )
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops short of the disk.
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             self.connection = connection
         return self.connection
 

@@ -103,6 +103,9 @@ class PostgresDatabase:
         for row in rows:
             session.waiting.append((sql, row, True))
 
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        return int(self.execute(f"{sql} RETURNING number", parameters)[0][0])
+
     def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Row]:
         if self._current.session is not None:
             yield from _fetch(self._current.session, sql, parameters)
