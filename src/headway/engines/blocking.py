@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 5 us a call.
 import asyncio
 import inspect
 import os
-import signal
 import threading
 import weakref
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from headway.execution.own_loop import OwnLoop
+
 _T = TypeVar("_T")
-
-
-class _KeptLoop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        super().__init__()
-        self.pid = os.getpid()
-
-    def close(self) -> None:
-        # A forked child shares its parent's poller, and a daemon thread may be driving a run at exit.
-        if self.pid == os.getpid() and not self.is_running():
-            super().close()
 
 
 class _ThreadLoop:
@@ -30,7 +21,7 @@ class _ThreadLoop:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.runner = asyncio.Runner(loop_factory=_KeptLoop)
+        self.runner = asyncio.Runner(loop_factory=OwnLoop)
         self.loop = self.runner.get_loop()
         weakref.finalize(self, self.loop.close)
 
@@ -55,7 +46,7 @@ _local = threading.local()
 def keeps_nobody_waiting() -> bool:
     """Whether the running task may block: its loop is `run_blocking`'s own, and has no other."""
     loop = asyncio.get_running_loop()
-    return isinstance(loop, _KeptLoop) and len(asyncio.all_tasks(loop)) == 1
+    return isinstance(loop, OwnLoop) and len(asyncio.all_tasks(loop)) == 1
 
 
 def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
@@ -86,7 +77,7 @@ def _run_to_end(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) 
         return loop.run_until_complete(task)
     signal.signal(signal.SIGINT, ctrl_c := _CtrlC(task))
     try:
-        return loop.run_until_complete(task)
+        result = loop.run_until_complete(task)
     except asyncio.CancelledError:
         if ctrl_c.pressed:
             raise KeyboardInterrupt from None
@@ -94,6 +85,9 @@ def _run_to_end(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) 
     finally:
         if (handler := signal.signal(signal.SIGINT, signal.default_int_handler)) is not ctrl_c:
             signal.signal(signal.SIGINT, handler)  # A stage set its own.
+    if ctrl_c.pressed and not task.cancelling():  # It ended before it could be cancelled.
+        raise KeyboardInterrupt
+    return result
 
 
 def _run_beside_loop(work: Coroutine[Any, Any, _T]) -> _T:

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from headway.core.state import Run
 from headway.execution.job import Lease
-from headway.store import Store
+from headway.store import Store, journal
 from headway.store.letters import DeadLetter, LetterStatus
 from headway.store.outbox import Alert
 from headway.store.runs import RunRows
@@ -32,9 +32,9 @@ class Commit(Struct):
     """These two are for a shared store, where a commit is one run's."""
 
     def write(self, store: Store) -> None:
-        has_more = self.letters or self.letter_marks or self.alerts or self.handled_signals
-        if self.rows.is_one_row and not (has_more or self.sync):
-            return store.runs.save(self.rows)
+        has_more = self.sync or self.letters or self.letter_marks or self.alerts or self.handled_signals
+        if not has_more and self.rows.is_one_row():
+            return journal.append(store.db, self.rows.entries)
         with store.db.transaction(sync=self.sync):
             store.runs.save(self.rows)
             for letter_id, status in self.letter_marks:
@@ -65,7 +65,6 @@ class CommitQueue:
         self._waiting: dict[Committer, None] = {}
         self._busy = False
 
-    @property
     def is_shared(self) -> bool:
         return len(self._committers) > 1
 
@@ -77,7 +76,7 @@ class CommitQueue:
 
     def commit_now(self, committer: Committer) -> None:
         """For a run with nothing else under way. If it is the only run, it need not wait for company."""
-        if self._busy or self.is_shared:
+        if self._busy or self.is_shared():
             return self.request(committer)
         self._busy = True
         self._commit([committer])

@@ -25,6 +25,7 @@ from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
 from headway.errors import explained
 from headway.execution.job import Executor, StopSignal
+from headway.execution.own_loop import OwnLoop
 from headway.records import RunRecord
 from headway.service.telemetry import observer_of
 from headway.store import Store
@@ -126,7 +127,7 @@ class Driver:
         """Commits what `take_over` decided, and goes on from there."""
         cancelled: asyncio.CancelledError | None = None
         if not self._ended:
-            self._commits.commit_now(self)
+            self._begin()
         while not (self._ended and self._is_at_rest()):
             self._wakeup = self._loop.create_future()
             try:
@@ -199,6 +200,19 @@ class Driver:
             for task in self._tasks:
                 task.cancel()
 
+    def _begin(self) -> None:
+        """On Headway's own loop, a run of quick stages is over by the time that this returns."""
+        if not isinstance(loop := self._loop, OwnLoop) or self._longest_idle is not None:
+            return self._commits.commit_now(self)
+        self._task_is_free = True
+        self._commits.commit_now(self)
+        if (attempt := self._take_next()) is not None:
+            loop.start_task(self._work_from(attempt), self._context.copy(), self._adopt)
+
+    def _take_next(self) -> Attempt | None:
+        attempt, self._next_for_task, self._task_is_free = self._next_for_task, None, False
+        return attempt
+
     def _carry_out(self, decision: Decision, blobs: dict[str, bytes], ended: bool) -> None:
         if self._ended:
             return
@@ -257,7 +271,7 @@ class Driver:
                     self._stops[stage, item],
                     partial(self._on_stopping, stage, item),
                     None if self._observer is None else self._observer.traceparent(attempt),
-                    len(self._tasks) > 1 or self._commits.is_shared,
+                    len(self._tasks) > 1 or self._commits.is_shared(),
                 )
             except asyncio.CancelledError:
                 # Unless this driver crashed, the event loop is being shut down around it.
@@ -271,7 +285,7 @@ class Driver:
             alone = len(self._tasks) == 1 and self._longest_idle is None
             self._task_is_free = alone and succeeded and self._steady() < reusable_until
             self.feed(events.Finished(stage, item, outcome, inner_retries), alone=alone)
-            attempt, self._next_for_task, self._task_is_free = self._next_for_task, None, False
+            attempt = self._take_next()
 
     def _on_stopping(self, stage: str, item: int) -> None:
         self.feed(events.Stopping(stage, item))
@@ -283,7 +297,9 @@ class Driver:
             self.feed(await asyncio.to_thread(self._lookups.answer, lookup))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(work, context=self._context.copy())
+        self._adopt(self._loop.create_task(work, context=self._context.copy()))
+
+    def _adopt(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._task_ended)
 

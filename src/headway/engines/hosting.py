@@ -31,9 +31,6 @@ class Host:
 
     def remove(self, driver: Driver) -> None:
         del self.drivers[driver.record.state.run.number]
-        if not self.drivers and self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
 
     def deliver(self, signals: list[tuple[int, int, Signal]]) -> None:
         for signal_id, run_number, signal in signals:
@@ -41,6 +38,9 @@ class Host:
                 self.drivers[run_number].receive(signal_id, signal)
 
     def _on_timer(self) -> None:
+        if not self.drivers:  # Stopping it after each run would cost a short run more than this does.
+            self._timer = None
+            return
         self._timer = self.loop.call_later(POLL_SECONDS, self._on_timer)
         for driver in list(self.drivers.values()):
             driver.catch_up()

@@ -47,7 +47,6 @@ class RunRows(msgspec.Struct):
     item_attempts: list[Row] = []
     blobs: list[Row] = []
 
-    @property
     def is_one_row(self) -> bool:
         return len(self.entries) == 1 and not (self.runs or self.items or self.item_attempts or self.blobs)
 
@@ -123,7 +122,7 @@ class Runs:
         self._db.execute("UPDATE journal SET body = ? WHERE id = ?", (input.decode(), journal.span(run)[0]))
 
     def save(self, rows: RunRows) -> None:
-        """Call it inside a transaction, unless it is one row."""
+        """Call it inside a transaction."""
         db = self._db
         if rows.entries:
             journal.append(db, rows.entries)

@@ -10,13 +10,22 @@ from contextlib import chdir, contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
 
+from msgspec import Struct
+
 from headway.context import active_stage
 from headway.core.events import Ended
+from headway.execution.own_loop import OwnLoop
 from headway.execution.python.printing import Printing
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, Listener
 
 _abandoned: set[asyncio.Task[Any]] = set()
+
+
+class _Result(Struct):
+    in_time: bool = False
+    returned: Any = None
+    raised: BaseException | None = None
 
 
 async def run_task(
@@ -27,10 +36,40 @@ async def run_task(
     What it prints goes to the log, and with `echo` to where it would have gone as well.
     """
     scope.check()
-    loop = asyncio.get_running_loop()
-    task = loop.create_task(_guarded(scope, work, echo))
+    loop, result = asyncio.get_running_loop(), _Result()
+    guarded = _guarded(scope, work, echo, result)
+    task = (
+        loop.start_task(guarded, copy_context()) if isinstance(loop, OwnLoop) else loop.create_task(guarded)
+    )
+    if not result.in_time:
+        await _wait_for(scope, task, patience)
+    if not result.in_time or task.cancelled():
+        scope.outcome.termination_lag = max(0.0, scope.clock.steady() - scope.cut_at)
+        raise Ending(scope.cut or Ended.STOPPED)
+    if result.raised is not None:
+        raise result.raised
+    return result.returned
+
+
+async def _guarded(scope: Scope, work: Callable[[], Awaitable[Any]], echo: bool, result: _Result) -> None:
+    active_stage.set(scope.job.context)
+    scope.note_start()
+    with Printing(scope, echo):
+        try:
+            result.returned = await work()
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except asyncio.CancelledError as error:
+            result.raised = RuntimeError("something that it was waiting for was cancelled")
+            result.raised.__traceback__ = error.__traceback__
+        except BaseException as error:
+            result.raised = error
+    result.in_time = not scope.is_late()
+
+
+async def _wait_for(scope: Scope, task: asyncio.Task[None], patience: float) -> None:
     try:
-        # The task takes its first step before this goes on, and most quick stages need no second.
+        # The task takes a step before this goes on, and most quick stages need no other.
         await asyncio.sleep(0)
         if not task.done():
             await _see_out(scope, task, patience)
@@ -45,32 +84,7 @@ async def run_task(
         # An effect that is still under way must not be reconciled or repeated.
         scope.outcome.confirmed_dead &= scope.job.stage.effect is None
     elif not task.cancelled():
-        returned, error, late = task.result()
-        if not late:
-            if error is not None:
-                raise error
-            return returned
-    scope.outcome.termination_lag = max(0.0, scope.clock.steady() - scope.cut_at)
-    raise Ending(scope.cut or Ended.STOPPED)
-
-
-async def _guarded(
-    scope: Scope, work: Callable[[], Awaitable[Any]], echo: bool
-) -> tuple[Any, BaseException | None, bool]:
-    active_stage.set(scope.job.context)
-    returned, raised = None, None
-    scope.note_start()
-    with Printing(scope, echo):
-        try:
-            returned = await work()
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
-        except asyncio.CancelledError as error:
-            raised = RuntimeError("something that it was waiting for was cancelled")
-            raised.__traceback__ = error.__traceback__
-        except BaseException as error:
-            raised = error  # type: ignore[assignment]
-    return returned, raised, scope.is_late()
+        task.result()
 
 
 async def _see_out(scope: Scope, task: asyncio.Task[Any], patience: float) -> None:
