@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from headway.core.state import Run
     from headway.store import Store
 
+_INPUT = msgspec.json.Decoder(dict[str, Any])
+
 
 def instant(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
@@ -30,6 +32,18 @@ def instant(seconds: float | None) -> datetime | None:
 
 def iso(seconds: float | None) -> str | None:
     return None if seconds is None else record_json.of_instant(seconds)
+
+
+def _output_of(row: Unit | None, artifacts: RunArtifacts) -> Any:
+    if row is None or row.artifact is None or row.artifact_state is not ArtifactState.VALIDATED:
+        return None
+    data = artifacts.read(row.artifact.body)
+    if row.artifact.format == "json":
+        return msgspec.json.decode(data)
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
 
 
 class _Fallible:
@@ -112,15 +126,7 @@ class StageRecord(_Fallible):
     @property
     def output(self) -> Any:
         """The validated artifact: parsed if it is JSON, else text, or bytes if it is not UTF-8."""
-        if self.artifact is None or self.artifact_state is not ArtifactState.VALIDATED:
-            return None
-        data = self._run.artifacts.read(self.artifact.body)
-        if self.artifact.format == "json":
-            return msgspec.json.decode(data)
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            return data
+        return _output_of(self.row, self._run.artifacts)
 
     def each_item(self) -> Iterator[StageRecord]:
         """Every item that was started, in order."""
@@ -218,7 +224,7 @@ class RunRecord:
 
     @cached_property
     def input(self) -> dict[str, Any]:
-        return msgspec.json.decode(self.state.input, type=dict[str, Any])
+        return _INPUT.decode(self.state.input)
 
     @property
     def stages(self) -> dict[str, StageRecord]:
@@ -237,7 +243,7 @@ class RunRecord:
     @property
     def output(self) -> Any:
         """The validated artifact of the last stage that is not `always`."""
-        return self.output_stage.output
+        return _output_of(self.state.stages.get(self.spec.output_stage), self.artifacts)
 
     def to_dict(self) -> dict[str, Any]:
         """What `headway show --json` prints."""

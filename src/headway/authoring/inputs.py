@@ -10,7 +10,7 @@ import msgspec
 
 from headway.authoring.faults import moved_under
 from headway.authoring.json_data import Unquoted, as_json, describe, is_json
-from headway.core.spec import Command, InputSpec, InputType, PipelineSpec
+from headway.core.spec import InputSpec, InputType, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.errors import UsageError
 
@@ -63,10 +63,9 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
             missing.append(name)
     if missing:
         raise UsageError(_missing(spec, missing))
-    for stage in spec.stages:
-        for action in stage.actions:
-            if isinstance(action, Command) and "HEADWAY_INPUT_" in (line := " ".join(action.argv)):
-                _refuse_unset_variables(stage.name, line, bound)
+    for stage, command in spec.commands:
+        if "HEADWAY_INPUT_" in (line := " ".join(command.argv)):
+            _refuse_unset_variables(stage, line, bound)
     return bound
 
 

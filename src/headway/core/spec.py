@@ -5,6 +5,7 @@ Durations are seconds. `${NAME}` stays unexpanded here, so that a stored definit
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -174,7 +175,7 @@ class Schedule(_Spec, frozen=True):
 Overlap = Literal["allow", "forbid", "replace"]
 
 
-class PipelineSpec(_Spec, frozen=True):
+class PipelineSpec(_Spec, frozen=True, dict=True):
     name: str
     deadline: float
     stages: tuple[StageSpec, ...]
@@ -192,6 +193,11 @@ class PipelineSpec(_Spec, frozen=True):
     named_after_file: bool = False
     """It has no name of its own, so another file may have come by the same one."""
 
-    @property
+    @cached_property
+    def commands(self) -> list[tuple[str, Command]]:
+        """Every command that it may run, with the name of its stage."""
+        return [(s.name, action) for s in self.stages for action in s.actions if isinstance(action, Command)]
+
+    @cached_property
     def output_stage(self) -> str:
         return next((stage for stage in reversed(self.stages) if not stage.always), self.stages[-1]).name

@@ -22,16 +22,15 @@ from headway.records import RunRecord
 from headway.store import Store
 
 
-class StageInputs:
+class StageInputs(msgspec.Struct, eq=False, dict=True):
     """The only way from an attempt to an artifact: validated ones, of ancestors, in this run."""
 
-    def __init__(self, graph: Graph, state: RunState, whole: Unit, compensating: bool) -> None:
-        self.whole = whole
-        self.compensating = compensating
-        self.users = 0
-        self._graph = graph
-        self._state = state
-        self._cleanups: list[Callable[[], object]] = []
+    _graph: Graph
+    _state: RunState
+    whole: Unit
+    compensating: bool
+    users: int = 0
+    _cleanups: list[Callable[[], object]] = []
 
     def get(self, stage: str) -> Artifact | None:
         if stage not in self._graph.nodes[self.whole.stage].needs and stage not in self._ancestors:

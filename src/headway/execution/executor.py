@@ -52,7 +52,17 @@ class AttemptExecutor:
         self._routes[program] = routes
 
     async def execute(self, job: Job) -> Outcome:
-        scope = Scope(job, in_process=self._in_process)
+        owners, run = job.store.owners, job.run
+        scope = Scope(
+            job.context.ends_at,
+            run.grace,
+            job.stop,
+            job.on_stopping,
+            owners.lease(run),
+            owners.hold(run),
+            job=job,
+            in_process=self._in_process,
+        )
         outcome = scope.outcome
         try:
             await ROLES[job.attempt.role](scope, self._routes.get(job.program) or self._prepared(job.program))

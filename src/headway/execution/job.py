@@ -18,15 +18,12 @@ if TYPE_CHECKING:
     from headway.store.artifacts import RunArtifacts
 
 
-class StopSignal:
+class StopSignal(Struct, eq=False):
     """How the engine asks for an attempt to be cut off. It is used on the engine's event loop only."""
 
-    __slots__ = ("listener", "requested")
-
-    def __init__(self) -> None:
-        self.requested = False
-        self.listener: Callable[[], object] | None = None
-        """Set by whoever is waiting on the attempt's work, after checking `requested`."""
+    requested: bool = False
+    listener: Callable[[], object] | None = None
+    """Set by whoever is waiting on the attempt's work, after checking `requested`."""
 
     def request(self) -> None:
         self.requested = True

@@ -10,6 +10,8 @@ from functools import partial
 from itertools import islice
 from typing import BinaryIO, Literal, ParamSpec, TypeVar
 
+from msgspec import Struct
+
 from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
 from headway.core.state import Artifact
@@ -36,25 +38,23 @@ async def off_loop(work: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwarg
         raise
 
 
-class Output:
+class Output(Struct, eq=False):
     """Held in memory while it is small, and in a scratch file from then on."""
 
+    _scope: Scope
+    logged: bool = False
+    """It is no artifact, and goes to the log too."""
     format: Literal["text", "json"] = "text"
     folder: str | None = None
     """`HEADWAY_OUT`."""
-    size = 0
+    size: int = 0
     _path: str | None = None
-
-    def __init__(self, scope: Scope, *, logged: bool = False) -> None:
-        """What is `logged` is no artifact, and goes to the log too."""
-        self._scope = scope
-        self._logged = logged
-        self._unwritten: list[bytes] = []
-        self._written = 0
+    _unwritten: list[bytes] = []
+    _written: int = 0
 
     def write(self, data: bytes) -> None:
         self._scope.note_progress()
-        if self._logged:
+        if self.logged:
             self._scope.write_log(data)
         _check_size(self.size + len(data))
         self.size += len(data)

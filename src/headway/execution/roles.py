@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import msgspec
 
 from headway.core.events import Ended
-from headway.core.spec import Call, Command, Prompt
+from headway.core.spec import Call, Command, Gate, Prompt
+from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.errors import ArtifactError, PermanentError
 from headway.execution.commands import CommandRun
@@ -23,6 +25,7 @@ from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, refusal
 
 _MAX_ANSWER_BYTES = 64 * 2**20
+_NO_GATE = Gate()
 
 
 class _Answer(msgspec.Struct):
@@ -49,7 +52,8 @@ async def _main(scope: Scope, routes: Routes) -> None:
         with suppress(ArtifactError):
             outcome.artifact = await output.store_partial()
         raise
-    outcome.artifact = await pass_gate(scope, routes, outcome.artifact)
+    if stage.gate != _NO_GATE:
+        outcome.artifact = await pass_gate(scope, routes, outcome.artifact)
 
 
 def _refuse_if_spent(job: Job) -> None:
@@ -83,9 +87,14 @@ async def _reset_between(scope: Scope, routes: Routes) -> None:
 
 
 async def _compensate(scope: Scope, routes: Routes) -> None:
-    effect = scope.job.stage.effect
-    assert effect is not None and effect.compensate is not None
-    await _perform(scope, routes, effect.compensate, Purpose.ACT, Output(scope, logged=True), with_own=True)
+    stage, own, output = scope.job.stage, scope.job.own_artifact, Output(scope, logged=True)
+    assert stage.effect is not None and stage.effect.compensate is not None
+    if isinstance(action := stage.effect.compensate, Command):
+        return await _run_command(scope, action, output, own=own)
+    call = PythonCall(scope, routes.of(stage, action), Purpose.ACT, output)
+    if stage.name in action.parameters:
+        await call.give(stage.name, own)
+    await call.run()
 
 
 async def _reconcile(scope: Scope, routes: Routes) -> None:
@@ -114,28 +123,27 @@ def _read_answer(output: Output) -> _Answer:
     )
 
 
-async def _perform(
+def _perform(
     scope: Scope,
     routes: Routes,
     action: Command | Call,
     purpose: Purpose,
     output: Output,
-    *,
-    with_own: bool = False,
     ends_at: float | None = None,
-) -> None:
-    job = scope.job
+) -> Awaitable[None]:
     if isinstance(action, Command):
-        command = CommandRun(scope, output)
-        await command.run(action.argv, own=job.own_artifact if with_own else None, ends_at=ends_at)
-        if command.cut_off:
-            raise Ending(Ended.TIMED_OUT)
-        command.check_exit()
-    else:
-        call = PythonCall(scope, routes.of(job.stage, action), purpose, output)
-        if with_own and job.stage.name in action.parameters:
-            await call.give(job.stage.name, job.own_artifact)
-        await call.run(ends_at)
+        return _run_command(scope, action, output, ends_at)
+    return PythonCall(scope, routes.of(scope.job.stage, action), purpose, output).run(ends_at)
+
+
+async def _run_command(
+    scope: Scope, action: Command, output: Output, ends_at: float | None = None, own: Artifact | None = None
+) -> None:
+    command = CommandRun(scope, output)
+    await command.run(action.argv, own=own, ends_at=ends_at)
+    if command.cut_off:
+        raise Ending(Ended.TIMED_OUT)
+    command.check_exit()
 
 
 ROLES = {

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from msgspec import field
+
 from headway.core.state import Artifact
 from headway.execution.job import Job
 from headway.execution.logs import Log
@@ -11,20 +13,14 @@ from headway.execution.scratch import remove, scratch_of
 from headway.execution.timekeeper import Timekeeper
 
 
-class Scope(Timekeeper):
+class Scope(Timekeeper, kw_only=True):
+    job: Job
+    in_process: bool
+    handed: dict[str, Artifact] = field(default_factory=dict)
+    """The ancestors' artifacts that its code has been given."""
+    _paths: list[str] = field(default_factory=list)
     _log: Log | None = None
-    _closed = False
-
-    def __init__(self, job: Job, *, in_process: bool) -> None:
-        owners, run = job.store.owners, job.run
-        super().__init__(
-            job.context.ends_at, run.grace, job.stop, job.on_stopping, owners.lease(run), owners.hold(run)
-        )
-        self.job = job
-        self.in_process = in_process
-        self.handed: dict[str, Artifact] = {}
-        """The ancestors' artifacts that its code has been given."""
-        self._paths: list[str] = []
+    _closed: bool = False
 
     def write_log(self, data: bytes) -> None:
         self.note_progress()

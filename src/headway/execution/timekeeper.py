@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from math import inf
+
+from msgspec import Struct, field
 
 from headway.clock import Clock, active_clock, steady
 from headway.core.events import Ended, Outcome
@@ -55,36 +58,26 @@ class Listener:
         self._time.listeners.remove(self)
 
 
-class Timekeeper:
+class Timekeeper(Struct, eq=False):
     """Instants are on `active_clock`. Work that never waits is spared a timer."""
 
+    limit: float
+    grace: float
+    _stop: StopSignal
+    _on_stopping: Callable[[], object]
+    _lease: Lease | None = None
+    _hold: tuple[str, int] = ("", 0)
+    clock: Clock = field(default_factory=active_clock.get)
+    outcome: Outcome = field(default_factory=partial(Outcome, Ended.OK, began=False))
+    listeners: list[Listener] = []
     cut: Ended | None = None
     """How the work ends, once it is being cut off."""
-    cut_at = inf
-    abandoned = False
+    cut_at: float = inf
+    abandoned: bool = False
     """Its task was cancelled, and nobody waits for an outcome."""
     idle_timeout: float | None = None
     _heard_at: float | None = None
     _timer: asyncio.TimerHandle | None = None
-
-    def __init__(
-        self,
-        limit: float,
-        grace: float,
-        stop: StopSignal,
-        on_stopping: Callable[[], object],
-        lease: Lease | None = None,
-        hold: tuple[str, int] = ("", 0),
-    ) -> None:
-        self.limit = limit
-        self.grace = grace
-        self.clock = active_clock.get()
-        self.outcome = Outcome(Ended.OK, began=False)
-        self.listeners: list[Listener] = []
-        self._stop = stop
-        self._on_stopping = on_stopping
-        self._lease = lease
-        self._hold = hold
 
     def check(self) -> None:
         """Raises `Ending` if nothing more may be started."""

@@ -40,7 +40,7 @@ class Coordinator:
     @property
     def wake_at(self) -> float | None:
         """When to send `Tick`."""
-        return self._book.wake_at if self.state.run.finished_at is None else None
+        return self._book.next_due() if self.state.run.finished_at is None else None
 
     def handle(self, event: events.Event, now: float) -> None:
         """Adds to the decision that `take_decision` will hand over, so that events can share a commit."""
@@ -82,8 +82,8 @@ class Coordinator:
 
         status = RunStatus.WAITING if book.waiting else RunStatus.RUNNING
         if (
-            self._flow.done
-            and not (book.live or book.busy)
+            not (book.live or book.busy)
+            and self._flow.is_done()
             and (last_status := self._saga.advance()) is not None
         ):
             status, run.finished_at, run.cost_usd = last_status, book.now, total_cost(book.state)
@@ -161,7 +161,7 @@ class Coordinator:
 
     def _cancel(self, event: events.Cancel) -> None:
         book = self._book
-        if self._flow.done or (book.run.cancels and not event.insist):
+        if self._flow.is_done() or (book.run.cancels and not event.insist):
             return
         book.run.cancels += 1
         book.decision.run_changed = True

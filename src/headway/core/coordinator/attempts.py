@@ -20,13 +20,14 @@ def advance(book: Book, unit: Unit) -> None:
         return _reset(book, unit, stage)
     if unit.verify_due:
         return _recover(book, unit, Role.VERIFY)
-    obstacle = _obstacle(book, unit, stage)
+    due = _due_at(book, unit)
+    obstacle = _obstacle(book, unit, stage, due)
     effect = stage.effect
     if effect is not None and unit.effect in _UNSETTLED and (obstacle or not effect.idempotent):
         return _resolve(book, unit, effect, obstacle)
     if obstacle is not None:
         return book.end(unit, obstacle)
-    _attempt_when_due(book, unit, stage)
+    _attempt_when_due(book, unit, stage, due)
 
 
 def no_time(stage: StageSpec) -> StageStatus:
@@ -45,10 +46,10 @@ def start_recovery(book: Book, unit: Unit, role: Role) -> None:
 
 def release_dependents(book: Book, unit: Unit) -> None:
     """A `reset` has outlasted the stage's time. It goes on, but not at the cost of later stages' reserves."""
-    book.end(unit, _obstacle(book, unit, book.stage_of(unit)) or StageStatus.FAILED)
+    book.end(unit, _obstacle(book, unit, book.stage_of(unit), _due_at(book, unit)) or StageStatus.FAILED)
 
 
-def _obstacle(book: Book, unit: Unit, stage: StageSpec) -> StageStatus | None:
+def _obstacle(book: Book, unit: Unit, stage: StageSpec, due: float) -> StageStatus | None:
     """The status that it ends with because no attempt may be made; None if one may."""
     run = book.run
     out_of_quota = (
@@ -63,7 +64,7 @@ def _obstacle(book: Book, unit: Unit, stage: StageSpec) -> StageStatus | None:
     if reviewed is not None and reviewed != book.review_digest(unit.stage):
         return StageStatus.REJECTED
     assert unit.deadline_at is not None
-    if ledger.attempt_limit(stage, _due_at(book, unit), unit.deadline_at) is None:
+    if ledger.attempt_limit(stage, due, unit.deadline_at) is None:
         return StageStatus.TIMED_OUT if unit.fate is StageStatus.TIMED_OUT else no_time(stage)
     return None
 
@@ -73,12 +74,11 @@ def _due_at(book: Book, unit: Unit) -> float:
     return due if unit.item == WHOLE else max(due, book.state.stages[unit.stage].next_slot_at)
 
 
-def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec) -> None:
+def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec, due: float) -> None:
     if unit.next_attempt == "if_quota":
         unit.next_attempt = "due"
         book.run.retries_used += 1
         book.decision.run_changed = True
-    due = _due_at(book, unit)
     if due > book.now:
         book.move(unit, StageStatus.BACKING_OFF)
         return book.sleep(unit, due)
@@ -90,12 +90,14 @@ def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec) -> None:
     assert limit is not None
     whole = unit if unit.item == WHOLE else book.state.stages[unit.stage]
     attempt = book.start(unit, Role.MAIN, limit)
-    budget = ledger.budget_of(stage, whole.input_bytes) - whole.spent
-    attempt.remaining_stage = (
-        (whole.started_at or 0.0) + budget - book.now if stage.budget else unit.deadline_at - book.now
-    )
+    if stage.budget:
+        budget = ledger.budget_of(stage, whole.input_bytes) - whole.spent
+        attempt.remaining_stage = (whole.started_at or 0.0) + budget - book.now
+    else:
+        attempt.remaining_stage = unit.deadline_at - book.now
     attempt.reserved_downstream = book.nodes[unit.stage].reserved_downstream
-    attempt.backoff, unit.backoff = unit.backoff, 0.0
+    if unit.backoff:
+        attempt.backoff, unit.backoff = unit.backoff, 0.0
     attempt.approval = whole.approval
     book.move(unit, StageStatus.RUNNING)
     if stage.effect is not None:

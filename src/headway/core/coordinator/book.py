@@ -130,13 +130,14 @@ class Book:
         """Whether a cancel, an ending, a doubt elsewhere or its fan-out's strategy forbids an attempt."""
         if self.run.cancels > stage.always:
             return True
-        if stage.effect is not None and not stage.always and self.run.ending is not None:
-            return True
-        if unit.effect is EffectState.DOUBT:
-            return False  # Only an idempotent effect gets this far, and its retry is what settles the doubt.
-        if unit.item != WHOLE and self.state.stages[unit.stage].fate is not None:
-            return True
-        return stage.effect is not None and not stage.always and bool(self.doubts)
+        if stage.effect is not None:
+            if not stage.always and self.run.ending is not None:
+                return True
+            if unit.effect is EffectState.DOUBT:
+                return False  # Only an idempotent effect gets this far, and its retry settles the doubt.
+            if not stage.always and self.doubts:
+                return True
+        return unit.item != WHOLE and self.state.stages[unit.stage].fate is not None
 
     def review_digest(self, stage: str) -> str:
         """It changes with anything that the stage will be handed, and with each retry of the run."""
@@ -206,8 +207,7 @@ class Book:
             self.touch(unit)
             heappush(self._timers, (until, unit.stage, unit.item))
 
-    @property
-    def wake_at(self) -> float | None:
+    def next_due(self) -> float | None:
         while self._timers:
             when, stage, item = self._timers[0]
             if self.state.unit(stage, item).wake_at == when:
@@ -216,7 +216,7 @@ class Book:
         return None
 
     def pop_due(self) -> Unit | None:
-        when = self.wake_at
+        when = self.next_due()
         if when is None or when > self.now:
             return None
         _, stage, item = heappop(self._timers)

@@ -27,8 +27,7 @@ class Flow:
         self._ready: deque[str] = deque()
         self._saw_halt = (False, False)
 
-    @property
-    def done(self) -> bool:
+    def is_done(self) -> bool:
         return len(self._passed) == len(self._book.nodes)
 
     def restart(self) -> None:

@@ -59,9 +59,10 @@ def _record(book: Book, attempt: Attempt, outcome: Outcome, stage: StageSpec) ->
     attempt.inputs = outcome.inputs
     attempt.termination_lag = outcome.termination_lag
     attempt.processes_stopped = outcome.processes_stopped
-    attempt.happened = outcome.happened if outcome.ended is Ended.OK else None
     attempt.began = outcome.began
-    if outcome.ended is not Ended.OK:
+    if outcome.ended is Ended.OK:
+        attempt.happened = outcome.happened
+    else:
         attempt.failure = outcome.failure or _failure_for(outcome, attempt)
         if outcome.ended is Ended.TIMED_OUT and not outcome.began:
             attempt.status = attempts.no_time(stage)

@@ -32,14 +32,13 @@ from headway.execution.timekeeper import Ending
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
 
 
-class PythonCall:
-    def __init__(self, scope: Scope, route: Route, purpose: Purpose, output: Output) -> None:
-        self.values: dict[str, Value | None] = {}
-        self.variables: dict[str, str] = {}
-        self._scope = scope
-        self._route = route
-        self._purpose = purpose
-        self._output = output
+class PythonCall(msgspec.Struct, eq=False):
+    _scope: Scope
+    _route: Route
+    _purpose: Purpose
+    _output: Output
+    values: dict[str, Value | None] = {}
+    variables: dict[str, str] = {}
 
     async def give(self, name: str, artifact: Artifact | None, *, as_file: bool = False) -> None:
         """Pass the stage's own artifact, as the parameter `name` or as `SUBJECT`."""
@@ -51,21 +50,22 @@ class PythonCall:
                 self.variables["HEADWAY_ARTIFACT"] = path
 
     async def run(self, ends_at: float | None = None) -> None:
-        scope, route = self._scope, self._route
-        if self._purpose is not Purpose.VERIFY:
-            await self._gather_values()
+        scope, route, purpose = self._scope, self._route, self._purpose
+        if purpose is not Purpose.VERIFY and (on_disk := self._gather_values()):
+            await self._give_from_disk(on_disk)
         try:
             if route.local is None:
-                call = RemoteCall(scope, route, self._purpose, self._output)
+                call = RemoteCall(scope, route, purpose, self._output)
                 await call.run(self.values, self.variables, ends_at)
             else:
                 await self._run_here(route.local)
         except CallFailed as failed:
-            scope.outcome.acted |= failed.acted and self._purpose is Purpose.STAGE
+            scope.outcome.acted |= failed.acted and purpose is Purpose.STAGE
             self._output.write(failed.refused)
             raise Ending(Ended.FAILED, failed.failure) from None
 
-    async def _gather_values(self) -> None:
+    def _gather_values(self) -> dict[str, Artifact]:
+        """Returns the artifacts that are left to be given from disk."""
         scope, job, values = self._scope, self._scope.job, self.values
         on_disk = {}
         for name in self._route.call.parameters:
@@ -84,8 +84,7 @@ class PythonCall:
                 values[name] = _plain(job.context.item)
             elif name in job.input:
                 values[name] = _plain(job.input[name])
-        if on_disk:
-            await self._give_from_disk(on_disk)
+        return on_disk
 
     async def _give_from_disk(self, artifacts: Mapping[str, Artifact]) -> None:
         folder = folder_of(self._scope)
@@ -106,7 +105,9 @@ class PythonCall:
                 data, self._output.format = function.verify(self.values[SUBJECT])
             else:
                 follow_threads()
-                work = partial(self._call, function, function.arguments(self.values, job.stage.name))
+                arguments = function.arguments(self.values, job.stage.name)
+                call = function.call if self._route.is_async else partial(self._call_blocking, function)
+                work = partial(call, **arguments)
                 returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)
                 data, self._output.format = function.result(returned, self._purpose)
         except (Ending, CallFailed, asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
@@ -120,9 +121,7 @@ class PythonCall:
         else:
             await off_loop(self._output.write_all, data)
 
-    async def _call(self, function: Function, arguments: dict[str, Any]) -> Any:
-        if self._route.is_async:
-            return await function.call(**arguments)
+    async def _call_blocking(self, function: Function, /, **arguments: Any) -> Any:
         if self._scope.in_process:
             job = self._scope.job
             setting = setting_of(job.program.spec.folder, job.stage)

@@ -80,11 +80,12 @@ class Function:
         return arguments
 
     def result(self, returned: Any, purpose: Purpose) -> Result:
-        if purpose is Purpose.ACT:
-            return _NOTHING
-        if purpose is Purpose.GATE:
-            return _judged(returned)
-        shape = _ANYTHING if purpose is Purpose.ANSWER else self._shapes.get("return", _ANYTHING)
+        if purpose is Purpose.STAGE:
+            shape = self._shapes.get("return", _ANYTHING)
+        elif purpose is Purpose.ANSWER:
+            shape = _ANYTHING
+        else:
+            return _judged(returned) if purpose is Purpose.GATE else _NOTHING
         try:
             return shape.dump(returned)
         except Mismatch as error:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, TextIO
 
+from msgspec import Struct
+
 from headway.execution.scope import Scope
 
 _printing: ContextVar[Printing | None] = ContextVar("headway_printing", default=None)
@@ -44,14 +46,11 @@ class _Switch:
 _out, _err = _Switch(sys.stdout), _Switch(sys.stderr)
 
 
-class Printing:
+class Printing(Struct, eq=False):
     """Use it inside the task. The streams are stood in for only while some task is running."""
 
-    __slots__ = ("echo", "scope")
-
-    def __init__(self, scope: Scope, echo: bool) -> None:
-        self.scope: Scope | None = scope
-        self.echo = echo
+    scope: Scope | None
+    echo: bool
 
     def __enter__(self) -> None:
         _printing.set(self)

@@ -68,7 +68,7 @@ class Routes:
     def __init__(self, program: Program, *, in_process: bool) -> None:
         self.needs_workers = self.needs_commands = False
         self._routes: dict[tuple[str, str], Route] = {}
-        self._placed: list[tuple[StageSpec, Route, bool]] = []
+        self._to_refresh: list[tuple[StageSpec, Route, bool]] = []
         for stage in program.spec.stages:
             local = in_process or stage.isolation == "task"
             self.needs_workers |= stage.gate.schema is not None and not in_process
@@ -77,14 +77,17 @@ class Routes:
                 if isinstance(action, Call):
                     route = Route(action, _ancestors_among(action.parameters, stage, program))
                     self._routes[stage.name, action.target] = route
-                    self._placed.append((stage, route, local))
+                    self._to_refresh.append((stage, route, local))
                     self.needs_workers |= not local
 
     def of(self, stage: StageSpec, call: Call) -> Route:
         return self._routes[stage.name, call.target]
 
     def refresh(self, program: Program) -> None:
-        for stage, route, local in self._placed:
+        changeable = []
+        for stage, route, local in self._to_refresh:
+            if not (local and route.call.inline):
+                changeable.append((stage, route, local))
             try:
                 route.refresh(program, local=local)
             except UsageError as error:
@@ -92,6 +95,7 @@ class Routes:
             except (Exception, SystemExit, RunRefused) as error:
                 message = f'"{route.call.target}" could not be loaded: {type(error).__name__}: {error}'
                 raise PipelineError(f'stage "{stage.name}": {message}', stage=stage.name) from error
+        self._to_refresh = changeable
 
 
 def _ancestors_among(names: tuple[str, ...], stage: StageSpec, program: Program) -> tuple[str, ...]:
