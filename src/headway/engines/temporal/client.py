@@ -106,17 +106,17 @@ class TemporalEngine(LocalEngine):
     async def _admit(self, request: Request, skip_as: RunStatus | None) -> Admission:
         if not _is_for_workers(request.program):
             return await super()._admit(request, skip_as)
-        queue, made = self._queue_for(request.program), []
+        queue = self._queue_for(request.program)
 
         def hand_to_temporal(run: Run) -> None:
             self._queued.add(run, queue, is_new=True)
             self._queued.remember(run.definition, queue)
-            made.append(run)
 
         admission = await ask_store(
             self.store, partial(admit, self.store, request, skip_as=skip_as, hand_to=hand_to_temporal)
         )
-        for run in made[-1:]:
+        run = admission.existing
+        if run is not None and run.run_id == request.run_id and run.finished_at is None:
             await self._wake(run, queue)
         return admission
 

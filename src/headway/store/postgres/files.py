@@ -17,6 +17,7 @@ from headway.store.postgres.database import PostgresDatabase
 
 _SHARE_LOGS_SECONDS = 1.0
 _UPLOAD_TRIES = 3
+"""Counted in tries, since one try at a large file can outlast the database's patience."""
 
 
 class ChunkedFiles(RunFiles):
