@@ -37,6 +37,11 @@ class Graph:
         self.longest_chain = self._longest_chain()
         self.grace = ledger.grace_of(spec, self.longest_chain)
         self.retry_quota = DEFAULT_RETRY_QUOTA if spec.retry_quota is None else spec.retry_quota
+        self.compensable = [
+            n for n, node in self.nodes.items() if node.spec.effect and node.spec.effect.compensate
+        ]
+        self.roots = [name for name, node in self.nodes.items() if not node.needs]
+        self.needs_counts = {name: len(node.needs) for name, node in self.nodes.items()}
         self._reserve()
 
     def ancestors(self, stage: str) -> set[str]:

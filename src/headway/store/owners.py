@@ -58,11 +58,11 @@ class FileLockOwners:
         self._ours: set[int] = set()
         self._guard = threading.Lock()
 
-    def claim(self, run: Run) -> Claim:
+    def claim(self, run: Run, *, may_have_keepers: bool = True) -> Claim:
         with self._guard:
             if run.number in self._ours or not _try_lock(self._fd, 2 * run.number):
                 return Claim.OWNED
-            if is_held(self._fd, self.hold(run)[1]):
+            if may_have_keepers and is_held(self._fd, self.hold(run)[1]):
                 fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, 2 * run.number)
                 return Claim.STOPPING
             self._ours.add(run.number)
@@ -70,7 +70,7 @@ class FileLockOwners:
 
     def claim_new(self, run: Run) -> None:
         # A process whose own transaction failed may hold this number's lock a moment longer.
-        while self.claim(run) is not Claim.WON:
+        while self.claim(run, may_have_keepers=False) is not Claim.WON:
             time.sleep(0.001)
 
     def release(self, run: Run) -> None:

@@ -32,9 +32,9 @@ class Flow:
 
     def restart(self) -> None:
         """Walk from the roots again, past whatever has ended."""
-        self._unmet = {name: len(node.needs) for name, node in self._book.nodes.items()}
+        self._unmet = self._book.graph.needs_counts.copy()
         self._passed, self._blocked = set(), set()
-        self._ready = deque(name for name, count in self._unmet.items() if not count)
+        self._ready = deque(self._book.graph.roots)
 
     def drain(self) -> None:
         """Ends come first, so that an ending is known before anything else starts."""

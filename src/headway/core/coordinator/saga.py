@@ -12,9 +12,6 @@ class Saga:
     def __init__(self, book: Book) -> None:
         self._book = book
         self._due: list[Unit] | None = None
-        self._compensable = [
-            name for name, node in book.nodes.items() if node.spec.effect and node.spec.effect.compensate
-        ]
 
     def advance(self) -> RunStatus | None:
         """Call it when nothing is running. Returns the run's last status, once there is no more to do."""
@@ -43,9 +40,11 @@ class Saga:
                 return self._book.record_ending(RunStatus.FAILED, name)
 
     def _effects(self) -> list[Unit]:
-        state = self._book.state
-        units = [state.stages[name] for name in self._compensable]
-        units += [unit for name in self._compensable for unit in state.items.get(name, {}).values()]
+        state, names = self._book.state, self._book.graph.compensable
+        if not names:
+            return []
+        units = [state.stages[name] for name in names]
+        units += [unit for name in names for unit in state.items.get(name, {}).values()]
         return [unit for unit in units if unit.effect is not EffectState.NONE]
 
     def _is_due(self, unit: Unit) -> bool:
@@ -71,7 +70,7 @@ class Saga:
 
     def _sum_up_fan_outs(self) -> None:
         book = self._book
-        for name in self._compensable:
+        for name in book.graph.compensable:
             whole = book.state.stages[name]
             statuses = {unit.status for unit in book.state.items.get(name, {}).values()}
             if StageStatus.COMPENSATION_FAILED in statuses:
