@@ -136,15 +136,18 @@ async def in_thread(call: Callable[[], Any]) -> Any:
 @contextmanager
 def as_in_worker(variables: Mapping[str, str], cwd: str) -> Iterator[None]:
     """For a plain function called on the loop's own thread: it sees no running loop, as in a worker."""
-    loop = asyncio.get_running_loop()
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
+    asyncio._leave_task(loop, task)  # From Python 3.14 on, a thread has one current task for all its loops.
     asyncio._set_running_loop(None)
     try:
         with chdir(cwd):
             yield
     finally:
         asyncio._set_running_loop(loop)
+        asyncio._enter_task(loop, task)
         for name, value in before.items():
             os.environ.pop(name, None)
             if value is not None:
