@@ -1,6 +1,8 @@
 """What the rest of the store assumes of a database."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count as counting
 from math import inf
 
 import pytest
@@ -34,6 +36,31 @@ def test_a_transaction_is_all_or_nothing_with_those_inside_it(db):
         assert count(db) == 2
         raise ZeroDivisionError
     assert count(db) == 0
+
+
+def test_an_interruption_at_any_call_leaves_no_transaction_open(db):
+    """A signal's handler can raise as any function is entered, and a traceback can be kept for long."""
+    kept = []
+
+    def interrupt(frame, event, _):
+        if event == "call" and "/psycopg/" not in frame.f_code.co_filename and next(calls) == fatal:
+            raise KeyboardInterrupt
+
+    for fatal in counting():
+        calls = counting()
+        try:
+            sys.setprofile(interrupt)
+            with db.transaction():
+                pass
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt as error:
+            kept.append(error)
+        with db.transaction():
+            db.execute_many("INSERT INTO things VALUES (?, '')", [(fatal,)])
+        with ThreadPoolExecutor(1) as another_session:
+            assert another_session.submit(count, db).result() == len(kept)
+    assert len(kept) > 3
 
 
 def test_a_refused_statement_undoes_its_transaction_and_spoils_no_other(db):

@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from headway.errors import StoreError
 from headway.store.database import Row
 from headway.store.migrations import MIGRATIONS, migrate, stored_version
 from headway.store.sqlite_sessions import BUSY_SECONDS, Session
+from headway.store.transactions import Steps, around
 
 _T = TypeVar("_T")
 _TYPES = {
@@ -135,16 +136,15 @@ class SqliteDatabase:
 
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
         # SQLite has one writer at a time, which is every `lock` at once.
-        return self._between("BEGIN IMMEDIATE", sync)
+        return around(self._between("BEGIN IMMEDIATE", sync))
 
     def snapshot(self) -> AbstractContextManager[object]:
-        return self._between("BEGIN", False)
+        return around(self._between("BEGIN", False))
 
     def patiently(self, work: Callable[[], _T]) -> _T:
         return work()
 
-    @contextmanager
-    def _between(self, begin: str, sync: bool) -> Iterator[None]:
+    def _between(self, begin: str, sync: bool) -> Steps:
         session = self._thread.session
         with session.in_use:
             if session.in_transaction:

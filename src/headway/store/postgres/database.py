@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +18,7 @@ from headway.store.migrations import MIGRATIONS, migrate, stored_version
 from headway.store.postgres.connection import Connection, Statement
 from headway.store.postgres.format import ADDITIONS, TYPES
 from headway.store.postgres.pool import SCHEMA, Pool
+from headway.store.transactions import Steps, around
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -114,7 +115,7 @@ class PostgresDatabase:
                 yield from _fetch(session, sql, parameters)
 
     def transaction(self, *, sync: bool = False, lock: str | None = None) -> AbstractContextManager[object]:
-        return self._between((_BEGIN,) if sync else (_BEGIN, _UNSYNCED), lock)
+        return around(self._between((_BEGIN,) if sync else (_BEGIN, _UNSYNCED), lock))
 
     def try_from(
         self,
@@ -151,7 +152,7 @@ class PostgresDatabase:
             connection.send_from(loop, statements, finish)
 
     def snapshot(self) -> AbstractContextManager[object]:
-        return self._between(_BEGIN_SNAPSHOT, None)
+        return around(self._between(_BEGIN_SNAPSHOT, None))
 
     def patiently(self, work: Callable[[], _T]) -> _T:
         give_up_at = steady() + self._pool.patience
@@ -164,8 +165,7 @@ class PostgresDatabase:
             time.sleep(_PAUSE_SECONDS)
         return work()
 
-    @contextmanager
-    def _between(self, begin: Sequence[Statement], lock: str | None) -> Iterator[None]:
+    def _between(self, begin: Sequence[Statement], lock: str | None) -> Steps:
         if (outer := self._current.session) is not None:
             _lock(outer, lock)
             yield
