@@ -46,6 +46,17 @@ def test_a_process_that_will_not_die_needs_attention_and_is_not_retried():
     assert (state.run.status, len(state.attempts["a", -1])) == ("NEEDS_ATTENTION", 1)
 
 
+@pytest.mark.parametrize(("happened", "attempts"), [(True, 1), (False, 2)])
+def test_an_answer_takes_a_run_on_past_an_effect_that_would_not_die(happened, attempts):
+    stuck = Behaviour(1, Outcome(Ended.TIMED_OUT, confirmed_dead=False))
+    pipeline = graph(100, stage("pay", effect=Effect()), stage("ship", "pay", effect=Effect()))
+    run = simulation(pipeline, pay=[stuck, takes(1)])
+    assert run.run().run.status == "NEEDS_ATTENTION"
+    state = run.run(events.Answer("pay", happened))
+    assert (state.run.status, state.stages["ship"].status) == ("SUCCEEDED", "SUCCEEDED")
+    assert sum(attempt.role == "main" for attempt in state.attempts["pay", -1]) == attempts
+
+
 def test_a_second_cancel_cuts_cleanup_off():
     run = simulation(graph(100, stage("a"), stage("tidy", "a", always=True)), a=[HANG], tidy=[HANG])
     run.at(1, lambda: run.send(events.Cancel()))

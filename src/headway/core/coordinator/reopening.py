@@ -57,7 +57,7 @@ def unit_to_answer(state: RunState, stage: StageSpec, item: int, *, happened: bo
 def answer(book: Book, event: Answer) -> None:
     unit = unit_to_answer(book.state, book.nodes[event.stage].spec, event.item, happened=event.happened)
     _reopen_run(book)
-    if unit.status not in explain.NEEDS_PERSON:
+    if unit.status not in explain.NEEDS_PERSON or _ended_run_by_living_on(book, unit):
         _withdraw_failure(book, unit)
     book.record_answer(unit, event.happened)
     if unit.status is StageStatus.COMPENSATION_FAILED:
@@ -93,6 +93,12 @@ def try_again(book: Book) -> None:
             unit.next_attempt = "due"
         _take_up(book, unit)
     _revive(book, redone=set())
+
+
+def _ended_run_by_living_on(book: Book, unit: Unit) -> bool:
+    """Doubt alone fails no run. A sender that could not be confirmed dead does."""
+    is_doubt = unit.status is StageStatus.IN_DOUBT and not book.undoes_doubt(unit)
+    return is_doubt and unit.item == WHOLE and book.run.ending is RunStatus.FAILED
 
 
 def _withdraw_failure(book: Book, unit: Unit) -> None:
