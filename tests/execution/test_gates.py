@@ -39,7 +39,7 @@ def verdict(rig, data, gate, **options):
         (b'{"a": 1} {"b": 2}', Gate(json=True), "not JSON"),
         (b'["\xff\xff\xff"]', Gate(json=True), "not JSON"),
         (b"", Gate(json=True), "It is empty"),
-        (b"[" * 200_000, Gate(json=True), "too deeply"),
+        (b"[" * 2_000_000, Gate(json=True), "too deeply"),
         (b'{"title": "t"}', Gate(schema=TITLED), None),
         (b'{"title": 1}', Gate(schema=TITLED), "$.title: 1 is not of type 'string'"),
         ("가나 다\n".encode(), Gate(min_chars=4), None),

@@ -267,6 +267,14 @@ def test_a_task_that_will_not_stop_is_left_behind_and_an_effect_says_so(rig, eff
     assert (outcome.ended, outcome.confirmed_dead) == (Ended.TIMED_OUT, effect is None)
 
 
+def test_a_task_that_cancels_itself_fails_with_a_cause(rig):
+    async def stage():
+        asyncio.current_task().cancel()
+
+    outcome = rig.attempt(stage, isolation="task")
+    assert outcome.ended == Ended.FAILED and "its task was cancelled" in outcome.failure.message
+
+
 def test_a_task_takes_only_its_own_prints(rig, capsys):
     async def stage():
         (rig.folder / "ready").touch()

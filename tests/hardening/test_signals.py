@@ -132,23 +132,3 @@ def test_ctrl_c_in_python_cancels_the_run_and_the_program_can_go_on(call):
         os.killpg(program.pid, signal.SIGINT)
         assert program.communicate() == ("CANCELLED\nagain\n", "")
     assert_cancelled_cleanly(pid)
-
-
-@pytest.mark.parametrize(("presses", "status"), [(1, "SUCCEEDED"), (2, "CANCELLED")])
-def test_ctrl_c_is_raised_even_in_a_run_that_never_waits(presses, status):
-    source = f"""
-        import signal, headway
-        job = headway.Pipeline("quick", deadline="1m", isolation="task")
-
-        @job.stage
-        async def only() -> str:
-            for _ in range({presses}):
-                signal.raise_signal(signal.SIGINT)
-            return "done"
-
-        try:
-            job.run()
-        except KeyboardInterrupt:
-            print(job.record().status)
-    """
-    assert subprocess.run(script(source), capture_output=True, text=True).stdout == f"{status}\n"

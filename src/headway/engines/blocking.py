@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 5 us a call.
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, and 2% to a short run.
 import asyncio
-import inspect
 import os
 import threading
 import weakref
@@ -20,24 +19,22 @@ class _ThreadLoop:
     """A thread keeps its loop between runs: making one costs more than a short run does."""
 
     def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.runner = asyncio.Runner(loop_factory=OwnLoop)
-        self.loop = self.runner.get_loop()
-        weakref.finalize(self, self.loop.close)
+        self.loop = OwnLoop()
+        self.close_with_thread = weakref.finalize(self, self.loop.close)
 
 
 class _CtrlC:
-    """The first cancels the task. `Runner.run` does the same, but takes a twentieth of a short run to."""
+    """The first only cancels the task: an exception could land anywhere in the engine's own work."""
 
-    def __init__(self, task: asyncio.Task[Any]) -> None:
-        self.pressed = False
-        self._task = task
+    pressed = False
+    task: asyncio.Task[Any] | None = None
 
     def __call__(self, *_: object) -> None:
-        if self.pressed or self._task.done():
+        if self.pressed:
             raise KeyboardInterrupt
         self.pressed = True
-        self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+        if self.task is not None and not self.task.done():
+            self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
 
 _local = threading.local()
@@ -50,66 +47,75 @@ def keeps_nobody_waiting() -> bool:
 
 
 def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
-    """Ctrl-C cancels `work`, waits for it, and is raised as `KeyboardInterrupt`."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
+    """Ctrl-C cancels `work`, waits for it, and is raised as `KeyboardInterrupt`, however `work` ends."""
+    if asyncio._get_running_loop() is not None:
         return _run_beside_loop(work)
-    if not hasattr(_local, "loop") or _local.loop.pid != os.getpid():
-        _local.loop = _ThreadLoop()
-    kept = _local.loop
-    try:
-        return _run_to_end(kept.loop, work)
-    except BaseException:
-        # A second Ctrl-C, or a signal handler that raised, left the run owned by a loop that stands still.
-        if inspect.getcoroutinestate(work) != inspect.CORO_CLOSED:
-            del _local.loop
-            kept.runner.close()
-        raise
-
-
-def _run_to_end(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
-    task = loop.create_task(work)
+    ctrl_c = _CtrlC()
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        return loop.run_until_complete(task)
-    signal.signal(signal.SIGINT, ctrl_c := _CtrlC(task))
+        return _run_on_kept_loop(work, ctrl_c)
+    signal.signal(signal.SIGINT, ctrl_c)
     try:
-        result = loop.run_until_complete(task)
-    except asyncio.CancelledError:
+        return _run_on_kept_loop(work, ctrl_c)
+    finally:
+        ctrl_c.task = None  # Freeing it runs a callback, in which Python would drop a KeyboardInterrupt.
+        if signal.getsignal(signal.SIGINT) is ctrl_c:  # Else a stage set its own.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         if ctrl_c.pressed:
             raise KeyboardInterrupt from None
+
+
+def _run_on_kept_loop(work: Coroutine[Any, Any, _T], ctrl_c: _CtrlC) -> _T:
+    kept: _ThreadLoop | None = getattr(_local, "kept", None)
+    if kept is None or kept.loop.is_retired or kept.loop.pid != os.getpid():
+        if kept is not None:
+            kept.close_with_thread.detach()
+        kept = _local.kept = _ThreadLoop()
+    task = kept.loop.create_task(work)
+    ctrl_c.task = task
+    try:
+        if ctrl_c.pressed:
+            task.cancel()
+        kept.loop.see_through(task)
+    except BaseException:
+        _wind_up(kept.loop, task)
         raise
-    finally:
-        if (handler := signal.signal(signal.SIGINT, signal.default_int_handler)) is not ctrl_c:
-            signal.signal(signal.SIGINT, handler)  # A stage set its own.
-    if ctrl_c.pressed and not task.cancelling():  # It ended before it could be cancelled.
-        raise KeyboardInterrupt
-    return result
+    return task.result()
+
+
+def _wind_up(loop: OwnLoop, task: asyncio.Task[Any]) -> None:
+    """An exception broke out of the loop, and a run must not stay owned by one that stands still."""
+    try:
+        loop.retire()
+        for each in asyncio.all_tasks(loop):
+            each.cancel()
+        loop.see_through(task)
+    except BaseException:
+        threading.Thread(target=loop.see_through, args=[task], name="headway-run", daemon=True).start()
+        raise
 
 
 def _run_beside_loop(work: Coroutine[Any, Any, _T]) -> _T:
     """In a notebook this thread's loop is already running, so the work gets a thread of its own."""
-    loop = asyncio.new_event_loop()
+    loop = OwnLoop()
     task = loop.create_task(work)
     ended = threading.Event()
 
     def drive() -> None:
         try:
-            loop.run_until_complete(asyncio.wait([task]))
+            loop.see_through(task)
+        except BaseException:
+            _wind_up(loop, task)
         finally:
+            loop.close()
             ended.set()
 
     threading.Thread(target=drive, name="headway-run").start()
     try:
         ended.wait()
     except KeyboardInterrupt:
-        loop.call_soon_threadsafe(task.cancel)
+        if not task.done():
+            loop.call_soon_threadsafe(task.cancel)
         ended.wait()
         raise
-    finally:
-        if ended.is_set():
-            loop.close()
     return task.result()

@@ -78,8 +78,7 @@ class CommitQueue:
         """For a run with nothing else under way. If it is the only run, it need not wait for company."""
         if self._busy or self.is_shared():
             return self.request(committer)
-        self._busy = True
-        self._commit([committer])
+        self._commit_or_crash([committer])
 
     def withdraw(self, committer: Committer) -> None:
         self._waiting.pop(committer, None)
@@ -88,7 +87,15 @@ class CommitQueue:
         taken = list(islice(self._waiting, _MOST_RUNS_IN_A_COMMIT))
         for committer in taken:
             del self._waiting[committer]
-        self._commit(taken)
+        self._commit_or_crash(taken)
+
+    def _commit_or_crash(self, waiting: list[Committer]) -> None:
+        try:
+            self._busy = True
+            self._commit(waiting)
+        except BaseException as error:  # A signal's handler raised, and the queue must not stay busy.
+            self._finish(dict.fromkeys(waiting, _nothing), error)
+            raise
 
     def _commit(self, waiting: list[Committer]) -> None:
         commit = Commit()

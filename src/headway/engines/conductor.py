@@ -146,6 +146,9 @@ class Conductor:
         host.add(driver)
         try:
             await driver.until_ended()
+        except BaseException as error:
+            driver.crash(error)  # If a signal's handler raised it, attempts may still be going.
+            raise
         finally:
             host.remove(driver)
 

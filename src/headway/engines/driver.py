@@ -10,7 +10,6 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from headway.clock import active_clock
 from headway.core import events
 from headway.core.coordinator import Coordinator
 from headway.core.decision import Decision, Lookup, Start, Stop
@@ -23,6 +22,7 @@ from headway.engines.commits import Commit, CommitQueue
 from headway.engines.engine import Update, Watcher
 from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
+from headway.engines.run_clock import RunClock
 from headway.errors import explained
 from headway.execution.job import Executor, StopSignal
 from headway.execution.own_loop import OwnLoop
@@ -35,6 +35,10 @@ from headway.store.shared import RUN_RETRIES
 _NEVER_TAKEN = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No worker took the run in time.")
 _TASK_REUSE_SECONDS = 0.002
 """A quick attempt may never wait, so this is also how long a chain of them can keep the loop."""
+_LONG_SECONDS = 0.1
+_TURNS_FOR_A_CANCEL = 5
+"""A long attempt may have held the loop. A cancel from meanwhile must be heard before what follows starts."""
+_STOPPED = Outcome(Ended.STOPPED)
 _log = logging.getLogger("headway")
 
 
@@ -65,16 +69,11 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         # Commits are shared between runs, so the caller's context variables would not reach a stage.
         self._context = contextvars.copy_context()
-        # The wall clock is read once: from here on, steps in it change nothing.
-        clock = active_clock.get()
-        self._steady = clock.steady
-        self._epoch = clock.wall() - clock.steady()
+        self._clock = RunClock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._task_is_free = False
         self._next_for_task: Attempt | None = None
         self._stops: dict[tuple[str, int], StopSignal] = {}
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at: float | None = None
         self._signals_seen: set[int] = set()
         self._signals_handled: list[int] = []
         self._letter_marks: notices.LetterMarks | None = None
@@ -86,7 +85,7 @@ class Driver:
         self._wakeup: asyncio.Future[None] | None = None
 
     def now(self) -> float:
-        return self._epoch + self._steady()
+        return self._clock.now()
 
     @property
     def wake_at(self) -> float | None:
@@ -152,7 +151,7 @@ class Driver:
         if self._ended:
             return
         try:
-            self._coordinator.handle(event, self.now())
+            self._coordinator.handle(event, self._clock.now())
         except Exception as error:
             return self.crash(error)
         self._undecided = True
@@ -163,9 +162,9 @@ class Driver:
 
     def catch_up(self) -> None:
         """The event loop's timers stand still while the machine sleeps; the run's clock does not."""
-        if self._lease is not None and self._lease.ends_at <= self._steady():
+        if self._lease is not None and self._lease.ends_at <= self._clock.steady():
             self.crash(LeaseLost())
-        elif self._timer_at is not None and self._timer_at <= self.now():
+        elif self._clock.alarm_at is not None and self._clock.alarm_at <= self.now():
             self._tick()
 
     def add_to(self, commit: Commit) -> Callable[[], None]:
@@ -232,7 +231,7 @@ class Driver:
         if ended or (self._longest_idle is not None and self._is_idle_for(self._longest_idle)):
             self._end()
         else:
-            self._set_timer(self._coordinator.wake_at)
+            self._clock.set_alarm(self._coordinator.wake_at, self._tick)
 
     def _is_idle_for(self, seconds: float) -> bool:
         return self._is_at_rest() and not self._undecided and (self.wake_at or inf) - self.now() > seconds
@@ -260,30 +259,33 @@ class Driver:
 
     async def _work_from(self, attempt: Attempt | None) -> None:
         """Quick attempts that follow one another share a task, since a new one costs as much as they do."""
-        reusable_until = self._steady() + _TASK_REUSE_SECONDS
+        began = self._clock.steady()
         while attempt is not None and not self._ended:
-            stage, item, inner_retries = attempt.stage, attempt.item, 0
+            stage, item, inner_retries, outcome = attempt.stage, attempt.item, 0, _STOPPED
             try:
                 outcome = await self._jobs.run(
                     self._executor,
                     attempt,
-                    attempt.limit_at - self._epoch,
+                    attempt.limit_at - self._clock.epoch,
                     self._stops[stage, item],
                     partial(self._on_stopping, stage, item),
                     None if self._observer is None else self._observer.traceparent(attempt),
                     len(self._tasks) > 1 or self._commits.is_shared(),
                 )
+                if (age := self._clock.steady() - began) > _LONG_SECONDS:
+                    for _ in range(_TURNS_FOR_A_CANCEL):
+                        await asyncio.sleep(0)
             except asyncio.CancelledError:
                 # Unless this driver crashed, the event loop is being shut down around it.
                 self.feed(events.Cancel(insist=False))
-                outcome = Outcome(Ended.STOPPED)
+                age = inf
             del self._stops[stage, item]
             succeeded = outcome.ended is Ended.OK
             if not (succeeded or self._ended):
                 inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
             # A driver that may be parked must first see this task gone.
             alone = len(self._tasks) == 1 and self._longest_idle is None
-            self._task_is_free = alone and succeeded and self._steady() < reusable_until
+            self._task_is_free = alone and succeeded and age < _TASK_REUSE_SECONDS
             self.feed(events.Finished(stage, item, outcome, inner_retries), alone=alone)
             attempt = self._take_next()
 
@@ -312,25 +314,14 @@ class Driver:
         if self._ended:
             self._wake()
 
-    def _set_timer(self, when: float | None) -> None:
-        if when != self._timer_at:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer_at = when
-            self._timer = None if when is None else self._loop.call_later(when - self.now(), self._tick)
-
     def _tick(self) -> None:
-        due = self._timer_at
-        self._set_timer(None)
-        if due is not None and not self._ended:
-            # Rounding can leave the clock a hair short of the instant that the timer was set for.
-            self._epoch += max(0.0, due - self.now()) + (1e-6 if due > self.now() else 0.0)
-            self.feed(events.Tick())
+        self._clock.take_alarm()
+        self.feed(events.Tick())
 
     def _end(self) -> None:
         self._ended = True
         self._commits.withdraw(self)
-        self._set_timer(None)
+        self._clock.clear_alarm()
         self._wake()
 
     def _wake(self) -> None:

@@ -63,9 +63,10 @@ class Printing(Struct, eq=False):
                     _err.stream, sys.stderr = sys.stderr, _err
 
     def __exit__(self, *_: object) -> None:
+        """It may be called early, and again, for a task that is left behind."""
         self.scope = None
         with _guard:
-            _running.remove(self)
+            _running.discard(self)
             if not _running:
                 if sys.stdout is _out:
                     sys.stdout = _out.stream

@@ -36,14 +36,19 @@ async def run_task(
     What it prints goes to the log, and with `echo` to where it would have gone as well.
     """
     scope.check()
-    loop, result = asyncio.get_running_loop(), _Result()
-    guarded = _guarded(scope, work, echo, result)
+    loop, printing, result = asyncio.get_running_loop(), Printing(scope, echo), _Result()
+    guarded = _guarded(scope, work, printing, result)
     task = (
         loop.start_task(guarded, copy_context()) if isinstance(loop, OwnLoop) else loop.create_task(guarded)
     )
     if not result.in_time:
-        await _wait_for(scope, task, patience)
-    if not result.in_time or task.cancelled():
+        try:
+            await _wait_for(scope, task, patience)
+        finally:
+            printing.__exit__()
+    if task.cancelled() and not scope.cut:
+        raise RuntimeError("its task was cancelled")
+    if not result.in_time:
         scope.outcome.termination_lag = max(0.0, scope.clock.steady() - scope.cut_at)
         raise Ending(scope.cut or Ended.STOPPED)
     if result.raised is not None:
@@ -51,10 +56,12 @@ async def run_task(
     return result.returned
 
 
-async def _guarded(scope: Scope, work: Callable[[], Awaitable[Any]], echo: bool, result: _Result) -> None:
+async def _guarded(
+    scope: Scope, work: Callable[[], Awaitable[Any]], printing: Printing, result: _Result
+) -> None:
     active_stage.set(scope.job.context)
     scope.note_start()
-    with Printing(scope, echo):
+    with printing:
         try:
             result.returned = await work()
         except (KeyboardInterrupt, GeneratorExit):
