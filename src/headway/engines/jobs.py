@@ -22,7 +22,7 @@ from headway.records import RunRecord
 from headway.store import Store
 
 
-class StageInputs(msgspec.Struct, eq=False, dict=True):
+class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
     """The only way from an attempt to an artifact: validated ones, of ancestors, in this run."""
 
     _graph: Graph
