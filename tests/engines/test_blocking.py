@@ -4,14 +4,17 @@ import asyncio
 import gc
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from itertools import count
 
 import pytest
 
-from headway import Pipeline, Rejected, RunFailed, current
+from headway import Pipeline, Rejected, RunFailed, TransientError, current
 from tests.hardening.programs import wait_until
 
 
@@ -83,6 +86,103 @@ def test_the_request_of_an_effect_that_was_cut_off_is_not_sent_in_a_later_call(j
         job.run()
     job.reconcile("last", "send", happened=False)
     assert sent == [2] and sys.stdout is stdout
+
+
+@pytest.mark.parametrize("sender", ["pool", "thread", "process"])
+@pytest.mark.parametrize("own_timeout", [None, 0.2])
+def test_an_effect_is_not_reconciled_while_its_sender_is_going(job, tmp_path, sender, own_timeout):
+    stop, asked = tmp_path / "stop", []
+    send = partial(wait_until, stop.exists)
+
+    def reconcile():
+        asked.append(1)
+        return {"happened": False}
+
+    @job.stage(attempt_timeout="500ms", reconcile=reconcile, settle="1ms")
+    async def pay() -> None:
+        async with asyncio.timeout(own_timeout):
+            if sender == "pool":
+                await asyncio.to_thread(send)
+            elif sender == "thread":
+                threading.Thread(target=send).start()
+            else:
+                processes.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+            await asyncio.Event().wait()
+
+    processes = []
+    try:
+        with pytest.raises(RunFailed, match="could not be confirmed dead"):
+            job.run()
+    finally:
+        stop.touch()
+        for process in processes:
+            process.communicate()
+    assert (job.record().status, asked) == ("NEEDS_ATTENTION", [])
+
+
+def test_an_effect_whose_threads_and_processes_have_ended_is_retried(job):
+    @job.stage(effect=True, retry={"base": "1ms"})
+    async def pay() -> int:
+        await asyncio.to_thread(subprocess.run, ["true"])
+        if current().attempt == 1:
+            raise TransientError("busy")
+        return current().attempt
+
+    assert job.run().output == 2
+
+
+def test_the_command_exits_though_a_task_left_a_thread_behind(tmp_path):
+    (tmp_path / "hang.py").write_text(
+        "import asyncio, time, headway\n"
+        "job = headway.Pipeline('job', deadline='1s', isolation='task')\n"
+        "@job.stage\n"
+        "async def only(): await asyncio.to_thread(time.sleep, 3600)\n"
+    )
+    ended = subprocess.run(["headway", "run", tmp_path / "hang.py"], capture_output=True, timeout=60)
+    assert ended.returncode == 124 and b"timed out" in ended.stderr
+
+
+def beside_a_loop(call):
+    async def notebook_cell():
+        return call()
+
+    with closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(notebook_cell())
+
+
+def test_calls_beside_a_running_loop_share_the_kept_one(job):
+    loops = []
+
+    @job.stage
+    async def only() -> None:
+        loops.append(asyncio.get_running_loop())
+
+    job.run(), beside_a_loop(job.run), beside_a_loop(job.run)
+    assert loops == [loops[0]] * 3
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, TimeoutError])
+def test_an_interruption_beside_a_running_loop_cancels_the_run(job, raised):
+    paid = []
+
+    def handler(*_):
+        raise raised
+
+    @job.stage
+    async def prepare() -> None:
+        await asyncio.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        await asyncio.sleep(30)
+
+    @job.stage(effect=True)
+    async def pay() -> None:
+        paid.append(1)
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    with pytest.raises(raised):
+        beside_a_loop(job.run)
+    signal.signal(signal.SIGUSR1, before)
+    assert (job.record().status, paid) == ("CANCELLED", [])
 
 
 def test_a_run_ends_though_its_cleanup_is_interrupted_again(job):

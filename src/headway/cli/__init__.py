@@ -6,10 +6,12 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from headway.errors import ArtifactError, HeadwayError, StoreError, UsageError, explained
@@ -19,7 +21,18 @@ def main() -> NoReturn:
     # Imports and the rows of a large run make many objects and little garbage.
     gc.set_threshold(50_000)
     _prepare_standard_streams()
-    sys.exit(_run(sys.argv[1:]))
+    _exit(_run(sys.argv[1:]))
+
+
+def _exit(code: int) -> NoReturn:
+    """Python would wait for any thread that a task stage left behind, however long after the deadline."""
+    threads = sys.modules.get("headway.execution.python.threads")
+    if threads is not None and threads.left_going():
+        atexit._run_exitfuncs()
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 def _run(arguments: list[str]) -> int:

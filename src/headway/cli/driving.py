@@ -16,6 +16,7 @@ from headway.cli.output import ReaderGone, note, print_bytes, print_record
 from headway.cli.progress import Progress
 from headway.core.status import EXIT_CODES, ArtifactState, RunStatus
 from headway.engines import open_engine
+from headway.engines.blocking import run_on_new_loop
 from headway.errors import HeadwayError, StoreError
 from headway.queries import verified_chunks
 from headway.signals import on_stop_signals
@@ -38,7 +39,7 @@ def wait_for(start: Start, progress: Progress) -> RunRecord:
     try:
         # Code of the user's may print in this process, and stdout is for the result alone.
         with redirect_stdout(sys.stderr), progress:
-            return asyncio.run(_until_ended(engine, start, progress))
+            return run_on_new_loop(_until_ended(engine, start, progress))
     except StoreError as error:
         run_id = error.run_id if progress.record is None else progress.record.run_id
         if run_id is None:

@@ -7,7 +7,9 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from headway.execution.own_loop import OwnLoop
@@ -65,57 +67,83 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
             raise KeyboardInterrupt from None
 
 
-def _run_on_kept_loop(work: Coroutine[Any, Any, _T], ctrl_c: _CtrlC) -> _T:
+def run_on_new_loop(work: Coroutine[Any, Any, _T]) -> _T:
+    """Unlike `asyncio.run`, it does not wait for a task or thread that will not stop."""
+    with closing(OwnLoop()) as loop:
+        _see_through(loop, task := loop.create_task(work))
+    return task.result()
+
+
+def _kept_loop() -> OwnLoop:
     kept: _ThreadLoop | None = getattr(_local, "kept", None)
     if kept is None or kept.loop.is_retired or kept.loop.pid != os.getpid():
         if kept is not None:
             kept.close_with_thread.detach()
         kept = _local.kept = _ThreadLoop()
-    task = kept.loop.create_task(work)
+    return kept.loop
+
+
+def _run_on_kept_loop(work: Coroutine[Any, Any, _T], ctrl_c: _CtrlC) -> _T:
+    loop = _kept_loop()
+    task = loop.create_task(work)
     ctrl_c.task = task
-    try:
-        if ctrl_c.pressed:
-            task.cancel()
-        kept.loop.see_through(task)
-    except BaseException:
-        _wind_up(kept.loop, task)
-        raise
+    if ctrl_c.pressed:
+        task.cancel()
+    _see_through(loop, task)
     return task.result()
 
 
-def _wind_up(loop: OwnLoop, task: asyncio.Task[Any]) -> None:
-    """An exception broke out of the loop, and a run must not stay owned by one that stands still."""
+def _see_through(loop: OwnLoop, task: asyncio.Task[Any]) -> None:
+    """If an exception breaks out of the loop, a run must not stay owned by one that stands still."""
     try:
-        loop.retire()
-        for each in asyncio.all_tasks(loop):
-            each.cancel()
         loop.see_through(task)
     except BaseException:
-        threading.Thread(target=loop.see_through, args=[task], name="headway-run", daemon=True).start()
+        try:
+            loop.retire()
+            _cancel_all(loop)
+            loop.see_through(task)
+        except BaseException:
+            threading.Thread(target=loop.see_through, args=[task], name="headway-run", daemon=True).start()
+            raise
         raise
 
 
+def _cancel_all(loop: OwnLoop) -> None:
+    for task in asyncio.all_tasks(loop):
+        task.cancel()
+
+
 def _run_beside_loop(work: Coroutine[Any, Any, _T]) -> _T:
-    """In a notebook this thread's loop is already running, so the work gets a thread of its own."""
-    loop = OwnLoop()
+    """In a notebook this thread's loop is already running, so another thread turns the kept one."""
+    is_nested = _kept_loop().is_running()
+    loop = OwnLoop() if is_nested else _kept_loop()
     task = loop.create_task(work)
     ended = threading.Event()
 
     def drive() -> None:
         try:
-            loop.see_through(task)
-        except BaseException:
-            _wind_up(loop, task)
+            with suppress(KeyboardInterrupt, SystemExit):  # The task says how it ended.
+                _see_through(loop, task)
+            if is_nested:
+                loop.close()
         finally:
-            loop.close()
             ended.set()
 
     threading.Thread(target=drive, name="headway-run").start()
     try:
         ended.wait()
-    except KeyboardInterrupt:
-        if not task.done():
-            loop.call_soon_threadsafe(task.cancel)
-        ended.wait()
+    except BaseException as error:
+        if not (isinstance(error, KeyboardInterrupt) and _ends_after(task.cancel, loop, ended)):
+            loop.retire()
+            _ends_after(partial(_cancel_all, loop), loop, ended)
         raise
     return task.result()
+
+
+def _ends_after(cancel: Callable[[], object], loop: OwnLoop, ended: threading.Event) -> bool:
+    """False if the wait was interrupted."""
+    with suppress(RuntimeError):  # The loop is closed already.
+        loop.call_soon_threadsafe(cancel)
+    with suppress(BaseException):
+        return ended.wait()
+    return False

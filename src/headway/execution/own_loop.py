@@ -1,4 +1,4 @@
-"""The event loop that Headway makes for a blocking call, which stands still between calls."""
+"""The event loop that Headway makes for a command or a blocking call. It stands still between calls."""
 
 from __future__ import annotations
 

@@ -25,11 +25,13 @@ from headway.execution.python.function import (
 from headway.execution.python.remote import RemoteCall
 from headway.execution.python.routes import Route
 from headway.execution.python.tasks import as_in_worker, in_thread, run_task
-from headway.execution.python.threads import follow_threads
+from headway.execution.python.threads import follow_threads, left_going
 from headway.execution.python.values import Value
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
+
+_LOOK_AGAIN_SECONDS = 0.02
 
 
 class PythonCall(msgspec.Struct, eq=False):
@@ -108,7 +110,12 @@ class PythonCall(msgspec.Struct, eq=False):
                 arguments = function.arguments(self.values, job.stage.name)
                 call = function.call if self._route.is_async else partial(self._call_blocking, function)
                 work = partial(call, **arguments)
-                returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)
+                try:
+                    returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)
+                except Exception:
+                    if job.stage.effect is not None and not scope.in_process:
+                        await _outwait_senders(scope)
+                    raise
                 data, self._output.format = function.result(returned, self._purpose)
         except (Ending, CallFailed, asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
@@ -131,6 +138,16 @@ class PythonCall(msgspec.Struct, eq=False):
         else:
             returned = await in_thread(partial(function.call, **arguments))
         return await returned if isinstance(returned, Awaitable) else returned
+
+
+async def _outwait_senders(scope: Scope) -> None:
+    """A thread or process of a failed effect may yet act. Until it ends, nothing may settle or repeat it."""
+    give_up_at = min(scope.cut_at, scope.clock.steady()) + scope.job.run.grace
+    while left_going(scope.job.context):
+        if scope.clock.steady() >= give_up_at:
+            scope.outcome.confirmed_dead = False
+            return
+        await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
 
 def _is_large(artifact: Artifact) -> bool:
