@@ -43,7 +43,11 @@ def test_an_interruption_at_any_call_leaves_no_transaction_open(db):
     kept = []
 
     def interrupt(frame, event, _):
-        if event == "call" and "/psycopg/" not in frame.f_code.co_filename and next(calls) == fatal:
+        # Inside PostgreSQL's pool it can cost a connection, which no later write would join.
+        module, name = frame.f_globals["__name__"], frame.f_code.co_name
+        is_ours = module.startswith(("headway.store", "contextlib"))
+        is_pool = module.startswith("headway.store.postgres") and name != "_between"
+        if event == "call" and is_ours and not is_pool and next(calls) == fatal:
             raise KeyboardInterrupt
 
     for fatal in counting():
