@@ -66,7 +66,7 @@ def main():
         lambda s: f"{s * 1000:.2f} ms",
     )
     table(
-        f"{AT_ONCE:,} runs at once", PEERS + OURS, "many", AT_ONCE, 3, lambda s: f"{AT_ONCE / s:.0f} runs/s"
+        f"{AT_ONCE:,} runs at once", PEERS + OURS, "many", AT_ONCE, 5, lambda s: f"{AT_ONCE / s:.0f} runs/s"
     )
     table("Cold start to result", PEERS + OURS, "cold", 1, 5, lambda s: f"{s:.3f} s")
 
