@@ -1,6 +1,7 @@
 """The one source of time outside the core. `headway.testing` swaps in a virtual one."""
 
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 
@@ -10,9 +11,8 @@ steady = partial(time.clock_gettime, _STEADY_CLOCK)
 
 
 class Clock:
-    def steady(self) -> float:
-        """Seconds from an arbitrary origin that all processes on this machine share."""
-        return steady()
+    steady: Callable[[], float] = staticmethod(steady)
+    """Seconds from an arbitrary origin that all processes on this machine share."""
 
     def wall(self) -> float:
         """Unix time, for instants that are stored or shared between machines."""

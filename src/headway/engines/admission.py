@@ -73,6 +73,8 @@ def admit(
     """
     admission = store.db.patiently(partial(_try_to_admit, store, request, skip_as, hand_to))
     request.may_have_landed = not (admission.joined or admission.to_replace)
+    if admission.owned is not None and not store.db.remote:  # A server may be restored under a client.
+        store.runs.defined.add(request.program.digest)
     return admission
 
 

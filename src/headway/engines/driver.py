@@ -40,6 +40,7 @@ _TURNS_FOR_A_CANCEL = 5
 """A long attempt may have held the loop. A cancel from meanwhile must be heard before what follows starts."""
 _STOPPED = Outcome(Ended.STOPPED)
 _log = logging.getLogger("headway")
+_OK = Ended.OK
 
 
 class Driver:
@@ -280,7 +281,7 @@ class Driver:
                 self.feed(events.Cancel(insist=False))
                 age = inf
             del self._stops[stage, item]
-            succeeded = outcome.ended is Ended.OK
+            succeeded = outcome.ended is _OK
             if not (succeeded or self._ended):
                 inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
             # A driver that may be parked must first see this task gone.

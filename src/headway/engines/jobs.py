@@ -21,6 +21,8 @@ from headway.execution.job import Executor, Job, StopSignal
 from headway.records import RunRecord
 from headway.store import Store
 
+_COMPENSATE, _VALIDATED = Role.COMPENSATE, ArtifactState.VALIDATED
+
 
 class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
     """The only way from an attempt to an artifact: validated ones, of ancestors, in this run."""
@@ -37,7 +39,7 @@ class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
             return None
         unit = self._state.stages[stage]
         # A compensation that is tried again needs what its effect saw, though that has been withdrawn.
-        usable = unit.was_validated if self.compensating else unit.artifact_state is ArtifactState.VALIDATED
+        usable = unit.was_validated if self.compensating else unit.artifact_state is _VALIDATED
         return unit.artifact if usable else None
 
     def all(self) -> dict[str, Artifact]:
@@ -130,8 +132,8 @@ class JobMaker:
             context=context,
             input=self._record.input,
             input_json=state.input,
-            inputs=self._inputs_for(whole, attempt.role is Role.COMPENSATE),
-            own_artifact=unit.artifact if unit.effect_happened else None,
+            inputs=self._inputs_for(whole, attempt.role is _COMPENSATE),
+            own_artifact=unit.artifact if unit.artifact and unit.effect_happened else None,
             artifacts=self._record.artifacts,
             store=self._store,
             stop=stop,

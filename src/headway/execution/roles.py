@@ -26,6 +26,7 @@ from headway.execution.timekeeper import Ending, refusal
 
 _MAX_ANSWER_BYTES = 64 * 2**20
 _NO_GATE = Gate()
+_STAGE = Purpose.STAGE
 
 
 class _Answer(msgspec.Struct):
@@ -45,7 +46,7 @@ async def _main(scope: Scope, routes: Routes) -> None:
         else:
             if stage.spend is not None:
                 _refuse_if_spent(scope.job)
-            await _perform(scope, routes, stage.action, Purpose.STAGE, output)
+            await _perform(scope, routes, stage.action, _STAGE, output)
         scope.idle_timeout, outcome.acted = None, True
         outcome.artifact = await output.store()
     except (Ending, ArtifactError):
@@ -62,7 +63,7 @@ def _refuse_if_spent(job: Job) -> None:
     try:
         refuse_if_stage_is_spent(job.store, job.context)
     except PermanentError as error:
-        raise Ending(Ended.FAILED, failure_from(error, Purpose.STAGE, None).failure) from None
+        raise Ending(Ended.FAILED, failure_from(error, _STAGE, None).failure) from None
 
 
 async def _verify(scope: Scope, routes: Routes) -> None:

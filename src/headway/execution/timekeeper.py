@@ -16,6 +16,8 @@ from headway.execution.job import Lease, StopSignal
 from headway.execution.keepers.slate import GLANCE_SECONDS
 from headway.execution.keepers.wire import Cause, Report, Terms
 
+_TIMED_OUT = Ended.TIMED_OUT
+
 
 class Ending(Exception):
     """Ends the attempt with anything but success."""
@@ -95,7 +97,7 @@ class Timekeeper(Struct, eq=False):
         """For a long copy, on any thread. It may use the first half of the grace, as a process may."""
         for chunk in chunks:
             if self.clock.steady() >= self.limit + self.grace / 2:
-                raise Ending(Ended.TIMED_OUT)
+                raise Ending(_TIMED_OUT)
             if self._stop.requested:
                 raise Ending(Ended.STOPPED)
             yield chunk
@@ -104,7 +106,7 @@ class Timekeeper(Struct, eq=False):
         if self.cut:
             return
         self.cut, self.cut_at = ended, due_at
-        if ended is Ended.TIMED_OUT and self.listeners:
+        if ended is _TIMED_OUT and self.listeners:
             self._on_stopping()
         for listener in self.listeners.copy():
             listener.on_cut()
@@ -168,7 +170,7 @@ class Timekeeper(Struct, eq=False):
             due = min(due, self._heard_at + self.idle_timeout)
         if self._lease is not None and self._lease.ends_at < due:
             return self._lease.ends_at, Ended.LOST
-        return due, Ended.TIMED_OUT
+        return due, _TIMED_OUT
 
     def _look_at_clock(self) -> None:
         (due, ended), now = self._due(), self.clock.steady()

@@ -84,9 +84,13 @@ class RunRows(msgspec.Struct):
 class Runs:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self.defined: set[str] = set()
+        """Digests whose definitions are known to be committed. None is ever deleted."""
         self._specs: dict[str, PipelineSpec] = {}
 
     def define(self, program: Program) -> None:
+        if program.digest in self.defined:
+            return
         known = "SELECT 1 FROM definitions WHERE digest = ?"
         # Sending a small one again costs less than a round trip to ask.
         is_small = self._db.remote and len(program.definition) < _SMALL_DEFINITION_BYTES

@@ -110,7 +110,8 @@ class SqliteDatabase:
         session = self._thread.session
         try:
             with session.in_use:
-                session.connected().executemany(sql, rows)
+                session.connected()
+                session.writer.executemany(sql, rows)
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from error
 

@@ -30,6 +30,8 @@ class Session:
         self.in_use = threading.RLock()
         """Held for the length of each statement, stream and transaction."""
         self.connection: sqlite3.Connection | None = None
+        self.writer: sqlite3.Cursor
+        """Only for statements without rows, which nothing else on the thread could take from it."""
         self.streams = 0
         self._path = path
         with _joining:
@@ -52,7 +54,7 @@ class Session:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops short of the disk.
             connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
-            self.connection = connection
+            self.connection, self.writer = connection, connection.cursor()
         return self.connection
 
     def disconnect(self) -> None:

@@ -9,6 +9,7 @@ from headway.core.state import WHOLE, Unit
 from headway.core.status import EffectState, Role, StageStatus
 
 _UNSETTLED = (EffectState.DOUBT, EffectState.HALF_DONE)
+_MAIN, _RUNNING = Role.MAIN, StageStatus.RUNNING
 
 
 def advance(book: Book, unit: Unit) -> None:
@@ -89,7 +90,7 @@ def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec, due: float) -> N
     limit = ledger.attempt_limit(stage, book.now, unit.deadline_at)
     assert limit is not None
     whole = unit if unit.item == WHOLE else book.state.stages[unit.stage]
-    attempt = book.start(unit, Role.MAIN, limit)
+    attempt = book.start(unit, _MAIN, limit)
     if stage.budget:
         budget = ledger.budget_of(stage, whole.input_bytes) - whole.spent
         attempt.remaining_stage = (whole.started_at or 0.0) + budget - book.now
@@ -99,7 +100,7 @@ def _attempt_when_due(book: Book, unit: Unit, stage: StageSpec, due: float) -> N
     if unit.backoff:
         attempt.backoff, unit.backoff = unit.backoff, 0.0
     attempt.approval = whole.approval
-    book.move(unit, StageStatus.RUNNING)
+    book.move(unit, _RUNNING)
     if stage.effect is not None:
         book.decision.sync = True  # This row is the effect's intent.
     if stage.fan_out is not None and stage.fan_out.rate is not None:

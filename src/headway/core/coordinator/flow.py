@@ -13,6 +13,7 @@ from headway.core.state import WHOLE, Unit
 from headway.core.status import BUSY, ArtifactState, StageStatus
 
 _NOT_STARTED = (StageStatus.PENDING, StageStatus.WAITING)
+_VALIDATED = ArtifactState.VALIDATED
 
 
 class Flow:
@@ -124,7 +125,7 @@ class Flow:
             unit.input_bytes = run.input_bytes
             for need in node.needs:
                 given = book.state.stages[need]
-                if given.artifact is not None and given.artifact_state is ArtifactState.VALIDATED:
+                if given.artifact is not None and given.artifact_state is _VALIDATED:
                     unit.input_bytes += given.artifact.size
             book.start_clock(unit)
         if node.spec.fan_out is None:

@@ -32,6 +32,7 @@ from headway.execution.timekeeper import Ending
 from headway.store.artifacts import CHUNK_BYTES, INLINE_BYTES
 
 _LOOK_AGAIN_SECONDS = 0.02
+_STAGE, _VERIFY = Purpose.STAGE, Purpose.VERIFY
 
 
 class PythonCall(msgspec.Struct, eq=False):
@@ -53,7 +54,7 @@ class PythonCall(msgspec.Struct, eq=False):
 
     async def run(self, ends_at: float | None = None) -> None:
         scope, route, purpose = self._scope, self._route, self._purpose
-        if purpose is not Purpose.VERIFY and (on_disk := self._gather_values()):
+        if purpose is not _VERIFY and (on_disk := self._gather_values()):
             await self._give_from_disk(on_disk)
         try:
             if route.local is None:
@@ -62,7 +63,7 @@ class PythonCall(msgspec.Struct, eq=False):
             else:
                 await self._run_here(route.local)
         except CallFailed as failed:
-            scope.outcome.acted |= failed.acted and purpose is Purpose.STAGE
+            scope.outcome.acted |= failed.acted and purpose is _STAGE
             self._output.write(failed.refused)
             raise Ending(Ended.FAILED, failed.failure) from None
 
@@ -103,7 +104,7 @@ class PythonCall(msgspec.Struct, eq=False):
     async def _run_here(self, function: Function) -> None:
         scope, job = self._scope, self._scope.job
         try:
-            if self._purpose is Purpose.VERIFY:
+            if self._purpose is _VERIFY:
                 data, self._output.format = function.verify(self.values[SUBJECT])
             else:
                 follow_threads()
@@ -122,7 +123,7 @@ class PythonCall(msgspec.Struct, eq=False):
         except BaseException as error:
             scope.write_log(traceback_of(error))
             raise failure_from(error, self._purpose, job.stage.retry) from None
-        scope.outcome.acted |= self._purpose is Purpose.STAGE
+        scope.outcome.acted |= self._purpose is _STAGE
         if isinstance(data, bytes) and len(data) <= CHUNK_BYTES:
             self._output.write(data)
         else:
