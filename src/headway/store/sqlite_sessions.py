@@ -59,6 +59,7 @@ class Session:
 
     def disconnect(self) -> None:
         if self.connection is not None and not (self.in_transaction or self.streams):
+            self.writer.close()  # SQLite would keep the connection open for its last statement.
             self.connection.close()
             self.connection = None
 
