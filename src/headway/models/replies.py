@@ -13,6 +13,7 @@ from headway.core.failures import FailureKind
 from headway.models import stop_reasons
 from headway.models.prices import Tokens
 from headway.models.request import ModelError, text_of
+from headway.models.usage_fields import tokens_in
 from headway.runtime.clock import active_clock
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -126,28 +127,3 @@ class Reply:
         return ModelError.of_kind(
             FailureKind.SERVER_ERROR, "The reply is not in this API's form. Check base_url."
         )
-
-
-def tokens_in(usage: object) -> Tokens | None:
-    """Read the token counts from the `usage` field of either API or either agent CLI."""
-    if not isinstance(usage, dict):
-        return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or usage
-    # Anthropic counts cached tokens beside the input, and the others within it.
-    read, written = _count(usage, "cache_read_input_tokens"), _count(usage, "cache_creation_input_tokens")
-    sent = _count(usage, "prompt_tokens", "input_tokens") + read + written
-    # Gemini leaves its thinking out of the completion, and bills it.
-    received = max(_count(usage, "completion_tokens", "output_tokens"), _count(usage, "total_tokens") - sent)
-    if not sent and not received:
-        return None
-    read = read or _count(details, "cached_tokens", "cached_input_tokens")
-    written = written or _count(details, "cache_write_tokens", "cache_write_input_tokens")
-    return Tokens(sent, received, read, written, _count(usage.get("server_tool_use"), "web_search_requests"))
-
-
-def _count(holder: object, *names: str) -> int:
-    if isinstance(holder, dict):
-        for name in names:
-            if isinstance(number := holder.get(name), int | float) and number > 0:
-                return int(number)
-    return 0

@@ -15,9 +15,9 @@ from headway.models import stop_reasons
 from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, records_in, values_of
 from headway.models.bodies import likely_tokens_in
 from headway.models.prices import Tariff, Tokens, listed_tariff
-from headway.models.replies import tokens_in
 from headway.models.request import text_of
 from headway.models.schemas import Schema
+from headway.models.usage_fields import tokens_in
 from headway.runtime.supervisor import CommandResult
 
 _BUDGET_FLAG = "--max-budget-usd"

@@ -14,7 +14,7 @@ from headway.core.spec import Price
 from headway.models.agents.codex_denials import denied_tools, log_settings
 from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, records_in, values_of
 from headway.models.prices import Tariff
-from headway.models.replies import tokens_in
+from headway.models.usage_fields import tokens_in
 from headway.runtime.supervisor import CommandResult
 
 _SYSTEM_SETTINGS = Path("/etc/codex")
