@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from headway.core.errors import UsageError
 from headway.core.quantities import format_size
@@ -16,10 +18,11 @@ MAX_FILE_BYTES = 10**6
 MAX_JSON_BYTES = 64 * 10**6
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            yield file
     except IsADirectoryError:
         raise UsageError(f"{path} is a folder. Name a file in it.") from None
     except FileNotFoundError:
@@ -27,8 +30,17 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise UsageError(f"{path} does not exist.{advice}") from None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def over_limit(path: Path, limit: int) -> UsageError:
+    return UsageError(f"{path} is over the limit of {format_size(limit)}. Make it smaller.")
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    with open_bytes(path) as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
-        raise UsageError(f"{path} is over the limit of {format_size(limit)}. Make it smaller.")
+        raise over_limit(path, limit)
     return data
 
 

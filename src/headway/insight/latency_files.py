@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
 
-from headway.authoring.files import read_text
+from headway.authoring.tables import Table
+from headway.authoring.text_files import open_text
 from headway.core.errors import UsageError
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.core.quantities import MAX_SECONDS, parse_duration, parse_size
 from headway.core.suggestions import did_you_mean
 from headway.insight.samples import Sample
 
-_reader = partial(csv.reader, skipinitialspace=True)
 MAX_BYTES = 20 * 10**6
-_SEPARATORS = ",;\t|"
 _COLUMNS = ("seconds", "status", "input_bytes")
-_HEADER_WITHIN_LINES = 50
 _FAILURES = {kind.value: Failure(class_of(kind), kind, f"It failed with {kind}.") for kind in FailureKind}
 _STATUSES = ("ok", *_FAILURES)
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
@@ -35,15 +30,15 @@ _COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 def read_latencies(path: Path) -> list[Sample]:
     """Return the samples in file order. Anything that could be read in two ways is a `UsageError`."""
-    text = read_text(path, MAX_BYTES)
-    try:
-        separator, header_line, header = _find_header(text, path)
-        rows = list(_rows(text, separator, header_line, header, path))
-    except csv.Error as error:
-        raise UsageError(f"{path} is not a CSV file ({error}). Save it as CSV.") from None
+    with open_text(path, MAX_BYTES) as text:
+        table = Table(text, path, ["seconds"], _normalize)
+        for name in _COLUMNS:
+            if name not in table.columns and (near := get_close_matches(name, table.columns, 1, 0.7)):
+                raise table.header_error(f'is "{near[0]}" meant to be "{name}"? Rename it.')
+        rows = list(_attempts(table, path))
     if not rows:
         raise UsageError(f"{path} has no rows under its header. Add one for each attempt.")
-    point = _decimal_point([(line, row["seconds"]) for line, row in rows], separator, path)
+    point = _decimal_point([(line, row["seconds"]) for line, row in rows], table.separator, path)
     samples = []
     for line, row in rows:
         try:
@@ -57,44 +52,17 @@ def _normalize(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip().lower())
 
 
-def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
-    for number, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
-        by_separator = {s: list(map(_normalize, next(_reader([line], delimiter=s), []))) for s in _SEPARATORS}
-        separator = max(by_separator, key=lambda s: ("seconds" in by_separator[s], len(by_separator[s])))
-        header = by_separator[separator]
-        if "seconds" not in header:
+def _attempts(table: Table, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    for line, written in table:
+        row = {name: cell.strip() for name, cell in written.items()}
+        label = next(filter(None, row.values()))
+        if label.startswith("# ") or _normalize(label) == "seconds":
             continue
-        for name in _COLUMNS:
-            if header.count(name) > 1:
-                raise UsageError(f'{path}:{number}: two columns are named "{name}". Rename one.')
-            if name not in header and (near := get_close_matches(name, header, 1, 0.7)):
-                raise UsageError(f'{path}:{number}: is "{near[0]}" meant to be "{name}"? Rename it.')
-        return separator, number, header
-    raise UsageError(f'{path} has no "seconds" column. Start it with a header such as: seconds,status')
-
-
-def _rows(
-    text: str, separator: str, header_line: int, header: list[str], path: Path
-) -> Iterator[tuple[int, dict[str, str]]]:
-    body = "".join(text.split("\n", header_line)[header_line:])
-    reader = _reader(io.StringIO(body), delimiter=separator, strict=True)
-    for raw in reader:
-        cells, line = [cell.strip() for cell in raw], header_line + reader.line_num
-        # Files that were joined repeat their header.
-        if not any(cells) or cells[0].startswith("# ") or list(map(_normalize, cells)) == header:
-            continue
-        if _SUMMARY.fullmatch(_normalize(label := next(filter(None, cells)))):
+        if _SUMMARY.fullmatch(_normalize(label)):
             raise UsageError(
                 f'{path}:{line}: "{label}" looks like a summary, not an attempt. Take the row out.'
             )
-        if header == ["seconds"]:  # Here a comma separates nothing, so it belongs to the number.
-            cells = [separator.join(cells).strip(",;")]
-        elif any(cells[len(header) :]):
-            raise UsageError(
-                f"{path}:{line}: this row has more cells than the header. If its numbers hold a "
-                f'"{separator}", put them in quotes.'
-            )
-        yield line, {"seconds": "", **dict(zip(header, cells, strict=False))}
+        yield line, row | {"seconds": row["seconds"].strip(",;")}
 
 
 def _decimal_point(values: list[tuple[int, str]], separator: str, path: Path) -> str:
