@@ -38,6 +38,7 @@ SETTINGS = {
     "spend": {"run": 2, "day": 20},
     "alerts": ["${HOOK}"],
     "schedule": {"cron": "0 6 * * *", "timezone": "Asia/Seoul", "start_within": "10m"},
+    "gateway": True,
     "overlap": "replace",
     "shell": "bash",
     "isolation": "process",
@@ -66,6 +67,7 @@ STAGES = {
         "env": {"TOKEN": "${TOKEN}"},
         "cwd": "work",
         "reset": "git stash",
+        "gateway": "live",
     },
     "review": {"prompt_file": None, "models": ["anthropic/claude-sonnet-4-5"]},
     "post": {
@@ -151,13 +153,17 @@ def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
     assert spec_of(json.dumps(document)) == s.PipelineSpec(
         "everything",
         3600,
-        (plan, look, review, post, tidy),
+        tuple(
+            msgspec.structs.replace(stage, gateway="live" if stage is look else True)
+            for stage in (plan, look, review, post, tidy)
+        ),
         str(tmp_path),
         {"topic": s.InputSpec(), "words": s.InputSpec(False, 800)},
         grace=2,
         retry_quota=4,
         spend_run=2,
         spend_day=20,
+        models=chain[:1],
         alerts=("${HOOK}",),
         schedule=s.Schedule("0 6 * * *", "Asia/Seoul", 600),
         overlap="replace",

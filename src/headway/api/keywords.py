@@ -14,6 +14,7 @@ CommandLine = str | Sequence[str | PathLike[str]]
 Hook = Function | CommandLine | Mapping[str, Any]
 StageName = str | Function
 Chain = str | Sequence[str | Mapping[str, Any] | ModelEntry]
+Gateway = bool | Literal["live"]
 Isolation = Literal["process", "task"]
 
 
@@ -23,6 +24,7 @@ class PipelineOptions(TypedDict, total=False):
     retry: Mapping[str, Any] | None
     retry_quota: int | None
     models: Chain | None
+    gateway: Gateway | None
     spend: Mapping[str, float] | None
     alerts: str | Sequence[str] | None
     schedule: str | Mapping[str, Any] | None
@@ -42,6 +44,8 @@ class StageOptions(TypedDict, total=False):
     always: bool
     retry: Mapping[str, Any] | None
     gate: Function | Mapping[str, Any] | None
+    models: Chain | None
+    gateway: Gateway | None
     spend: float | None
     env: Mapping[str, str] | None
     cwd: str | PathLike[str] | None
@@ -70,4 +74,3 @@ class AnyStageOptions(StageOptions, total=False):
     prompt: str
     prompt_file: str | PathLike[str]
     system: str | None
-    models: Chain | None

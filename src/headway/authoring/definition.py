@@ -51,6 +51,7 @@ class Definition:
             retry_quota=settings.get("retry_quota"),
             spend_run=settings.get("spend", {}).get("run"),
             spend_day=settings.get("spend", {}).get("day"),
+            models=tuple(entry for entry in settings.get("models", ()) if entry.model),
             alerts=tuple(map(alert_with_references, settings.get("alerts", ()))),
             schedule=settings.get("schedule"),
             overlap=settings.get("overlap", "forbid" if "schedule" in settings else "allow"),
@@ -59,7 +60,7 @@ class Definition:
         for stage in stages:
             if isinstance(stage.action, Prompt):
                 self._check_templates(program, stage, stage.action)
-                self._check_prices(stage)
+            self._check_prices(stage)
         return program
 
     def _check_templates(self, program: Program, stage: StageSpec, prompt: Prompt) -> None:
@@ -73,7 +74,7 @@ class Definition:
                     templates.check(template, known, program.spec.inputs)
 
     def _check_prices(self, stage: StageSpec) -> None:
-        if stage.spend is None and not self.settings.get("spend"):
+        if not stage.models or (stage.spend is None and not self.settings.get("spend")):
             return
         from headway.models.prices import is_priced
 

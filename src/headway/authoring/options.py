@@ -107,6 +107,13 @@ def _or_object(kind: Kind, accepts: Callable[[object], bool] = callable) -> Kind
     return Kind(lambda value: value if accepts(value) else kind.read(value), kind.schema)
 
 
+def _gateway_mode(value: object) -> Any:
+    try:
+        return "live" if value == "live" else FLAG.read(value)
+    except UsageError:
+        raise option_kinds.expected("true, false or live", value) from None
+
+
 def _is_type(value: object) -> bool:
     return isinstance(value, type) or get_origin(value) is not None
 
@@ -121,6 +128,7 @@ _ACTION_KEYS: Keys = {
 }
 _HOOK = _or_object(either(mapping=table(_ACTION_KEYS, "{run: ./undo.sh}").then(_only_action), other=_COMMAND))
 _ISOLATION = one_of("process", "task")
+_GATEWAY = Kind(_gateway_mode, {"enum": [True, False, "live"]})
 _BUDGET = either(
     mapping=option_kinds.mapping_of(
         POSITIVE_DURATION, lambda size: size == "else" or parse_size(size), ""
@@ -175,7 +183,8 @@ STAGE_KEYS: Keys = {
     "always": (FLAG, "Cleanup: it runs when its needs have ended, however they ended."),
     "retry": (_RETRY, "Overrides the pipeline's retry, key by key."),
     "gate": (table(GATE_KEYS, "{json: true}"), "What the artifact must pass before it is handed on."),
-    "models": (CHAIN, "This prompt's chain, in place of the pipeline's."),
+    "models": (CHAIN, "A prompt's own chain, or the models that a program's requests fall back to."),
+    "gateway": (_GATEWAY, "Whether its programs' model requests go through Headway; live holds no stream."),
     "spend": (_USD, "Cap on this stage's cost, in USD."),
     "env": (
         option_kinds.mapping_of(
@@ -224,6 +233,7 @@ PIPELINE_KEYS: Keys = {
     "retry": (_RETRY, "How stages are retried."),
     "retry_quota": (_COUNT, "Retries in the whole run, at all layers."),
     "models": (CHAIN, "The chain that prompts are sent to, in order."),
+    "gateway": (_GATEWAY, "Whether programs' model requests go through Headway. By default, under a cap."),
     "spend": (table(SPEND_KEYS, "{run: 2.00, day: 20}"), "Caps on cost."),
     "alerts": (list_of(TEXT_WITH_VARIABLES.checked(_check_alert), or_one=True), "Apprise URLs to alert."),
     "schedule": (SCHEDULE, "When headway serve starts it."),

@@ -17,7 +17,6 @@ _PROMPTS = ("prompt", "prompt_file")
 _IMPLY_EFFECT = ("idempotent", "reconcile", "compensate", "approved_by")
 _USELESS_WITHOUT = {
     "system": _PROMPTS,
-    "models": _PROMPTS,
     "isolation": ("call",),
     "strategy": ("for_each",),
     "quorum": ("for_each",),

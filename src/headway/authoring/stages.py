@@ -68,7 +68,8 @@ class StageBuilder:
             needs=self._needs(name, above, fan_out, effect),
             retry=RetryPolicy(**{**self._settings.get("retry", {}), **options.get("retry", {})}),
             gate=gate,
-            models=self._models(options) if isinstance(action, Prompt) else (),
+            models=self._models(options) if isinstance(action, Prompt) else self._fallbacks(options),
+            gateway=self._gateway(options),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
             reset=reset,
             fan_out=fan_out,
@@ -169,6 +170,18 @@ class StageBuilder:
             )
         return entries
 
+    def _fallbacks(self, options: Options) -> tuple[ModelEntry, ...]:
+        entries: tuple[ModelEntry, ...] = options.get("models", ())
+        if entries and self._gateway(options) is False:
+            raise OptionError('they need the gateway. Take this out, or add "gateway: true".', "models")
+        for index, entry in enumerate(entries):
+            if entry.agent:
+                raise OptionError("an agent answers only a prompt. Name a model here.", "models", index)
+        return entries
+
+    def _gateway(self, options: Options) -> Any:
+        return options.get("gateway", self._settings.get("gateway"))
+
     def _isolation(self, name: str, options: Options) -> Any:
         isolation = options.get("isolation") or self._settings.get("isolation", "process")
         if isolation == "task":
@@ -177,8 +190,8 @@ class StageBuilder:
                 raise OptionError(
                     f'"task" is for async functions only. Write "async def", {advice}', "isolation"
                 )
-            for key in ("env", "cwd", "idle_timeout"):
-                if key in options:
+            for key in ("env", "cwd", "idle_timeout", "models", "gateway"):
+                if options.get(key, False) is not False:
                     raise OptionError(f"a task shares the runner's process. Take this out, {advice}", key)
         return isolation
 

@@ -72,6 +72,9 @@ def run(
     type=click.Choice(["allow", "forbid", "replace"]),
     help="If the last run of this name is still going (allow).",
 )
+@click.option("--spend", type=click.FloatRange(min=0), metavar="USD", help="A cap on its model calls.")
+@click.option("--model", "models", metavar="NAME", multiple=True, help="A model to fall back to; repeatable.")
+@click.option("--gateway/--no-gateway", default=None, help="Relay its model calls (with --spend or --model).")
 @click.option("--name", help="What its runs are kept under; by default, one for this command and folder.")
 @_key_option
 @json_option
@@ -86,6 +89,8 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
 
     if limits["deadline"] == 0:
         raise UsageError("--deadline must be more than 0.")
+    limits["spend"] = None if limits["spend"] is None else {"run": limits["spend"]}
+    limits["models"] = list(limits["models"]) or None
     stdin.check_before()
     program = command_program(command, name=name or _name_of(command), **limits)
     warm_up_early(program.spec)

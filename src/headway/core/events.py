@@ -42,6 +42,8 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     termination_lag: float | None = None
     processes_stopped: int = 0
     calls: tuple[CallRecord, ...] = ()
+    warning: str | None = None
+    """This is what a person should know even if it ended well, such as that a cap refused its requests."""
     inputs: tuple[str, ...] = ()
     """These are the fingerprints of the artifacts that the attempt was handed."""
 

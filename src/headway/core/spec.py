@@ -141,7 +141,9 @@ class StageSpec(_Spec, frozen=True):
     retry: RetryPolicy = RetryPolicy()
     gate: Gate = Gate()
     models: tuple[ModelEntry, ...] = ()
-    """A prompt stage has its own chain of models here, or else the pipeline's."""
+    """A prompt has its own chain here, or else the pipeline's. Other stages have only their own."""
+    gateway: bool | Literal["live"] | None = None
+    """This is the stage's own setting, or else the pipeline's."""
     spend: float | None = None
     env: dict[str, str] = {}
     cwd: str | None = None
@@ -196,6 +198,8 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
     retry_quota: int | None = None
     spend_run: float | None = None
     spend_day: float | None = None
+    models: tuple[ModelEntry, ...] = ()
+    """The gateway falls back along this chain, for a stage that has none of its own."""
     alerts: tuple[str, ...] = ()
     schedule: Schedule | None = None
     overlap: Overlap = "allow"

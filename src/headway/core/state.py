@@ -91,6 +91,7 @@ class Attempt(Addressed, omit_defaults=True, gc=False):
     """This is the answer of a reconcile, or of a person, to whether the effect happened."""
     began: bool = True
     """This is false if none of the stage's code ran."""
+    warning: str | None = None
 
     @property
     def passed_gate(self) -> bool:

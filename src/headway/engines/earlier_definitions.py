@@ -24,7 +24,7 @@ def is_from_0_1(run: Run) -> bool:
 
 def as_read_by_0_1(program: Program) -> Program:
     """Returns the pipeline as 0.1.0 defined it: text commands ran under `sh`, and it noted fewer types."""
-    return Program(_earlier(program.spec), program.functions, program.source)
+    return Program(_earlier(replace(program.spec, models=())), program.functions, program.source)
 
 
 def with_todays_gates(previous: PipelineSpec, today: PipelineSpec) -> PipelineSpec:

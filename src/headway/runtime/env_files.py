@@ -1,13 +1,14 @@
-"""Finds the secrets in the `.env` files that a stage may load, which the runner's environment lacks."""
+"""Reads the `.env` files that a stage may load, for the secrets and addresses that they set."""
 
 from __future__ import annotations
 
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from io import StringIO
 
 from headway.runtime.masking import spellings_in
 
@@ -18,6 +19,7 @@ _ASSIGNMENT = re.compile(
     (?:'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*+)"|(?P<bare>.*))""",
     re.MULTILINE | re.VERBOSE,
 )
+_Parser = Callable[[str], dict[str, str]]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -39,21 +41,38 @@ def spellings_in_files(paths: Iterable[str]) -> dict[str, str]:
     """Returns the spellings of the secrets that these files set. Unreadable files are skipped."""
     found: dict[str, str] = {}
     for path in paths:
-        try:
-            status = os.stat(path)
-            # Reading a pipe would take its text away from the stage.
-            if stat.S_ISREG(status.st_mode):
-                found |= _read(path, (status.st_ino, status.st_ctime_ns, status.st_size))
-        except (OSError, ValueError):
-            continue
+        found |= _read(path, _spellings)
     return found
 
 
+def variables_in(path: str) -> dict[str, str]:
+    """Returns the variables that a file sets, or none if it cannot be read."""
+    return _read(path, _variables)
+
+
+def _read(path: str, parse: _Parser) -> dict[str, str]:
+    with suppress(OSError, ValueError):
+        status = os.stat(path)
+        # Reading a pipe would take its text away from the stage.
+        if stat.S_ISREG(status.st_mode):
+            return _parsed(path, parse, (status.st_ino, status.st_ctime_ns, status.st_size))
+    return {}
+
+
 @lru_cache(maxsize=256)
-def _read(path: str, version: object) -> dict[str, str]:
+def _parsed(path: str, parse: _Parser, version: object) -> dict[str, str]:
     # A worker that watches which files `open` is given does not see this one opened again.
     with open(os.open(path, os.O_RDONLY), encoding="utf-8-sig", errors="surrogateescape") as file:
-        text = file.read(_MAX_BYTES)
+        return parse(file.read(_MAX_BYTES))
+
+
+def _variables(text: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    return {name: value for name, value in dotenv_values(stream=StringIO(text)).items() if value is not None}
+
+
+def _spellings(text: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for match in _ASSIGNMENT.finditer(text):
         for value in _readings(match):

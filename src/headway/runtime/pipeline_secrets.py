@@ -103,7 +103,7 @@ def _declared(spec: PipelineSpec) -> Iterator[tuple[str, Iterable[str]]]:
     for stage in spec.stages:
         for name, text in stage.env.items():
             yield from _in_setting(name, text)
-        for entry in stage.models:
+        for entry in stage.models or spec.models:
             yield from _in_setting("", entry.base_url or "")
             yield _UNNAMED, _in_arguments(entry.args)
             if entry.api_key_env:

@@ -56,6 +56,7 @@ def _record(work: WorkingState, attempt: Attempt, outcome: Outcome, stage: Stage
     attempt.status = _STATUS_OF[outcome.ended]
     attempt.artifact = outcome.artifact
     attempt.calls = outcome.calls
+    attempt.warning = outcome.warning
     attempt.inputs = outcome.inputs
     attempt.termination_lag = outcome.termination_lag
     attempt.processes_stopped = outcome.processes_stopped

@@ -1,0 +1,158 @@
+"""Points a process's model clients at the gateway, and remembers where they would have sent their requests.
+
+A `.env` loader leaves a variable that is already set, so an address in such a file loses to the gateway's.
+The gateway must then send the request there itself, or the file's key would go to the wrong provider.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from headway.core.errors import UsageError
+from headway.runtime.env_files import variables_in
+
+VARIABLE = "HEADWAY_GATEWAY"
+BASE_URL_VARIABLES = {
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+}
+PROVIDER_OF = {name: provider for provider, names in BASE_URL_VARIABLES.items() for name in names}
+_PUBLIC_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_KEY_VARIABLES = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
+_NO_PROXY = ("no_proxy", "NO_PROXY")
+_PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+_LOOPBACK = "127.0.0.1"
+
+
+class EnvFile(Struct, frozen=True, array_like=True):
+    path: str
+    is_loaded: bool
+    """The program's code shows that it loads this file. If not, it still may, through a library."""
+
+
+class Upstreams(Struct, frozen=True):
+    """Where a program would send its model requests if there were no gateway."""
+
+    given: dict[str, str]
+    """The base URL and proxy variables of its environment."""
+    env_files: tuple[EnvFile, ...] = ()
+    """The files near it that set one of those variables, nearest first."""
+    providers: tuple[str, ...] = tuple(BASE_URL_VARIABLES)
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str], env_files: tuple[EnvFile, ...] = ()) -> Upstreams:
+        names = (*PROVIDER_OF, *_PROXIES, *_NO_PROXY)
+        given = {name: environment[name] for name in names if name in environment}
+        # Azure's clients refuse to start when they find both their endpoint and a base URL.
+        is_azure = "AZURE_OPENAI_ENDPOINT" in environment and not any(
+            name in environment for name in (*BASE_URL_VARIABLES["openai"], *_KEY_VARIABLES["openai"])
+        )
+        return cls(given, env_files, ("anthropic",) if is_azure else tuple(BASE_URL_VARIABLES))
+
+    def variables(self, key: str | None = None) -> dict[str, str]:
+        """Returns what a program that sends `key` has loaded. A file that holds its key is one of them."""
+        found: dict[str, str] = {}
+        for file in self.env_files:
+            values = variables_in(file.path)
+            if file.is_loaded or (key and key in values.values()):
+                found = values | found
+        return found | self.given
+
+    def base_url(self, variable: str, key: str | None = None) -> str:
+        """Returns what `variable` stands for. Raises `UsageError` if a guess could send `key` astray."""
+        provider, variables = PROVIDER_OF[variable], self.variables(key)
+        names = (variable, *BASE_URL_VARIABLES[provider])
+        if url := next(filter(None, (variables.get(name, "").strip() for name in names)), None):
+            return url
+        for path in (file.path for file in self.env_files if os.path.basename(file.path) == ".env"):
+            values = variables_in(path)
+            # A file with a key of its own, which is not this one, has not been loaded.
+            if any(map(values.get, names)) and not any(map(values.get, _KEY_VARIABLES[provider])):
+                name = next(filter(values.get, names))
+                raise UsageError(
+                    f"{path} sets {name}, and Headway cannot tell whether the program loads that file. "
+                    f"Set {name} in the stage's env, or pass --env-file."
+                )
+        return _PUBLIC_URLS[provider]
+
+    def url(self, variable: str, path: str, key: str | None = None) -> str:
+        """Returns where a request goes whose client added `path`, with its query, to the gateway's URL."""
+        base, _, query = self.base_url(variable, key).partition("?")
+        base = base.rstrip("/")
+        if PROVIDER_OF[variable] == "anthropic":
+            # Its clients differ on whether the base URL includes /v1, or even /v1/messages.
+            base = base.removesuffix("/messages")
+            if path.startswith("/v1/"):
+                base = base.removesuffix("/v1")
+            elif base.count("/") == 2 and path.startswith(("/messages", "/models", "/files")):
+                base += "/v1"
+        else:
+            path = path.removeprefix("/v1")
+        return base + path + (f"{'&' if '?' in path else '?'}{query}" if query else "")
+
+    def proxy_for(self, url: str, key: str | None = None) -> str | None:
+        from urllib.parse import urlsplit
+        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+        variables, parts = self.variables(key), urlsplit(url)
+
+        def setting(scheme: str) -> str:
+            return variables.get(f"{scheme}_proxy") or variables.get(f"{scheme.upper()}_PROXY", "")
+
+        proxy = setting(parts.scheme) or setting("all")
+        if not proxy or proxy_bypass_environment(parts.netloc.rpartition("@")[2], {"no": setting("no")}):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    def pointed_at(self, address: str) -> dict[str, str]:
+        """Returns the variables that send a program's requests to the gateway at `address`."""
+        variables = {VARIABLE: msgspec.json.encode((address, self)).decode()}
+        for provider in self.providers:
+            variables |= {name: base_url_at(address, name) for name in BASE_URL_VARIABLES[provider]}
+        direct = next(filter(None, map(self.variables().get, _NO_PROXY)), "")
+        if direct != "*" and _LOOPBACK not in direct.split(","):
+            direct = f"{direct},{_LOOPBACK}".lstrip(",")
+        return variables | dict.fromkeys(_NO_PROXY, direct)
+
+
+def base_url_at(address: str, variable: str) -> str:
+    """Each variable has a path of its own, by which the gateway knows which one the client read."""
+    return f"{address}/{variable}" + ("/v1" if PROVIDER_OF[variable] == "openai" else "")
+
+
+def sets_an_address(path: str) -> bool:
+    return not variables_in(path).keys().isdisjoint((*PROVIDER_OF, *_PROXIES, *_NO_PROXY))
+
+
+def without_gateway(environment: Mapping[str, str]) -> Mapping[str, str]:
+    """Returns the variables as they would be with no gateway, for code that relays its own requests."""
+    if (enclosing := _enclosing(environment)) is None:
+        return environment
+    (address, upstreams), restored = enclosing, dict(environment)
+    del restored[VARIABLE]
+    for name, value in upstreams.pointed_at(address).items():
+        if restored.get(name) == value:  # Otherwise the program has set it since.
+            keys = map(environment.get, _KEY_VARIABLES.get(PROVIDER_OF.get(name, ""), ()))
+            if (original := upstreams.variables(next(filter(None, keys), None)).get(name)) is None:
+                del restored[name]
+            else:
+                restored[name] = original
+    return restored
+
+
+def original_url(url: str, key: str | None) -> str:
+    """Returns where a request to this process's gateway would go. Any other URL is returned as it is."""
+    enclosing = _enclosing(os.environ)
+    if enclosing is None or not url.startswith(prefix := f"{enclosing[0]}/"):
+        return url
+    variable, slash, path = url.removeprefix(prefix).partition("/")
+    return enclosing[1].url(variable, slash + path, key)
+
+
+def _enclosing(environment: Mapping[str, str]) -> tuple[str, Upstreams] | None:
+    described = environment.get(VARIABLE)
+    return msgspec.json.decode(described, type=tuple[str, Upstreams]) if described else None
