@@ -1,8 +1,10 @@
 from headway.core.events import Cancel
+from headway.core.log import Entry
 from headway.core.state import Attempt, Unit
-from headway.core.status import RunStatus
+from headway.core.status import Role, RunStatus
 from headway.store.artifacts import CHUNK_BYTES, RunArtifacts
 from headway.store.letters import LetterStatus
+from headway.store.log.writer import LogWriter
 from headway.store.prune import prune
 from tests.store.rows import add_ended_run, add_run, file_letter, save
 
@@ -15,13 +17,14 @@ def test_an_old_run_goes_with_all_that_it_had(store):
     artifacts.put(bytes(CHUNK_BYTES))
     artifacts.save(artifacts.unsaved())
     store.inbox.send(run, Cancel())
+    LogWriter(store.log, run.number, "a", Role.MAIN, 1).append(Entry("call", "m", 0.0, 1.0), (b"q", b"a"))
     file_letter(store, run, status=LetterStatus.RESOLVED)
 
     assert prune(store, 1600.0, dry_run=True) == (1, 0)
     assert store.runs.newest() == [run]
     assert prune(store, 1600.0) == (1, 0)
     tables = ["runs", "journal_entries", "child_units", "child_attempts", "blobs", "inbox", "dead_letters"]
-    for table in tables + ["chunks", "leases"] * store.db.remote:
+    for table in tables + ["log_entries"] + ["chunks", "leases"] * store.db.remote:
         assert store.db.execute(f"SELECT COUNT(*) FROM {table}") == [(0,)], table
     assert not store.files.folder(run).exists()
 

@@ -78,6 +78,7 @@ class JobMaker:
             ends_at=0.0,
             home=str(store.home),
             store_url=store.url,
+            run_number=record.state.run.number,
             spend_run=program.spec.spend_run,
             spend_day=program.spec.spend_day,
             parents=parents_of(record.state.run, store),

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from headway.core.errors import UsageError
+from headway.core.paths import path_of
 from headway.core.state import CallRecord, ParentStage
 from headway.core.status import Role
 from headway.runtime.clock import active_clock
@@ -30,6 +31,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     """This is the attempt's limit, on `Clock.steady`."""
     home: str
     store_url: str | None = None
+    run_number: int = 0
     role: Role = Role.MAIN
     feedback: str | None = None
     item: Any = None
@@ -44,6 +46,11 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     traceparent: str | None = None
     calls: list[CallRecord] = []
     """Policies and models append their calls here, and the attempt's record keeps them."""
+
+    @property
+    def path(self) -> str:
+        """Returns the path of its unit, such as `tickets/3`."""
+        return path_of(self.stage, self.index)
 
     @property
     def remaining(self) -> float:

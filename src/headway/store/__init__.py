@@ -14,6 +14,7 @@ from headway.store.artifacts import RunFiles
 from headway.store.database import Database, disk_errors
 from headway.store.inbox import Inbox
 from headway.store.letters import DeadLetters
+from headway.store.log.rows import LogRows
 from headway.store.outbox import Outbox
 from headway.store.owners import FileLockOwners, Owners
 from headway.store.runs import Runs
@@ -31,6 +32,7 @@ class Store:
         self.owners = owners
         self.files = files
         self.runs = Runs(db)
+        self.log = LogRows(db)
         self.letters = DeadLetters(db)
         self.inbox = Inbox(db)
         self.outbox = Outbox(db)

@@ -60,6 +60,10 @@ MIGRATIONS: Sequence[Sequence[str | Callable[[Database], None]]] = [
         format_1.convert_rows,
         """CREATE INDEX child_units_unsuccessful ON child_units (run, parent, position, status)
             WHERE status <> 'SUCCEEDED' """,
+        """CREATE TABLE log_entries (
+            id {integer} PRIMARY KEY, path {name} NOT NULL, role TEXT NOT NULL, attempt {integer} NOT NULL,
+            kind TEXT NOT NULL, stream {integer}, body TEXT NOT NULL, data {bytes})""",
+        "CREATE INDEX log_entries_by_unit ON log_entries (path, id)",
         # A process of 0.1.0 that still has the store open must not write or read runs. These tell it why.
         f"""CREATE TABLE journal (
             id {{integer}}, complete INTEGER, digest TEXT, body TEXT, data {{bytes}},

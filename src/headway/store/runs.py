@@ -228,9 +228,9 @@ class Runs:
         numbers = [(run.number,) for run in runs]
         for table in _CHILD_TABLES:
             self._db.execute_many(f"DELETE FROM {table} WHERE run = ?", numbers)
-        self._db.execute_many(
-            "DELETE FROM journal_entries WHERE id BETWEEN ? AND ?", list(map(journal.span, runs))
-        )
+        spans = list(map(journal.span, runs))
+        for table in ("journal_entries", "log_entries"):
+            self._db.execute_many(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", spans)
         self._db.execute_many("DELETE FROM runs WHERE number = ?", numbers)
 
     def _select(self, clause: str, values: Sequence[Any]) -> list[Run]:

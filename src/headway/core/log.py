@@ -1,0 +1,66 @@
+"""An entry of a unit's log: a model call or step that has ended. Its fields are in the stored format."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headway.core.failures import Failure
+from headway.core.state import SecretRef
+from headway.core.status import Role
+
+MAX_CONTENT_BYTES = 32 * 2**20
+"""This limits an entry's input, and also its output."""
+MAX_ENTRIES = 100_000
+"""An attempt makes at most this many steps and calls."""
+
+EntryKind = Literal["call", "step", "effect", "wait"]
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    """Its content is stored beside it: a call's request and reply, or a step's arguments and result."""
+
+    kind: EntryKind
+    name: str
+    """This is the step's name, or the model that was asked."""
+    started_at: float
+    finished_at: float
+    status: Literal["SUCCEEDED", "FAILED"] = "SUCCEEDED"
+    failure: Failure | None = None
+    identity: str | None = None
+    """A later attempt looks the entry up by this digest. One that has none is never replayed."""
+    within: str | None = None
+    """This is the identity of the enclosing step."""
+    cost_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    repeat: bool = False
+    """The call repeats an earlier request of its attempt: it is a retry, a fallback or a hedge."""
+    hedged: bool = False
+    protocol: str | None = None
+    http_status: int | None = None
+    streamed: bool = False
+    """The reply is stored as server-sent events."""
+    types: str | None = None
+    """This says how a step's output is to be read back as a Python value."""
+    output_secrets: tuple[SecretRef, ...] = ()
+    """These are the secrets that were masked in the stored output."""
+
+    # The store sets the rest.
+    number: int = 0
+    """Numbers rise in the order in which a run's entries were committed."""
+    path: str = ""
+    role: Role = Role.MAIN
+    attempt: int = 0
+    """This is the `number` of the attempt that made it."""
+    replay_of: int | None = None
+    """If it was replayed, this is the number of the entry that holds its content and its cost."""
+    sizes: tuple[int, int] | None = None
+    """These are the lengths of its input and output, or None if no content was kept."""
+    packed: tuple[int, int] | None = None
+    """If its content is compressed, these are the id of the compressed stream and its position there."""
+
+    @property
+    def replayed(self) -> bool:
+        return self.replay_of is not None
