@@ -3,7 +3,8 @@ from pydantic import BaseModel, ConfigDict
 
 import headway
 from headway import AllModelsFailed, Models
-from headway.models.schemas import extract_json, is_strict
+from headway.models.schemas import is_strict
+from headway.runtime.json_in_text import extract_json
 from tests.models.provider import say
 
 

@@ -15,6 +15,7 @@ from headway.execution.output import off_loop
 from headway.execution.scope import Scope
 from headway.models import templates
 from headway.models.request import ModelRequest
+from headway.runtime.jinja_data import data_or_text
 from headway.store.artifacts import INLINE_BYTES
 
 MAX_PROMPT_BYTES = 32 * 1024 * 1024
@@ -69,7 +70,7 @@ def _value_of(job: Job, stage: str, artifact: Artifact) -> Any:
     if artifact.format == "json":
         return msgspec.json.decode(data)
     try:
-        return templates.data_or_text(data.decode("utf-8-sig"))
+        return data_or_text(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise PermanentError(
             f'The output of "{stage}" is not UTF-8 text (byte {error.start:,}), so a prompt cannot hold it. '

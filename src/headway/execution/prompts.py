@@ -17,12 +17,12 @@ from headway.execution.python.function import Purpose, failure_from
 from headway.execution.python.tasks import run_task
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, refusal
-from headway.models import schemas
 from headway.models.attempt import ChainAttempt
 from headway.models.callers import CallContext
 from headway.models.failure_memory import FailureMemory
 from headway.models.script_caller import ANY_MODEL
 from headway.models.scripted import active_replies
+from headway.runtime.json_in_text import extract_json
 from headway.runtime.supervisor import CommandRequest, CommandResult
 
 
@@ -77,7 +77,7 @@ class PromptRun:
         memory = FailureMemory(job.store, context, across_attempts=True)
         reply = await ChainAttempt(entries, await request_for(self._scope), call_context, memory).run()
         is_json = stage.gate.json or stage.gate.schema is not None
-        return schemas.extract_json(reply) if is_json else reply
+        return extract_json(reply) if is_json else reply
 
     async def run(self, request: CommandRequest) -> CommandResult:
         command = CommandRun(self._scope, Output(self._scope))

@@ -13,7 +13,8 @@ from headway.core.classify import readable
 from headway.core.errors import UsageError
 from headway.core.failures import FailureKind
 from headway.models.request import ModelError
-from headway.models.schemas import Schema, extract_json
+from headway.models.schemas import Schema
+from headway.runtime.json_in_text import extract_json
 
 
 class ReplyParser(Struct, frozen=True):

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
-
-import msgspec
 
 from headway.models.request import ModelRequest
 
 Schema = dict[str, Any]
-# Some chat templates put the opening tag in the prompt, so a reply has only this one.
-_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
 _STRICT_KEYWORDS = frozenset(
     {"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$defs"}
     | {"$ref", "title", "description", "minimum", "maximum", "minItems", "maxItems"}
@@ -65,32 +60,3 @@ def _parts(schema: object) -> Iterator[Schema]:
     inner += [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
     for part in [*inner, schema["items"]] if "items" in schema else inner:
         yield from _parts(part)
-
-
-def extract_json(text: str) -> str:
-    """Return the JSON after a reply's reasoning or in its only JSON code fence, or else the whole reply."""
-    if (thought := _END_OF_THOUGHT.search(text)) and not _is_json(text):
-        answer = _out_of_fence(text[thought.end() :].strip())
-        if _is_json(answer) or text.lstrip().startswith("<think"):
-            return answer
-    return _out_of_fence(text)
-
-
-def _out_of_fence(text: str) -> str:
-    if "```" not in text or _is_json(text):
-        return text
-    whole = re.fullmatch(r"```[a-zA-Z]*+(.*)```", text.strip(), re.DOTALL)
-    if whole and _is_json(whole[1]):
-        return whole[1].strip()
-    # JSON has no line break inside a string, so a fence at the start of a line is never part of it.
-    blocks = re.split(r"(?m)^[ \t]*+```[\w-]*+|```(?i:json)[ \t\r]*+$", text)[1::2]
-    found = [block.strip() for block in blocks if _is_json(block)]
-    return found[0] if len(found) == 1 else text
-
-
-def _is_json(text: str) -> bool:
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (ValueError, RecursionError):
-        return False
-    return True
