@@ -39,6 +39,7 @@ SETTINGS = {
     "alerts": ["${HOOK}"],
     "schedule": {"cron": "0 6 * * *", "timezone": "Asia/Seoul", "start_within": "10m"},
     "gateway": True,
+    "transcripts": False,
     "overlap": "replace",
     "shell": "bash",
     "isolation": "process",
@@ -68,6 +69,7 @@ STAGES = {
         "cwd": "work",
         "reset": "git stash",
         "gateway": "live",
+        "transcripts": True,
     },
     "review": {"prompt_file": None, "models": ["anthropic/claude-sonnet-4-5"]},
     "post": {
@@ -154,7 +156,9 @@ def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
         "everything",
         3600,
         tuple(
-            msgspec.structs.replace(stage, gateway="live" if stage is look else True)
+            msgspec.structs.replace(
+                stage, gateway="live" if stage is look else True, transcripts=stage is look
+            )
             for stage in (plan, look, review, post, tidy)
         ),
         str(tmp_path),

@@ -5,6 +5,7 @@ import json
 
 from headway.authoring import load
 from headway.engines import open_engine
+from headway.store import open_store
 
 
 def write(folder, stages, **keys):
@@ -26,3 +27,8 @@ def run(folder, stages, **keys):
 def calls_of(stage):
     """For each attempt, each call's model and how it ended."""
     return [[(call.model, call.failure_kind or "ok") for call in attempt.calls] for attempt in stage.attempts]
+
+
+def logged_calls(context):
+    """The model calls of the attempt that has this `StageContext`."""
+    return open_store(context.home).log.calls(context.run_number, context.path, context.role, context.attempt)

@@ -13,6 +13,7 @@ from headway.models import spend
 from headway.runtime.clock import steady
 from headway.runtime.context import StageContext, active_stage
 from headway.store import open_store
+from tests.models.pipelines import logged_calls
 from tests.models.provider import drip, fail_in_mid_stream, hang, refuse, respond, say
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -102,7 +103,7 @@ def test_a_deadline_bounds_the_whole_call(provider, kind, behaviour, stream):
 def test_a_stage_gets_the_record_and_cost_of_each_call(provider, stage, kind, stream):
     chat(govern(connect(kind, provider), price=PRICE), stream=stream)
 
-    (call,) = stage.calls
+    (call,) = logged_calls(stage)
     assert (call.status, call.input_tokens, call.output_tokens) == ("SUCCEEDED", 10, 5)
     assert call.cost_usd == pytest.approx(0.02)
 
@@ -119,7 +120,7 @@ def test_the_sdks_helpers_are_metered_too(provider, stage):
     with claude.messages.stream(model="m", messages=HELLO, max_tokens=10) as stream:
         assert stream.get_final_text() == "fine"
 
-    assert [call.cost_usd for call in stage.calls] == [pytest.approx(0.02)] * 5
+    assert [call.cost_usd for call in logged_calls(stage)] == [pytest.approx(0.02)] * 5
 
 
 @EACH_CLIENT
@@ -129,7 +130,7 @@ def test_an_error_in_a_stream_is_recorded_as_a_failure(provider, stage, kind):
     with pytest.raises((openai.APIError, anthropic.APIError)):
         chat(govern(connect(kind, provider)), stream=True)
 
-    assert [(call.status, call.failure_kind) for call in stage.calls] == [("FAILED", "overloaded")]
+    assert [(call.status, call.failure_kind) for call in logged_calls(stage)] == [("FAILED", "overloaded")]
 
 
 @EACH_CLIENT
@@ -144,7 +145,7 @@ def test_a_cap_refuses_before_the_call_is_made(provider, stage, kind):
         ask()
 
     failure = headway.classify(raised.value)
-    assert (failure.kind, failure.harmless, len(provider.requests), len(stage.calls)) == (
+    assert (failure.kind, failure.harmless, len(provider.requests), len(logged_calls(stage))) == (
         "spend",
         False,
         1,
@@ -178,7 +179,7 @@ def test_a_stream_that_our_own_limit_cut_short_raises_at_its_end(provider, stage
     with pytest.raises(headway.PermanentError, match="Pass max_tokens"):
         chat(govern(connect(kind, provider), price=PRICE), stream=True, max_tokens=openai.omit)
 
-    assert [call.cost_usd for call in stage.calls] == [pytest.approx(0.02)]
+    assert [call.cost_usd for call in logged_calls(stage)] == [pytest.approx(0.02)]
 
 
 def is_all_free(stage, amount):
@@ -269,4 +270,4 @@ def test_web_searches_are_part_of_the_cost(provider, stage):
         model="gpt-4o", input="Hello", tools=[{"type": "web_search"}], max_tool_calls=2
     )
 
-    assert [call.cost_usd for call in stage.calls] == pytest.approx([0.033, 0.0225])
+    assert [call.cost_usd for call in logged_calls(stage)] == pytest.approx([0.033, 0.0225])

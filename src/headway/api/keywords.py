@@ -25,6 +25,7 @@ class PipelineOptions(TypedDict, total=False):
     retry_quota: int | None
     models: Chain | None
     gateway: Gateway | None
+    transcripts: bool | None
     spend: Mapping[str, float] | None
     alerts: str | Sequence[str] | None
     schedule: str | Mapping[str, Any] | None
@@ -46,6 +47,7 @@ class StageOptions(TypedDict, total=False):
     gate: Function | Mapping[str, Any] | None
     models: Chain | None
     gateway: Gateway | None
+    transcripts: bool | None
     spend: float | None
     env: Mapping[str, str] | None
     cwd: str | PathLike[str] | None

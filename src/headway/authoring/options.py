@@ -185,6 +185,7 @@ STAGE_KEYS: Keys = {
     "gate": (table(GATE_KEYS, "{json: true}"), "What the artifact must pass before it is handed on."),
     "models": (CHAIN, "A prompt's own chain, or the models that a program's requests fall back to."),
     "gateway": (_GATEWAY, "Whether its programs' model requests go through Headway; live holds no stream."),
+    "transcripts": (FLAG, "Whether its model requests and replies are kept."),
     "spend": (_USD, "Cap on this stage's cost, in USD."),
     "env": (
         option_kinds.mapping_of(
@@ -234,6 +235,7 @@ PIPELINE_KEYS: Keys = {
     "retry_quota": (_COUNT, "Retries in the whole run, at all layers."),
     "models": (CHAIN, "The chain that prompts are sent to, in order."),
     "gateway": (_GATEWAY, "Whether programs' model requests go through Headway. By default, under a cap."),
+    "transcripts": (FLAG, "Whether model requests and replies are kept. Without them, no call is replayed."),
     "spend": (table(SPEND_KEYS, "{run: 2.00, day: 20}"), "Caps on cost."),
     "alerts": (list_of(TEXT_WITH_VARIABLES.checked(_check_alert), or_one=True), "Apprise URLs to alert."),
     "schedule": (SCHEDULE, "When headway serve starts it."),

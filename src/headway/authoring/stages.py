@@ -70,6 +70,7 @@ class StageBuilder:
             gate=gate,
             models=self._models(options) if isinstance(action, Prompt) else self._fallbacks(options),
             gateway=self._gateway(options),
+            transcripts=options.get("transcripts", self._settings.get("transcripts", True)),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
             reset=reset,
             fan_out=fan_out,

@@ -144,6 +144,7 @@ class StageSpec(_Spec, frozen=True):
     """A prompt has its own chain here, or else the pipeline's. Other stages have only their own."""
     gateway: bool | Literal["live"] | None = None
     """This is the stage's own setting, or else the pipeline's."""
+    transcripts: bool = True
     spend: float | None = None
     env: dict[str, str] = {}
     cwd: str | None = None

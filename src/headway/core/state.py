@@ -5,6 +5,7 @@ Instants are Unix time. Field names and defaults are part of the stored format.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -332,8 +333,9 @@ class RunState(Struct):
         return [*self.stages.values(), *(unit for items in self.items.values() for unit in items.values())]
 
 
-def total_cost(state: RunState) -> float | None:
+def total_cost(state: RunState, live_calls: Iterable[CallRecord] = ()) -> float | None:
     """Return the sum of the run's costs, or None if there are none or an answered model call's is unknown."""
     calls = [call for attempts in state.attempts.values() for attempt in attempts for call in attempt.calls]
+    calls += live_calls
     costs = [c.cost_usd for c in calls if c.cost_usd is not None or (c.status == "SUCCEEDED" and not c.tool)]
     return None if not costs or None in costs else sum(cost for cost in costs if cost)

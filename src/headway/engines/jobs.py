@@ -17,9 +17,10 @@ from headway.core.program import Program
 from headway.core.state import Artifact, Attempt, RunState, Unit
 from headway.core.status import BUSY, Role
 from headway.engines.lookups import Lookups, artifact_failure
+from headway.execution.attempt_calls import gather_calls
 from headway.execution.child_runs import collect_reports, outdate_children, parents_of, report_cost
 from headway.execution.job import Executor, Job, StopSignal
-from headway.execution.usage import for_the_journal, settle_usage, usage_path
+from headway.execution.usage import settle_usage, usage_path
 from headway.runtime.context import StageContext
 from headway.runtime.pipeline_secrets import secrets_of
 from headway.runtime.stored_secrets import SecretUnavailable, clear_input
@@ -115,14 +116,17 @@ class JobMaker:
         return outcome
 
     def count_lost_usage(self) -> None:
-        """Count the costs that commands had reported when the run's last owner died."""
+        """Count the costs that attempts had logged or reported when the run's last owner died."""
         state, store = self._record.state, self._store
         for *_, attempt in filter(None, state.attempts.values()):
             if attempt.finished_at is None:
                 cap = self._program.graph.nodes[attempt.stage].spec.spend
-                context = replace(self._run_context, stage=attempt.stage, spend_stage=cap)
+                context = replace(
+                    self._run_context, stage=attempt.stage, index=attempt.index, spend_stage=cap
+                )
+                context.role, context.attempt = attempt.role, attempt.number
                 usage = settle_usage(usage_path(store, state.run, attempt), store, context)
-                attempt.calls = for_the_journal(usage.calls)
+                attempt.calls = gather_calls(store, context, usage.calls)
                 for parent in context.parents[-1:]:
                     report_cost(parent, context.pipeline, attempt.calls)
 
@@ -162,6 +166,7 @@ class JobMaker:
             ends_at=ends_at,
             feedback=unit.feedback or whole.feedback,
             spend_stage=stage.spend,
+            transcripts=stage.transcripts,
             calls=[],
         )
         if index is not None:

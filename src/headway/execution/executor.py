@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.events import Outcome
 from headway.core.program import Program
+from headway.execution.attempt_calls import gather_calls
 from headway.execution.environment import own_variables, runner_environment
 from headway.execution.input_folder import discard_left_over
 from headway.execution.job import Job
@@ -19,8 +20,9 @@ from headway.execution.python.routes import with_routes
 from headway.execution.roles import ROLES
 from headway.execution.scope import AsInWorker, Scope
 from headway.execution.timekeeper import Ending, refusal
-from headway.execution.usage import for_the_journal
+from headway.policies.attempt_log import has_log
 from headway.store.database import disk_errors
+from headway.store.threads import ask_store
 
 if TYPE_CHECKING:
     from headway.store.artifacts import RunArtifacts
@@ -75,8 +77,10 @@ class AttemptExecutor:
             outcome.acted, outcome.termination_lag = False, None
         finally:
             scope.close()
-        if job.context.calls:
-            outcome.calls = for_the_journal(job.context.calls)
+        if job.context.calls or has_log(job.context):
+            outcome.calls = await ask_store(
+                job.store, gather_calls, job.store, job.context, job.context.calls
+            )
         if scope.handed and outcome.began:
             # Every stage of a long chain lists the same ones again.
             outcome.inputs = tuple([intern(artifact.fingerprint) for artifact in scope.handed.values()])

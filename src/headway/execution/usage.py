@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
+from headway.core.calls import MAX_RECORDS, summed
 from headway.core.failures import Failure, FailureKind
 from headway.core.state import Attempt, CallRecord, Run
 from headway.core.status import RunStatus
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from headway.store import Store
 
 MAX_USAGE_BYTES = 16 * 2**20
-_MAX_RECORDS = 1000
 _MAX_FAULTS = 10
 _BARE_POINT = re.compile(r'("\s*:\s*"?)(?=\.\d)')
 _NOT_SPACE = re.compile(r"\S")
@@ -48,16 +48,16 @@ class Usage:
             if file.read(1):
                 self.faults.append("HEADWAY_USAGE is over 16 MiB; the rest counts as a call of unknown cost.")
                 self.calls.append(CallRecord())
-        # Headway's own calls, which are the ones with a start, have settled with the caps themselves.
+        # A line with a start announces one of Headway's own requests, whose cost is in the attempt's log.
         reported: list[CallRecord] = []
-        sum_at = _MAX_RECORDS
+        sum_at = MAX_RECORDS
         for call in self._calls_in(_BARE_POINT.sub(r"\g<1>0", text)):  # bc prints 0.2 as .2
             (reported if call.started_at is None else self.calls).append(call)
             if len(reported) > sum_at:
-                reported = _summed(reported)
+                reported = summed(reported)
                 sum_at = max(sum_at, 2 * len(reported))
         self.unsettled_usd = sum(call.cost_usd or 0.0 for call in reported)
-        self.calls += _summed(reported) if sum(call.count for call in reported) > _MAX_RECORDS else reported
+        self.calls += summed(reported) if sum(call.count for call in reported) > MAX_RECORDS else reported
 
     def amend(self, failure: Failure) -> Failure:
         from headway.core.classify import after_report
@@ -103,26 +103,3 @@ def settle_usage(path: str, store: Store, context: StageContext) -> Usage:
         record_reported(store, context, usage.unsettled_usd)
     remove(path)
     return usage
-
-
-def for_the_journal(calls: list[CallRecord]) -> tuple[CallRecord, ...]:
-    """Past a thousand calls, sum them by sort, so that a busy stage does not swell the journal."""
-    from headway.policies.calls import without_superseded
-
-    calls = without_superseded(calls)
-    return tuple(calls if len(calls) <= _MAX_RECORDS else _summed(calls))
-
-
-def _summed(calls: list[CallRecord]) -> list[CallRecord]:
-    sums: dict[object, CallRecord] = {}
-    for call in calls:
-        sort = call.model, call.tool, call.status, call.failure_kind, call.repeat, call.cost_usd is None
-        if (earlier := sums.get(sort)) is not None:
-            totals = {
-                field: (getattr(earlier, field) or 0) + getattr(call, field)
-                for field in ("count", "cost_usd", "input_tokens", "output_tokens")
-                if getattr(call, field) is not None
-            }
-            call = msgspec.structs.replace(earlier, **totals, finished_at=call.finished_at)
-        sums[sort] = call
-    return list(sums.values())

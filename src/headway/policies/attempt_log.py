@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import os
+from typing import TYPE_CHECKING
 
 from headway.runtime.context import StageContext
-from headway.store import open_store
-from headway.store.log.writer import LogWriter
+
+if TYPE_CHECKING:
+    from headway.store.log.writer import LogWriter
 
 _writers: dict[tuple[object, ...], LogWriter] = {}
 
@@ -18,15 +20,23 @@ def _key(stage: StageContext) -> tuple[object, ...]:
 
 def log_of(stage: StageContext) -> LogWriter:
     if (writer := _writers.get(key := _key(stage))) is None:
+        from headway.store import open_store
+        from headway.store.log.writer import LogWriter
+
         rows = open_store(stage.home, stage.store_url or "").log
         writer = LogWriter(rows, stage.run_number, stage.path, stage.role, stage.attempt)
         writer = _writers.setdefault(key, writer)
     return writer
 
 
+def has_log(stage: StageContext) -> bool:
+    """Returns whether this process has written to the attempt's log."""
+    return bool(_writers) and _key(stage) in _writers
+
+
 def close_log(stage: StageContext) -> None:
     """Commits the attempt's notes of replays, and frees its writer. Call it when the attempt ends."""
-    if (writer := _writers.pop(_key(stage), None)) is not None:
+    if _writers and (writer := _writers.pop(_key(stage), None)) is not None:
         writer.flush()
 
 

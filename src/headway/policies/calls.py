@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,9 @@ from headway.core.failures import FailureKind
 from headway.core.state import CallRecord
 from headway.policies.classify import classify
 from headway.policies.stage import SCRIPT_STAGE, current_stage
+
+if TYPE_CHECKING:
+    from headway.policies.transcripts import Transcript
 
 
 class RecordedTry:
@@ -53,13 +56,20 @@ def claim_recording() -> None:
         this_try.recorded = True
 
 
-def record_call(call: CallRecord) -> None:
-    """Adds a request to the attempt's record. Outside a stage it does nothing."""
+def record_call(call: CallRecord, transcript: Transcript | None = None) -> None:
+    """Adds a request to the attempt's record. Outside a stage it does nothing.
+
+    A model's call is committed to the attempt's log at once, which may mean waiting on the network.
+    """
     stage = current_stage()
     if stage is None:
         return
     claim_recording()
-    if stage is SCRIPT_STAGE:
+    if call.model is not None:
+        from headway.policies.transcripts import log_call
+
+        log_call(stage, call, transcript)
+    elif stage is SCRIPT_STAGE:
         fields = msgspec.to_builtins(call)
         _write_usage({"calls": fields.pop("count", 1), **fields})
     else:
@@ -74,7 +84,10 @@ def _write_usage(report: dict[str, object]) -> None:
 
 
 def announce_call(model: str, started_at: float, *, repeat: bool) -> None:
-    """Tells the runner of a request about to be made, in case this process is stopped before it ends."""
+    """Tells the runner of a request about to be made, in case this process is stopped before it ends.
+
+    This is also how the runner learns that the attempt has a log to read.
+    """
     stage = current_stage()
     if stage is None:
         return
@@ -85,9 +98,3 @@ def announce_call(model: str, started_at: float, *, repeat: bool) -> None:
         _write_usage(msgspec.to_builtins(call))
     elif announce := getattr(stage.calls, "announce", None):
         announce(call)
-
-
-def without_superseded(calls: Sequence[CallRecord]) -> list[CallRecord]:
-    """Drops the announcement of each request whose end was recorded too."""
-    ended = {(call.model, call.started_at) for call in calls if call.finished_at is not None}
-    return [call for call in calls if call.finished_at or (call.model, call.started_at) not in ended]

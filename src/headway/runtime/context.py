@@ -44,8 +44,9 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     parents: tuple[ParentStage, ...] = ()
     """These are the stages that its run was started under, outermost first."""
     traceparent: str | None = None
+    transcripts: bool = True
     calls: list[CallRecord] = []
-    """Policies and models append their calls here, and the attempt's record keeps them."""
+    """Policies append the calls of tools here, and the attempt's record keeps them."""
 
     @property
     def path(self) -> str:

@@ -92,7 +92,7 @@ class RunArtifacts:
     """Stores and reads one run's artifacts, and cannot reach another run's. Any thread may use it."""
 
     def __init__(self, db: Database, files: RunFiles, run: Run) -> None:
-        self._db = db
+        self.db = db
         self._files = files
         self._run = run
         self._guard = threading.Lock()
@@ -116,7 +116,7 @@ class RunArtifacts:
             self._cached_bytes += blob.size
         if self._unsaved_bytes > _UNSAVED_BYTES:
             unsaved = self.unsaved()
-            with self._db.transaction():
+            with self.db.transaction():
                 self.save(unsaved)
             self.mark_saved(unsaved)
         return blob
@@ -155,7 +155,7 @@ class RunArtifacts:
 
     def save(self, blobs: Mapping[str, bytes]) -> None:
         """Call it inside a transaction. They go in order of digest, so that two writers cannot deadlock."""
-        save_blobs(self._db, [(self._run.number, digest, blobs[digest]) for digest in sorted(blobs)])
+        save_blobs(self.db, [(self._run.number, digest, blobs[digest]) for digest in sorted(blobs)])
 
     def mark_saved(self, digests: Iterable[str]) -> None:
         with self._guard:
@@ -194,19 +194,19 @@ class RunArtifacts:
 
     def _from_database(self, blob: Blob) -> bytes:
         sql = "SELECT data FROM blobs WHERE run = ? AND digest = ?"
-        rows = self._db.execute(sql, (self._run.number, blob.digest))
+        rows = self.db.execute(sql, (self._run.number, blob.digest))
         if not rows or _digest_of(rows[0][0]) != blob.digest:
-            rows = journal.carried(self._db, self._run, blob.digest) or rows
+            rows = journal.carried(self.db, self._run, blob.digest) or rows
         if not rows or not isinstance(rows[0][0], bytes):
             raise self._lost(blob, "is missing from the store")
         return rows[0][0]
 
     def _lost(self, blob: Blob, what: str) -> ArtifactError:
         run_id, state = self._run.run_id, RunState(self._run, b"")
-        journal.replay(self._db, state)
+        journal.replay(self.db, state)
         sql = "SELECT parent FROM child_units WHERE run = ? AND body LIKE ? LIMIT 1"
         makers = [name for name, unit in state.stages.items() if blob.digest in to_json(unit)]
-        makers += [name for (name,) in self._db.execute(sql, (self._run.number, f"%{blob.digest}%"))]
+        makers += [name for (name,) in self.db.execute(sql, (self._run.number, f"%{blob.digest}%"))]
         return ArtifactError(
             f"Artifact {blob.digest[:12]} of run {run_id} {what}, so it was not used. "
             f"Make it again with: headway retry {run_id} --from {makers[0] if makers else 'STAGE'}"

@@ -12,6 +12,7 @@ from headway.core.state import ApprovalPart, Attempt, CallRecord, FanOutPart, Ru
 from headway.core.status import Role, RunStatus, StageStatus
 from headway.store import journal
 from headway.store.database import Database, from_json, to_json, where
+from headway.store.log.rows import LogRows
 
 
 class RunFacts(Struct, gc=False):
@@ -46,6 +47,7 @@ class UnitFacts(Addressed, gc=False):
 
 class AttemptFacts(Addressed, gc=False):
     sequence: int
+    number: int
     started_at: float
     role: Role = Role.MAIN
     status: StageStatus = StageStatus.RUNNING
@@ -100,6 +102,9 @@ def read_history(
             if items:
                 units += from_json(items, list[UnitFacts])
                 attempts += from_json(item_attempts or "[]", list[AttemptFacts])
+            if facts.finished_at is None:
+                for live in (attempt for attempt in attempts if attempt.finished_at is None):
+                    live.calls = tuple(LogRows(db).calls(number, live.path, live.role, live.number))
             yield facts, units, attempts
 
 

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from headway.core import explain
+from headway.core.calls import for_the_journal
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.failures import Failure
 from headway.core.losses import loss_lines, losses
 from headway.core.next_steps import next_steps
 from headway.core.spec import PipelineSpec
-from headway.core.state import Artifact, Attempt, Run, RunState, Unit, total_cost
+from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
 from headway.runtime.masking import mask_json
 from headway.store.artifacts import RunArtifacts
 from headway.store.item_lists import ItemLists
+from headway.store.log.rows import LogRows
 from headway.views import record_json
 from headway.views.hidden_secrets import secrets_to_hide
 
@@ -46,8 +48,9 @@ class _Fallible:
 
 
 class AttemptRecord(_Fallible):
-    def __init__(self, row: Attempt) -> None:
+    def __init__(self, run: RunRecord, row: Attempt) -> None:
         super().__init__(row.failure)
+        self._run = run
         self.row = row
         self.attempt_number = row.number
         self.role = row.role
@@ -61,7 +64,10 @@ class AttemptRecord(_Fallible):
         self.retry_backoff_seconds = row.backoff
         self.termination_lag_seconds = row.termination_lag
         self.processes_stopped = row.processes_stopped
-        self.calls = list(row.calls)
+
+    @cached_property
+    def calls(self) -> list[CallRecord]:
+        return list(self.row.calls or self._run.live_calls(self.row))
 
     @property
     def artifact_state(self) -> ArtifactState:
@@ -95,13 +101,13 @@ class StageRecord(_Fallible):
 
     @property
     def attempts(self) -> list[AttemptRecord]:
-        return [AttemptRecord(row) for row in self._run.state.main_attempts(self.row.path)]
+        return [AttemptRecord(self._run, row) for row in self._run.state.main_attempts(self.row.path)]
 
     @property
     def recovery_attempts(self) -> list[AttemptRecord]:
         """The attempts of the stage's `reset`, `reconcile` and `compensate`."""
         rows = self._run.state.attempts.get(self.row.path, ())
-        return [AttemptRecord(row) for row in rows if row.role is not Role.MAIN]
+        return [AttemptRecord(self._run, row) for row in rows if row.role is not Role.MAIN]
 
     @property
     def items(self) -> list[StageRecord]:
@@ -206,7 +212,15 @@ class RunRecord:
 
     @property
     def cost_usd(self) -> float | None:
-        return total_cost(self.state)
+        latest = (attempts[-1] for attempts in self.state.attempts.values() if attempts)
+        return total_cost(self.state, [call for attempt in latest for call in self.live_calls(attempt)])
+
+    def live_calls(self, attempt: Attempt) -> tuple[CallRecord, ...]:
+        """Return the calls that an attempt has logged so far. Once it has ended, its own row has them."""
+        if attempt.finished_at is not None or attempt.calls:
+            return ()
+        log, number = LogRows(self.artifacts.db), self.state.run.number
+        return for_the_journal(log.calls(number, attempt.path, attempt.role, attempt.number))
 
     @property
     def retry_count(self) -> int:

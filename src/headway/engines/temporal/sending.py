@@ -18,6 +18,7 @@ from headway.core.status import Role
 from headway.engines.temporal import queues, workflow
 from headway.engines.temporal.connection import TemporalConnection
 from headway.engines.temporal.row_poller import RowPoller
+from headway.execution.attempt_calls import gather_calls
 from headway.execution.executor import AttemptExecutor
 from headway.execution.job import Inputs, Job
 from headway.runtime.clock import steady
@@ -111,7 +112,9 @@ class SendingExecutor(AttemptExecutor):
         if progress is None or progress.outcome is None:
             # The item's worker may have been on this machine, and killed together with its keepers.
             tag = unit_tag(self._store.owners.process_tag(job.run), *job.attempt.identity)
-            return Outcome(Ended.LOST, confirmed_dead=await asyncio.to_thread(kill_orphans_of_unit, tag))
+            is_dead = await asyncio.to_thread(kill_orphans_of_unit, tag)
+            calls = await ask_store(self._store, gather_calls, self._store, job.context, ())
+            return Outcome(Ended.LOST, confirmed_dead=is_dead, calls=calls)
         return msgspec.json.decode(progress.outcome, type=Outcome)
 
     async def _offer(

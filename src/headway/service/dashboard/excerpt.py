@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from headway.core.events import Cancel
 from headway.core.explain import NEEDS_PERSON
 from headway.core.losses import losses
-from headway.core.state import Run, RunState, Unit, total_cost
+from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts
@@ -46,7 +46,7 @@ class Excerpt:
     @property
     def cost_usd(self) -> float | None:
         if self.run.finished_at is None and self._is_whole:
-            return total_cost(self.record.state)
+            return self.record.cost_usd
         return self.run.cost_usd
 
     def loss_lines(self) -> list[str]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from headway.core.calls import call_of
 from headway.core.log import Entry, EntryKind
+from headway.core.state import CallRecord
 from headway.core.status import Role
 from headway.store.database import Database, Row, from_json, where
 from headway.store.journal import ENTRIES_PER_RUN
@@ -89,6 +91,11 @@ class LogRows:
         clause, values = _selection(run, path, role, attempt, kind, after)
         sql = f"SELECT {ENTRY_COLUMNS} FROM log_entries {clause} ORDER BY id LIMIT ? OFFSET ?"
         return [entry_from(*row) for row in self._db.execute(sql, [*values, limit, offset])]
+
+    def calls(self, run: int, path: str, role: Role, attempt: int) -> list[CallRecord]:
+        """Returns the model calls that an attempt made, without those that it replayed."""
+        entries = self.entries(run, path, role=role, attempt=attempt, kind="call")
+        return [call_of(entry) for entry in entries if not entry.replayed]
 
     def count(
         self,
