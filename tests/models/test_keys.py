@@ -6,6 +6,7 @@ import pytest
 from headway import AllModelsFailed, Models
 from headway.core.errors import PermanentError
 from headway.core.spec import ModelEntry
+from headway.models.callers import CallContext
 from headway.models.endpoints import endpoint_of
 from tests.models.provider import Provider, refuse
 
@@ -92,3 +93,11 @@ def test_a_missing_sdk_is_named(provider):
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
     assert '"anthropic" extra' in failed.stderr.splitlines()[-1]
+
+
+def test_the_repr_of_a_call_context_has_no_variables():
+    unused = dict.fromkeys(
+        ("store", "stage_context", "supervisor", "policy", "is_cut_off", "time_for_retries")
+    )
+
+    assert "sk-secret" not in repr(CallContext(environment={"OPENAI_API_KEY": "sk-secret"}, **unused))

@@ -3,6 +3,7 @@
 import pytest
 
 import headway
+from headway.core.spec import ModelEntry
 from tests.models.pipelines import run
 
 
@@ -52,3 +53,12 @@ def test_a_system_param_never_replaces_the_system_prompt(provider):
         models.ask("Hello", system="Be brief.")
     models.ask("Hello")
     assert [request.body["system"] for request in provider.requests] == ["Be long."]
+
+
+@pytest.mark.parametrize(
+    ("entry", "key"),
+    [(ModelEntry(model="openai/m", params={"n": 2}), "params.n"), (ModelEntry(model="m"), "provider/name")],
+)
+def test_an_entry_object_is_checked_like_a_mapping(entry, key):
+    with pytest.raises(headway.UsageError, match=key):
+        headway.Models([entry])

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from headway.models.agents.transcript import Transcript
+from tests.models.media import PNG
 from tests.models.pipelines import calls_of, run, run_file
 from tests.models.provider import call_tool, hang, refuse, say, use_a_tool
 
@@ -222,3 +224,56 @@ def test_structured_output_from_claude_is_a_finished_answer(agent, provider, tmp
     stages = {"ask": {"prompt": "Count.", "gate": {"schema": {"type": "object"}}}}
 
     assert run(tmp_path, stages, models=[{"agent": agent}]).output == {"birds": 1}
+
+
+@pytest.mark.parametrize(
+    ("agent", "args"),
+    [
+        ("claude", ["--continue"]),
+        ("claude", ["--continue", "--fork-session"]),
+        ("codex, custom", ["resume", "--last"]),
+        ("codex, custom", ["--ephemeral", "resume", "--last"]),
+        ("codex, custom", ["fork", "THREAD"]),
+    ],
+    indirect=["agent"],
+)
+def test_a_resumed_session_is_charged_and_capped_for_this_call_alone(agent, provider, tmp_path, args):
+    provider.on("*", say("one", tokens=(100_000, 1000)), say("two", tokens=(1000, 10)))
+    entry = {"agent": agent} if agent == "claude" else {"agent": agent, "price": {"input": 1, "output": 10}}
+    first = run(tmp_path, HELLO, models=[entry])
+    args = [next(tmp_path.rglob("rollout-*.jsonl")).stem[-36:] if arg == "THREAD" else arg for arg in args]
+
+    second = run(tmp_path, HELLO, models=[{**entry, "args": args}], spend={"run": first.cost_usd / 2})
+
+    assert (second.output, second.cost_usd) == ("two", pytest.approx(first.cost_usd / 100))
+
+
+@only_claude
+def test_claude_is_asked_in_words_for_a_schema_that_it_would_refuse(agent, provider, tmp_path):
+    provider.on("*", say('{"birds": 1}'))
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object", "x-owner": "me"}
+
+    record = run(
+        tmp_path, {"ask": {"prompt": "Count.", "gate": {"schema": schema}}}, models=[{"agent": agent}]
+    )
+
+    assert record.output == {"birds": 1} and "x-owner" in str(model_requests(provider)[0].body)
+
+
+@only_claude
+def test_claude_prints_each_piece_of_a_turn_so_that_it_is_not_idle(agent, provider, tmp_path, monkeypatch):
+    provider.on("*", say("pelican"))
+    heard, feed = bytearray(), Transcript.feed
+    monkeypatch.setattr(Transcript, "feed", lambda self, data: heard.extend(data) or feed(self, data))
+
+    assert run(tmp_path, HELLO, models=[{"agent": agent}]).output == "pelican"
+    assert b'"text":"pel"' in heard and b'"text":"ican"' in heard
+
+
+@only_codex
+def test_an_image_in_args_does_not_swallow_the_prompt(agent, provider, tmp_path):
+    (tmp_path / "a.png").write_bytes(PNG)
+
+    assert run(tmp_path, HELLO, models=[{"agent": agent, "args": ["-i", "a.png"]}]).output == "fine"
+    sent = str(model_requests(provider)[0].body["input"])
+    assert (sent.count("data:image/png"), "pelican" in sent, "could not read" in sent) == (1, True, False)

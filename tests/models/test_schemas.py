@@ -3,7 +3,7 @@ from pydantic import BaseModel, ConfigDict
 
 import headway
 from headway import AllModelsFailed, Models
-from headway.models.schemas import is_strict
+from headway.models.schemas import fits_claude_cli, for_anthropic, is_strict
 from headway.runtime.json_in_text import extract_json
 from tests.models.provider import say
 
@@ -82,3 +82,58 @@ def test_nan_is_not_json_and_a_rejected_reply_of_unknown_cost_makes_the_total_un
     answer = Models([unpriced, priced]).ask("How many?", schema={"type": "number"})
 
     assert (answer.value, answer.cost_usd) == (1, None)
+
+
+def holding(field, **more):
+    return {"type": "object", "properties": {"a": field}, **more}
+
+
+NUMBER = {"type": "integer"}
+TUPLE = holding({"type": "array", "prefixItems": [NUMBER]})
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        holding(NUMBER, **{"$schema": "https://json-schema.org/draft/2020-12/schema"}),
+        {"type": "object", "additionalProperties": {**NUMBER, "x-unit": "kg"}},
+        TUPLE,
+        holding({"oneOf": [NUMBER], "discriminator": {"propertyName": "kind"}}),
+        holding({"type": "string", "pattern": "(?P<year>[0-9]+)"}),
+        holding(NUMBER, anyOf=[{"required": ["a"]}]),
+    ],
+)
+def test_claude_is_not_given_a_schema_that_it_refuses(schema):
+    assert fits_claude_cli(Plan.model_json_schema()) and not fits_claude_cli(schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        holding({"$ref": "#"}),
+        holding(
+            {"$ref": "#/$defs/A"},
+            **{"$defs": {"A": holding({"$ref": "#/$defs/B"}), "B": {"$ref": "#/$defs/A"}}},
+        ),
+        holding({"$ref": "#/definitions/A"}, definitions={"A": NUMBER}),
+        holding({"$ref": "#/properties/b"}),
+        TUPLE,
+        holding({"type": "array", "items": [NUMBER]}),
+        holding(True),
+        {"type": "object", "properties": dict.fromkeys("abcdefghijklmnopqrstuvwxyz", NUMBER)},
+    ],
+)
+def test_anthropic_is_not_given_a_schema_that_it_refuses(schema):
+    assert for_anthropic(schema) is None
+
+
+def test_a_rule_that_anthropic_cannot_enforce_is_described():
+    schema = holding(
+        {"$ref": "#/$defs/A"}, **{"$defs": {"A": {**NUMBER, "minimum": 1, "description": "Age."}}}
+    )
+
+    assert for_anthropic(schema) == {
+        **schema,
+        "additionalProperties": False,
+        "$defs": {"A": {**NUMBER, "description": 'Age. {"minimum": 1}'}},
+    }

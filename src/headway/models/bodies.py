@@ -47,7 +47,7 @@ def _messages_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest)
     body: Body = {}
     if request.schema is not None:
         config = entry.params.get("output_config", {})
-        schema = None if config is None else _anthropic_schema(request.schema)
+        schema = None if config is None else schemas.for_anthropic(request.schema)
         if schema is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}, **config}
         # Servers that imitate this API, Ollama among them, accept the field and ignore it.
@@ -60,15 +60,6 @@ def _messages_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest)
     if system:
         body["system"] = system[0] if len(system) == 1 else "\n\n".join(map(text_of, system))
     return {"messages": request.turns, **body}
-
-
-def _anthropic_schema(schema: schemas.Schema) -> schemas.Schema | None:
-    from anthropic import transform_schema
-
-    try:
-        return transform_schema(schema) if schemas.names_every_field(schema) else None
-    except (ValueError, TypeError):
-        return None
 
 
 def reply_limit_field(model: str, url: str) -> str:

@@ -40,6 +40,10 @@ class CallContext(Struct, kw_only=True):
     starts_late: bool = False
     """This is true for a fan-out item that waited for others, and so may have little time left."""
 
+    def __repr__(self) -> str:
+        """Leave the environment out, since it holds keys and tracebacks may show locals."""
+        return f"CallContext({self.stage_context.stage if self.stage_context else ''})"
+
 
 class Caller(Protocol):
     """A caller sends one request to one entry. Its constructor raises if it cannot, as without a key."""

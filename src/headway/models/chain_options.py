@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from headway.core.errors import UsageError
 from headway.core.spec import ModelEntry, Price
 from headway.models.params import check_params
@@ -75,10 +77,20 @@ _WRITTEN_ENTRY = option_kinds.either(
     mapping=option_kinds.table(ENTRY_KEYS, "{model: openai/gpt-6.2-sol}").then(_entry),
     other=_MODEL.then(lambda model: ModelEntry(model=model)),
 )
-_ENTRY = Kind(
-    lambda value: value if isinstance(value, ModelEntry) else _WRITTEN_ENTRY.read(value),
-    _WRITTEN_ENTRY.schema,
-)
+
+
+def _read_entry(value: object) -> ModelEntry:
+    """Read an entry. A `ModelEntry` gets the same checks, but for its parts that are already parsed."""
+    if not isinstance(value, ModelEntry):
+        entry: ModelEntry = _WRITTEN_ENTRY.read(value)
+        return entry
+    defaults = asdict(ModelEntry())
+    given = asdict(replace(value, rate=None, price=None))
+    _WRITTEN_ENTRY.read({key: option for key, option in given.items() if option != defaults[key]})
+    return value
+
+
+_ENTRY = Kind(_read_entry, _WRITTEN_ENTRY.schema)
 CHAIN = option_kinds.list_of(_ENTRY, or_one=True).checked(_check_not_empty)
 
 

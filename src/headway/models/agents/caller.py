@@ -140,7 +140,7 @@ class AgentCaller:
         return "\n\n".join(parts)
 
     def _read(self, stdout: bytes, usage: Usage) -> Report:
-        report: Report = self._dialect.report(records_in(stdout))
+        report: Report = self._dialect.report(records_in(stdout), self.entry.args, self._context.environment)
         usage.cost = report.cost
         usage.count(report.tokens, Tariff(self.entry.price) if self.entry.price else None)
         if not stdout.strip():  # Both CLIs print a record before their first request.

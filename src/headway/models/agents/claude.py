@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import floor, inf
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,11 +17,12 @@ from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Repor
 from headway.models.bodies import likely_tokens_in
 from headway.models.prices import Tariff, Tokens, listed_tariff
 from headway.models.request import text_of
-from headway.models.schemas import Schema
+from headway.models.schemas import Schema, fits_claude_cli
 from headway.models.usage_fields import tokens_in
 from headway.runtime.supervisor import CommandResult
 
 _BUDGET_FLAG = "--max-budget-usd"
+_OWN_USAGE = "model_usage_since_last_result"
 _LONGEST_SCHEMA = 100_000  # Linux refuses an argument of 128 KiB.
 _UNLISTED_PRICE = Price(input=5, output=25)
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "CLAUDE_CODE_RETRY_WATCHDOG": "0"}
@@ -30,10 +32,18 @@ def invocation(
     args: Sequence[str], schema: Schema | None, budget: float | None, own_env: Mapping[str, str]
 ) -> Invocation:
     """Build the command line, with claude's retries off unless the stage's `env` (`own_env`) sets them."""
-    # A stream shows that it is alive, and how far it had got if it is stopped.
-    argv = ["claude", "-p", *args, "--output-format", "stream-json", "--verbose"]
+    # A stream shows how far it had got if it is stopped, and partial messages that a long turn is alive.
+    argv = [
+        "claude",
+        "-p",
+        *args,
+        "--output-format",
+        "stream-json",
+        "--verbose",
+        "--include-partial-messages",
+    ]
     described = json.dumps(schema)
-    takes_schema = schema is not None and schema.get("type") == "object" and len(described) < _LONGEST_SCHEMA
+    takes_schema = schema is not None and fits_claude_cli(schema) and len(described) < _LONGEST_SCHEMA
     if takes_schema:
         argv += ["--json-schema", described]
     if budget is not None:
@@ -49,11 +59,12 @@ def own_budget(args: Sequence[str]) -> float:
         raise PermanentError(f"In args, {_BUDGET_FLAG} takes a number of dollars.") from None
 
 
-def report(records: list[Record]) -> Report:
+def report(records: list[Record], args: Sequence[str], environment: Mapping[str, str]) -> Report:
     result = next((record for record in reversed(records) if record.get("type") == "result"), None)
     if result is None:
         return Report()
-    structured, cost = result.get("structured_output"), result.get("total_cost_usd")
+    structured = result.get("structured_output")
+    tokens, cost = _spending(result, records)
     return Report(
         result,
         failed=bool(result.get("is_error")) or result.get("subtype", "success") != "success",
@@ -61,9 +72,23 @@ def report(records: list[Record]) -> Report:
         text=str(result.get("result") or "")
         if structured is None
         else json.dumps(structured, ensure_ascii=False),
-        tokens=tokens_in(result.get("usage")),
+        tokens=tokens,
         cost=float(cost) if isinstance(cost, int | float) and cost >= 0 else None,
     )
+
+
+def _spending(result: Record, records: list[Record]) -> tuple[Tokens | None, object]:
+    """Return this call's tokens and cost. `total_cost_usd` would include the calls of a resumed session."""
+    if not isinstance(result.get(_OWN_USAGE), dict):
+        return tokens_in(result.get("usage")), result.get("total_cost_usd")
+    models = [used for record in records for used in (record.get(_OWN_USAGE) or {}).values()]
+
+    def total(field: str) -> Any:
+        return sum(used.get(field) or 0 for used in models)
+
+    read, written = total("cacheReadInputTokens"), total("cacheCreationInputTokens")
+    sent = total("inputTokens") + read + written
+    return Tokens(sent, total("outputTokens"), read, written, total("webSearchRequests")), total("costUSD")
 
 
 def _stop_reason(result: Record, records: list[Record]) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from headway.core.spec import Price
 from headway.models.agents.codex_denials import denied_tools, log_settings
+from headway.models.agents.codex_sessions import home_of, usage_of_last_turn
 from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, records_in, values_of
 from headway.models.prices import Tariff
 from headway.models.usage_fields import tokens_in
@@ -46,7 +47,9 @@ def invocation(
     argv += [flag for flag in ("--json", "--skip-git-repo-check") if flag not in args]
     if schema_file is not None:
         argv += ["--output-schema", schema_file]
-    return Invocation([*argv, *args, "-"], log_settings(environment), takes_schema=schema_file is not None)
+    # Without `--`, a flag that takes several values, as `--image` does, would take the `-` as one more.
+    argv += [*args, "-"] if "--" in args else [*args, "--", "-"]
+    return Invocation(argv, log_settings(environment), takes_schema=schema_file is not None)
 
 
 def _budget_setting(budget: float, price: Price) -> str:
@@ -82,19 +85,18 @@ def _without_retries(args: Sequence[str], environment: Mapping[str, str]) -> lis
 
 
 def _settings(args: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
-    home = environment.get("CODEX_HOME") or Path(environment.get("HOME") or Path.home(), ".codex")
     settings: dict[str, Any] = {}
     if "--ignore-user-config" not in args:
         # If the file is wrong, codex will say so itself.
         with suppress(OSError, ValueError):
-            settings = tomllib.loads(Path(home, "config.toml").read_text(encoding="utf-8-sig"))
+            settings = tomllib.loads((home_of(environment) / "config.toml").read_text(encoding="utf-8-sig"))
     for override in values_of(args, "-c", "--config"):
         key, _, value = override.partition("=")
         settings[key.strip()] = value.strip().strip("\"'")
     return settings
 
 
-def report(records: list[Record]) -> Report:
+def report(records: list[Record], args: Sequence[str], environment: Mapping[str, str]) -> Report:
     """Read the result from how the turn ended, since an `error` event may only mean a reconnection."""
     endings = [record for record in records if record.get("type") in ("turn.completed", "turn.failed")]
     if not endings:
@@ -106,11 +108,14 @@ def report(records: list[Record]) -> Report:
     messages = [
         item.get("text") for item in items if isinstance(item, dict) and item.get("type") == "agent_message"
     ]
+    usage = endings[-1].get("usage")
+    if isinstance(usage, dict) and {"resume", "fork"} & set(args):
+        usage = usage_of_last_turn(usage, str(records[0].get("thread_id")), environment)
     return Report(
         endings[-1],
         failed=endings[-1]["type"] == "turn.failed",
         text=str(messages[-1] or "") if messages else "",
-        tokens=tokens_in(endings[-1].get("usage")),
+        tokens=tokens_in(usage),
     )
 
 
