@@ -2,16 +2,17 @@
 
 import asyncio
 import functools
+import logging
 from datetime import datetime
 from pathlib import Path
 
 from headway.core.errors import StoreError
 from headway.core.schedule import MOST_MISSED
 from headway.engines.engine import Engine
+from headway.engines.launcher import Launcher
 from headway.engines.run_manager import RunManager
 from headway.runtime.clock import Clock, active_clock
 from headway.service.catalog import Catalog
-from headway.service.launcher import Launcher
 from headway.service.periodic_tasks import PeriodicTasks
 from headway.service.scheduler import Scheduler
 from headway.store import open_store
@@ -57,7 +58,11 @@ def scheduled(schedule, stage="{run: 'echo ran >> ran'}", more=""):
 class Rig:
     def __init__(self, file="job.yaml"):
         engine = Engine(RunManager(open_store(), deliver_alerts=False))
-        self.catalog, self.launcher, self.tasks = Catalog([file]), Launcher(engine), PeriodicTasks()
+        self.catalog, self.launcher, self.tasks = (
+            Catalog([file]),
+            Launcher(engine, logging.getLogger("headway.serve")),
+            PeriodicTasks(),
+        )
         self.scheduler = Scheduler(engine, self.catalog, self.launcher, self.tasks)
 
     async def tick(self, *instants, wait=True):
@@ -65,7 +70,7 @@ class Rig:
             active_clock.get().now = instant
             await self.scheduler.tick()
             await self.scheduler.settled()
-            while wait and self.launcher.run_ids():
+            while wait and self.launcher.records():
                 await asyncio.sleep(0.002)
 
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
+from headway.api.background_runs import BackgroundRuns
 from headway.api.keywords import AnyStageOptions, PipelineOptions, StageOptions
-from headway.api.runs import Runs
 from headway.authoring import load, origins, stage_rules
 from headway.authoring.definition import Definition
 from headway.authoring.options import SETTINGS, STAGE, check_stage_name
@@ -20,7 +20,7 @@ from headway.runtime.option_errors import OptionError, under
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Pipeline(Runs):
+class Pipeline(BackgroundRuns):
     """A pipeline runs stages inside one deadline. It takes a pipeline file's options; None omits one.
 
     `home` and `store` default to `$HEADWAY_HOME` and `$HEADWAY_STORE`, as they are at each run.

@@ -17,6 +17,7 @@ from headway.runtime.loading import refuse_if_loading
 
 if TYPE_CHECKING:
     from headway.core.program import Program
+    from headway.core.state import Run
     from headway.engines.engine import Engine
     from headway.store import Store
     from headway.views.records import RunRecord
@@ -25,19 +26,19 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-def _blocking(method: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
+def blocking(method: Callable[_P, Coroutine[Any, Any, _T]]) -> Callable[_P, _T]:
     @wraps(method)
     def wait(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         from headway.runtime.blocking import run_blocking
 
         return run_blocking(method(*args, **kwargs))
 
-    wait.__name__ = method.__name__.removeprefix("a")
+    wait.__name__ = method.__name__.removeprefix("a").removesuffix("_")
     return wait
 
 
 class Runs(PipelineSource):
-    """A `run` argument is an id, a unique prefix of one, or `last`: this pipeline's newest run.
+    """A `run` argument is a record, an id, a unique prefix of one, or `last`: this pipeline's newest run.
 
     The methods that drive a run wait for its end, and raise `RunFailed` unless it succeeded.
     """
@@ -52,19 +53,17 @@ class Runs(PipelineSource):
         self, input: Mapping[str, Any] | None = None, /, *, run_key: str | None = None, **inputs: Any
     ) -> RunRecord:
         """Start a run. A second start with the same `run_key` returns, joins or resumes the first."""
-        if input is not None and not isinstance(input, Mapping):
-            raise UsageError("Give inputs by name, as in run(topic=...), or as one dict.")
+        given = given_inputs(input, inputs)
         self._warm_up()
-        given = {**input, **inputs} if input else inputs
-        return _succeeded(await self._engine().run(self.program, given, key=run_key))
+        return succeeded(await self._engine().run(self.program, given, key=run_key))
 
-    async def aresume(self, run: str) -> RunRecord:
+    async def aresume(self, run: str | RunRecord) -> RunRecord:
         """Go on with an interrupted run, under its first deadline."""
-        return _succeeded(await self._engine().resume(self._id_of(run), program=self.program))
+        return succeeded(await self._engine().resume(self._id_of(run), program=self.program))
 
     async def aretry(
         self,
-        run: str,
+        run: str | RunRecord,
         *,
         from_stage: str | None = None,
         repeat_effects: bool = False,
@@ -78,11 +77,11 @@ class Runs(PipelineSource):
             repeat_effects=repeat_effects,
             revision=revision,
         )
-        return _succeeded(record)
+        return succeeded(record)
 
     async def areconcile(
         self,
-        run: str,
+        run: str | RunRecord,
         stage: str,
         *,
         happened: bool,
@@ -119,20 +118,32 @@ class Runs(PipelineSource):
             fresh_deadline=fresh_deadline,
             program=self.program,
         )
-        return _succeeded(record)
+        return succeeded(record)
 
-    async def acancel(self, run: str, *, wait: bool = True) -> RunRecord:
+    async def acancel(self, run: str | RunRecord, *, wait: bool = True) -> RunRecord:
         """Stop a run, whichever process drives it."""
         return await self._engine().cancel(self._id_of(run), wait=wait, program=self.program)
 
     async def aapprove(
-        self, run: str, stage: str | None = None, *, digest: str | None = None, by: str = "", note: str = ""
+        self,
+        run: str | RunRecord,
+        stage: str | None = None,
+        *,
+        digest: str | None = None,
+        by: str = "",
+        note: str = "",
     ) -> RunRecord:
         """Let a waiting stage go on. A `digest` must still be the stage's `review_digest`."""
         return await self._decide(True, run, stage, digest, by, note)
 
     async def areject(
-        self, run: str, stage: str | None = None, *, digest: str | None = None, by: str = "", note: str = ""
+        self,
+        run: str | RunRecord,
+        stage: str | None = None,
+        *,
+        digest: str | None = None,
+        by: str = "",
+        note: str = "",
     ) -> RunRecord:
         """Refuse a waiting stage. With `on_reject`, `note` is the feedback."""
         return await self._decide(False, run, stage, digest, by, note)
@@ -144,29 +155,45 @@ class Runs(PipelineSource):
         self._warm_up()
         return self._run(input, run_key=run_key, **inputs)
 
-    _run = _blocking(arun)
-    resume = _blocking(aresume)
-    retry = _blocking(aretry)
-    reconcile = _blocking(areconcile)
-    cancel = _blocking(acancel)
-    approve = _blocking(aapprove)
-    reject = _blocking(areject)
+    _run = blocking(arun)
+    resume = blocking(aresume)
+    retry = blocking(aretry)
+    reconcile = blocking(areconcile)
+    cancel = blocking(acancel)
+    approve = blocking(aapprove)
+    reject = blocking(areject)
 
-    def record(self, run: str = "last") -> RunRecord:
+    def record(self, run: str | RunRecord = "last") -> RunRecord:
         """Return a run as the store has it now."""
         from headway.views.records import RunRecord
 
         return RunRecord.load(self._store(), self._id_of(run))
 
     async def _decide(
-        self, approved: bool, run: str, stage: str | None, digest: str | None, by: str, note: str
+        self, approved: bool, run: str | RunRecord, stage: str | None, digest: str | None, by: str, note: str
     ) -> RunRecord:
+        from headway.execution.child_runs import enclosing_stages
+
         return await self._engine().decide(
-            self._id_of(run), approved=approved, by=by, stage=stage, digest=digest, note=note
+            self._id_of(run),
+            approved=approved,
+            by=by,
+            stage=stage,
+            digest=digest,
+            note=note,
+            program=self.program,
+            carry_on=None if enclosing_stages() else self._carry_on,
         )
 
-    def _id_of(self, run: str) -> str:
-        runs = self._store().runs
+    async def _carry_on(self, run: Run) -> None:
+        from headway.engines.background_thread import background_thread
+
+        # The program is prepared on this thread, whose stack shows which values the caller has set.
+        program = self._engine().prepare(self.program)
+        await background_thread(self._store()).call(lambda runs: runs.carry_on(run.run_id, program))
+
+    def _id_of(self, run: str | RunRecord) -> str:
+        runs, run = self._store().runs, run if isinstance(run, str) else run.run_id
         found = (
             next(iter(runs.newest(pipeline=self.name, limit=1)), None) if run == "last" else runs.find(run)
         )
@@ -201,7 +228,13 @@ def _engine_for(store: Store, _temporal: str | None) -> Engine:
     return open_engine(store.home, store.url or "")
 
 
-def _succeeded(record: RunRecord) -> RunRecord:
+def given_inputs(as_dict: Mapping[str, Any] | None, by_name: dict[str, Any]) -> dict[str, Any]:
+    if as_dict is not None and not isinstance(as_dict, Mapping):
+        raise UsageError("Give inputs by name, as in run(topic=...), or as one dict.")
+    return {**as_dict, **by_name} if as_dict else by_name
+
+
+def succeeded(record: RunRecord) -> RunRecord:
     if record.status is RunStatus.SUCCEEDED:
         return record
     cause = record.error or f"Run {record.run_id} ended {record.status}."

@@ -34,6 +34,9 @@ DURATION.name = "duration"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Say nothing unless a person is needed.")
+detach_option = click.option(
+    "--detach", is_flag=True, help="Print the run's id and return. The run goes on in the background."
+)
 item_option = click.option(
     "--item", type=click.IntRange(min=0), metavar="I", help="One item of a fan-out, counted from 0."
 )

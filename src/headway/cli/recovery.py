@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 from typing import Any, BinaryIO
 
 import click
 
 from headway.cli.driving import drive
 from headway.cli.options import (
+    detach_option,
     item_option,
     json_option,
     quiet_option,
@@ -22,13 +24,22 @@ MAX_OUTPUT_BYTES = 16 * 2**20
 
 @click.command()
 @run_argument
+@click.argument("more", nargs=-1, metavar="")
+@detach_option
 @quiet_option
 @json_option
-def resume(run: str, quiet: bool, as_json: bool) -> None:
+def resume(run: str, more: tuple[str, ...], detach: bool, quiet: bool, as_json: bool) -> None:
     """Go on with an interrupted run, under the deadline that it had.
 
     Finished stages are not redone. Past the deadline it only puts things right.
+    With --detach, it takes several runs.
     """
+    if detach:
+        from headway.cli import detaching
+
+        detaching.detach([methodcaller("carry_on", each) for each in (run, *more)], as_json)
+    if more:
+        raise UsageError("Give one run, or add --detach to resume several in the background.")
     drive(lambda engine, watch: engine.resume(run, watch=watch), quiet, as_json)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from headway.authoring import check_environment, load
-from headway.cli.options import DURATION, file_argument, json_option, quiet_option
+from headway.cli.options import DURATION, detach_option, file_argument, json_option, quiet_option
 from headway.core.errors import UsageError
+from headway.core.program import Program
 from headway.execution.keepers.pool import warm_up_early
 
 
@@ -38,25 +39,41 @@ _key_option = click.option(
     help="Inputs as a JSON or YAML object.",
 )
 @_key_option
+@detach_option
 @quiet_option
 @json_option
 def run(
-    file: str, pairs: tuple[str, ...], input_file: Path | None, key: str | None, quiet: bool, as_json: bool
+    file: str,
+    pairs: tuple[str, ...],
+    input_file: Path | None,
+    key: str | None,
+    detach: bool,
+    quiet: bool,
+    as_json: bool,
 ) -> None:
     """Run the pipeline in FILE, which is YAML or script.py[:name].
 
     Progress goes to stderr, and the run's output alone to stdout. Ctrl-C cancels the run.
     """
+    if detach:
+        from headway.cli import detaching
+
+        detaching.detach([lambda background: background.start(*_read(file, pairs, input_file), key)], as_json)
+    program, given = _read(file, pairs, input_file)
+    from headway.cli.driving import drive
+
+    drive(lambda engine, watch: engine.run(program, given, key=key, watch=watch), quiet, as_json)
+
+
+def _read(file: str, pairs: tuple[str, ...], input_file: Path | None) -> tuple[Program, dict[str, Any]]:
     from headway.authoring.inputs import parse_input
 
     program = load(file)
     warm_up_early(program.spec)
-    from headway.cli.driving import drive
-
     given = parse_input(program.spec, pairs, input_file)
     if not os.environ.get("HEADWAY_TEMPORAL"):  # With Temporal, only the workers' environment counts.
         check_environment(program)
-    drive(lambda engine, watch: engine.run(program, given, key=key, watch=watch), quiet, as_json)
+    return program, given
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

@@ -9,8 +9,16 @@ import click
 from headway.cli.narration import ending_lines
 from headway.cli.options import json_option, optional_stage_argument, run_argument
 from headway.cli.output import note, print_lines, print_record
+from headway.core.state import Run
 from headway.core.status import RunStatus
 from headway.engines import open_engine
+from headway.engines.handover import hand_over
+from headway.engines.signals import CarryOn
+from headway.runtime.clock import steady
+from headway.store import Store
+from headway.store.shared import WATCHED_PIPELINES
+
+_WATCHERS_TURN_SECONDS = 3.0
 
 
 @click.command()
@@ -29,6 +37,19 @@ def cancel(run: str, no_wait: bool, as_json: bool) -> None:
         print_lines(ending_lines(record) if record.finished_at else [f"Asked run {record.run_id} to stop."])
 
 
+def _carrier(store: Store) -> CarryOn:
+    """A live program that looks after the pipeline has the first turn, since it has its keys and values."""
+    turn_ends_at = steady() + _WATCHERS_TURN_SECONDS
+
+    async def carry_on(run: Run) -> None:
+        if steady() < turn_ends_at and store.shared.get(WATCHED_PIPELINES, run.pipeline, bool):
+            await asyncio.sleep(0.05)
+        else:
+            hand_over(store, [run.run_id])
+
+    return carry_on
+
+
 def _verdict_command(*, approved: bool, summary: str) -> click.Command:
     @click.command("approve" if approved else "reject", help=f"{summary} Name STAGE if several are waiting.")
     @run_argument
@@ -37,7 +58,16 @@ def _verdict_command(*, approved: bool, summary: str) -> click.Command:
     @click.option("--note", "reason", default="", help="Kept with the verdict; a redo gets it as feedback.")
     @json_option
     def decide(run: str, stage: str | None, digest: str | None, reason: str, as_json: bool) -> None:
-        verdict = open_engine().decide(run, approved=approved, by="", stage=stage, digest=digest, note=reason)
+        engine = open_engine()
+        verdict = engine.decide(
+            run,
+            approved=approved,
+            by="",
+            stage=stage,
+            digest=digest,
+            note=reason,
+            carry_on=_carrier(engine.store),
+        )
         record = asyncio.run(verdict)
         if as_json:
             print_record(record)

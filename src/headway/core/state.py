@@ -287,6 +287,11 @@ class Run(Struct, omit_defaults=True):
     """The stages that it was started under, outermost first, as far as they share its store."""
     program_values: dict[str, str] | None = None
     """These are short digests, by name, of the globals that its starting program set for its functions."""
+    idle_until: float | None = None
+    """While the run only waits for people, and so needs no owner, this is when the first wait ends."""
+
+    def is_idle(self, now: float) -> bool:
+        return self.idle_until is not None and now < self.idle_until
 
     @property
     def has_retries_left(self) -> bool:

@@ -171,7 +171,8 @@ def _end_orphans(store: Store, pipeline: str) -> None:
 
 
 def _live_runs(store: Store, pipeline: str) -> list[Run]:
-    return [run for run in store.runs.unfinished(pipeline) if store.owners.is_owned(run)]
+    now = active_clock.get().wall()
+    return [run for run in store.runs.unfinished(pipeline) if run.is_idle(now) or store.owners.is_owned(run)]
 
 
 def _earlier_run(store: Store, request: Request) -> Run | None:

@@ -57,6 +57,9 @@ class Dispatcher:
                 self.prepare(programs.as_started(self.store, run, given), run)
                 self.store.owners.recall(run)
 
+    async def move_to_todays_code(self, run: Run, given: Program | None) -> None:
+        """Let a run that only waits go on with today's functions. Here they are loaded when it goes on."""
+
     def takeover(self, run: Run, given: Program | None, cancelling: bool) -> tuple[events.Event, Program]:
         """Return the event and the program with which to go on with a run that has no owner."""
         try:

@@ -52,6 +52,8 @@ class Driver:
         on_alerts: Callable[[], object],
     ) -> None:
         self.record = record
+        self.leaves_when_idle = False
+        """Set this to make `until_ended` return once the run only waits for a person."""
         self._store = store
         self._commits = commits
         self._executor = executor
@@ -211,16 +213,19 @@ class Driver:
                 running.request()
         if decision.notices:
             self._on_alerts()
-        if ended or (self._longest_idle is not None and self._is_idle_for(self._longest_idle)):
+        if ended or self._may_leave():
             self._end()
         else:
             self._clock.set_alarm(self._coordinator.wake_at, self._tick)
 
-    def _is_idle_for(self, seconds: float) -> bool:
+    def _may_leave(self) -> bool:
+        if self.leaves_when_idle and self._run.idle_until is not None and not self._has_uncommitted:
+            return True
         return (
-            self._tasks_are_done()
+            self._longest_idle is not None
+            and self._tasks_are_done()
             and not self._has_uncommitted
-            and (self.wake_at or inf) - self.now() > seconds
+            and (self.wake_at or inf) - self.now() > self._longest_idle
         )
 
     def _tasks_are_done(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,15 +20,13 @@ from headway.engines.admission import Request, refuse_overlap
 from headway.engines.dispatcher import Dispatcher
 from headway.engines.earlier_definitions import is_from_0_1, with_todays_gates
 from headway.engines.run_manager import RunManager
-from headway.engines.run_waiter import CLAIM_RETRY_SECONDS, RunWaiter
+from headway.engines.run_waiter import RunWaiter
+from headway.engines.signals import CarryOn, deliver
 from headway.engines.updates import Detached, Watcher
 from headway.engines.verdicts import send_verdict
 from headway.execution.child_runs import report_ending
-from headway.runtime.clock import active_clock
 from headway.runtime.stored_secrets import clear_input, find_secrets, set_input
 from headway.views.records import RunRecord
-
-_VERDICT_PATIENCE_SECONDS = 5.0
 
 
 class Engine:
@@ -40,7 +37,8 @@ class Engine:
 
     A method that drives a run returns its record when it has ended, however it ended. Cancelling the method
     cancels the run, waits until that is recorded, and raises `CancelledError`. A start that only joined an
-    earlier one by its key just stops waiting.
+    earlier one by its key just stops waiting. A `background` engine's methods return sooner: once the run
+    only waits, or is in other hands.
     """
 
     def __init__(self, manager: RunManager, dispatcher: Dispatcher | None = None) -> None:
@@ -194,24 +192,29 @@ class Engine:
         stage: str | None = None,
         digest: str | None = None,
         note: str = "",
+        program: Program | None = None,
+        carry_on: CarryOn | None = None,
     ) -> RunRecord:
-        """Approve or reject the waiting stage. This only stores the verdict, and drives nothing."""
-        store, clock = self.store, active_clock.get()
+        """Approve or reject the waiting stage. Without `carry_on`, a run with no owner starts nothing."""
+        store = self.store
         before, verdict = send_verdict(
             store, run, approved=approved, by=by, stage=stage, digest=digest, note=note
         )
-        found, give_up_at = before.state.run, clock.steady() + _VERDICT_PATIENCE_SECONDS
-        await self._dispatcher.deliver_signals(found)
-        while any(signal == verdict for _, _, signal in store.inbox.waiting()):
-            if clock.steady() > give_up_at:
-                return RunRecord.load(store, found)  # It stays in the inbox, for the run's next owner.
-            if not store.owners.is_owned(found):
-                await self._dispatcher.store_signals(found)
-            await asyncio.sleep(CLAIM_RETRY_SECONDS)
+        found = before.state.run
+        if not await deliver(self._dispatcher, found, verdict, program, carry_on):
+            return RunRecord.load(store, found)
         record = RunRecord.load(store, found)
         if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
             raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
         return record
+
+    async def follow(self, run: str, carry_on: CarryOn) -> RunRecord:
+        """Wait for the run's end without owning it. Cancelling this leaves the run going."""
+        return await self._waiter.follow(self.store.runs.find(run), carry_on)
+
+    def prepare(self, program: Program) -> Program:
+        """Return the program with its functions' values as they are now, or raise `UsageError`."""
+        return self._dispatcher.prepare(program)
 
     async def close_abandoned(self, pipeline: str) -> None:
         """End the pipeline's runs that have no owner and are past their deadline."""
@@ -220,6 +223,10 @@ class Engine:
     def stop_admitting(self) -> None:
         """Make every start that has no run yet, such as one waiting to replace another, raise `Detached`."""
         self._admitting = False
+
+    def pause(self) -> None:
+        """Start no more attempts. Once those that are running have ended, their callers get `Detached`."""
+        self._manager.pause()
 
     def detach(self) -> None:
         """Kill this process's attempts and leave its runs `INTERRUPTED`. Their callers get `Detached`."""

@@ -29,7 +29,10 @@ _log = logging.getLogger("headway")
 
 
 class RunManager:
-    """Drives claimed runs. Without `listen` it does not poll for signals from other processes."""
+    """Drives claimed runs. Without `listen` it does not poll for signals from other processes.
+
+    With `background`, nobody is waiting for a run's end, so it is let go of as soon as it only waits.
+    """
 
     def __init__(
         self,
@@ -38,6 +41,7 @@ class RunManager:
         *,
         deliver_alerts: bool = True,
         listen: bool = True,
+        background: bool = False,
     ) -> None:
         if executor is None:
             from headway.execution.executor import AttemptExecutor
@@ -50,6 +54,8 @@ class RunManager:
         self._loops: dict[asyncio.AbstractEventLoop, LoopRuns] = {}
         self._none_overdue_at: dict[str, float] = {}
         self.times_detached = 0
+        self.is_background = background
+        self.is_paused = False
 
     async def close_abandoned(self, pipeline: str, *, sparing_key: str | None = None) -> None:
         store, now = self.store, active_clock.get().wall()
@@ -76,6 +82,13 @@ class RunManager:
             for driver in list(runs.drivers.values()):
                 runs.loop.call_soon_threadsafe(driver.crash, Detached(driver.record.run_id))
 
+    def pause(self) -> None:
+        """Start nothing more on this loop. Each run is let go of once its running attempts have ended."""
+        self.is_paused = True
+        for driver in list(self.on_this_loop().drivers.values()):
+            driver.pause()
+            driver.feed(events.Tick())
+
     def prepare(self, program: Program, run: Run | None = None) -> Program:
         """Check that the program can run here. `run` is the earlier run that it is to go on with, if any."""
         check_environment(program)
@@ -97,7 +110,11 @@ class RunManager:
     ) -> RunRecord:
         """Drive a run that this process has claimed, and release it whatever happens."""
         try:
-            await self.run_driver(self.driver(program, record, watch), first)
+            driver = self.driver(program, record, watch)
+            if self.is_paused:
+                driver.pause()
+            driver.leaves_when_idle = self.is_background
+            await self.run_driver(driver, first)
         finally:
             await self.release(record.state.run)
         if record.spec.alerts:

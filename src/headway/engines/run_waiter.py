@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -18,6 +19,7 @@ from headway.runtime.clock import active_clock
 from headway.store.database import Unreachable
 from headway.store.owners import Claim
 from headway.store.threads import ask_store
+from headway.views.queries import needs_an_owner
 from headway.views.records import RunRecord
 
 CLAIM_RETRY_SECONDS = 0.01
@@ -34,8 +36,10 @@ class RunWaiter:
         self, program: Program, record: RunRecord, first: events.Event, watch: Watcher | None
     ) -> RunRecord:
         """Dispatch a run that this process has claimed, and wait for its end wherever it is carried out."""
-        ended = await self._dispatcher.take_on(program, record, first, watch)
-        return await self.wait(record.state.run, program, watch) if ended is None else ended
+        driven = await self._dispatcher.take_on(program, record, first, watch)
+        if driven is not None and driven.finished_at is not None:
+            return driven
+        return await self.wait(record.state.run, program, watch)
 
     async def wait(
         self,
@@ -46,14 +50,20 @@ class RunWaiter:
         cancelling: bool = False,
         joined: bool = False,
     ) -> RunRecord:
-        """Wait for a run to end, taking it over if it has no owner or loses the one that it has."""
+        """Wait for a run to end, taking it over if it has no owner or loses the one that it has.
+
+        In the background, this returns as soon as the run does not need an owner, unless it is `cancelling`.
+        """
         store, clock, shown_at = self.store, active_clock.get(), 0.0
         dispatcher = self._dispatcher
         cancelled: asyncio.CancelledError | None = None
         times_detached = self._manager.times_detached
         while (run := await dispatcher.read(run, partial(store.runs.find, run.run_id))).finished_at is None:
-            if self._manager.times_detached != times_detached:
+            if self._manager.times_detached != times_detached or self._manager.is_paused:
                 raise Detached(run.run_id)
+            may_leave = self._manager.is_background and not cancelling
+            if may_leave and not await dispatcher.read(run, partial(needs_an_owner, store, run)):
+                return await dispatcher.read(run, partial(RunRecord.load, store, run))
             if not await dispatcher.read(run, partial(store.owners.is_owned, run)):
                 first, runnable = dispatcher.takeover(run, program, cancelling or cancelled is not None)
                 if (record := self._manager.try_to_claim(run)) is not None:
@@ -86,6 +96,15 @@ class RunWaiter:
         if cancelled is not None:
             raise cancelled
         return record
+
+    async def follow(self, run: Run, carry_on: Callable[[Run], Awaitable[object]]) -> RunRecord:
+        """Wait for a run to end, and call `carry_on` whenever it needs an owner. This cancels nothing."""
+        store, dispatcher = self.store, self._dispatcher
+        while (run := await dispatcher.read(run, partial(store.runs.find, run.run_id))).finished_at is None:
+            if await dispatcher.read(run, partial(needs_an_owner, store, run)):
+                await carry_on(run)
+            await dispatcher.wait_for_change(run)
+        return await dispatcher.read(run, partial(RunRecord.load, store, run))
 
     async def claim_to_reopen(self, run: Run) -> RunRecord:
         record = await self.claim_ended(run)

@@ -37,7 +37,7 @@ _Children = dict[str, tuple[str, int]]
 
 def parents_of(run: Run, store: Store) -> tuple[ParentStage, ...]:
     """Return the stages that a run is being driven under, or else those that it was started under."""
-    return _enclosing_stages() or tuple(
+    return enclosing_stages() or tuple(
         [replace(parent, home=parent.home or str(store.home), store_url=store.url) for parent in run.parents]
     )
 
@@ -45,7 +45,7 @@ def parents_of(run: Run, store: Store) -> tuple[ParentStage, ...]:
 def parents_to_store(store: Store) -> tuple[ParentStage, ...]:
     """Return a new run's parents in the same store. Another store's address may hold a password."""
     kept = []
-    for parent in _enclosing_stages():
+    for parent in enclosing_stages():
         if parent.store_url == store.url and (store.url or parent.home == str(store.home)):
             # A path that is not UTF-8 cannot be stored, and the driver's own home is then taken for it.
             kept.append(
@@ -54,7 +54,7 @@ def parents_to_store(store: Store) -> tuple[ParentStage, ...]:
     return tuple(kept)
 
 
-def _enclosing_stages() -> tuple[ParentStage, ...]:
+def enclosing_stages() -> tuple[ParentStage, ...]:
     if (stage := active_stage.get() or WholeProcess.stage) is not None:
         return stage.lineage()
     return parents_from_environment()
@@ -68,7 +68,7 @@ def note_effect(context: StageContext) -> None:
 
 def child_to_join(store: Store, is_same: Callable[[Run], bool]) -> Run | None:
     """Return the run with effects, if any, that an earlier attempt of the enclosing stage asked for too."""
-    for parent in _enclosing_stages()[-1:]:
+    for parent in enclosing_stages()[-1:]:
         children = _store_of(parent).shared.get(_KIND, _key(parent), _Children) or {}
         for run_id, (pipeline, attempt) in children.items():
             run = store.runs.by_id(run_id) if attempt not in (parent.attempt, _OUTDATED) else None
@@ -121,7 +121,7 @@ def _store_of(parent: ParentStage) -> Store:
 
 def report_ending(record: RunRecord) -> None:
     """Tell the enclosing stage, if there is one, that its child failed or lost items."""
-    for parent in _enclosing_stages()[-1:]:
+    for parent in enclosing_stages()[-1:]:
         child = f'Child run {record.run_id} of "{record.pipeline}"'
         advice = f'See "headway show {record.run_id}", and retry that run before "{parent.stage}".'
         if record.status is not RunStatus.SUCCEEDED and record.error:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -39,6 +39,23 @@ def possible_stages() -> list[StageContext]:
     """Returns the watched stages that this thread, which has no stage in its context, may be working for."""
     thread = threading.current_thread()
     return [watch.stage for watch in list(_watches) if thread not in watch.older or is_pool_thread(thread)]
+
+
+class ExitSafeExecutor(ThreadPoolExecutor):
+    """Goes on working while the program exits. Python's own pools then refuse work, which would fail runs."""
+
+    def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        try:
+            return super().submit(function, *args, **kwargs)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+        result: Future[_T] = Future()
+        try:
+            result.set_result(function(*args, **kwargs))
+        except Exception as error:
+            result.set_exception(error)
+        return result
 
 
 def awaited_threads() -> list[threading.Thread]:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from headway.core.errors import HeadwayError
+from headway.engines.launcher import Stopping
 from headway.runtime.clock import active_clock
-from headway.service.launcher import Stopping
 
 _log = logging.getLogger("headway.serve")
 

@@ -14,9 +14,9 @@ from headway.core.schedule import due, next_slot
 from headway.core.spec import Schedule
 from headway.engines.admission import record_missed
 from headway.engines.engine import Engine
+from headway.engines.launcher import Launcher
 from headway.runtime.clock import active_clock
 from headway.service.catalog import Catalog, ServedPipeline
-from headway.service.launcher import Launcher
 from headway.service.periodic_tasks import PeriodicTasks
 from headway.views.records import iso
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from functools import partial
 
+from headway.core.program import Program
+from headway.core.state import Run
 from headway.engines.engine import Engine
+from headway.engines.launcher import Launcher
+from headway.engines.resumer import Resumer
 from headway.observability.alerts import AlertSender
 from headway.service.catalog import Catalog
 from headway.service.insight_worker import InsightWorker
-from headway.service.launcher import Launcher
 from headway.service.periodic_tasks import PeriodicTasks
-from headway.service.resumer import Resumer
 from headway.service.scheduler import Scheduler
 
 _RESUMING = "Resuming interrupted runs"
+_log = logging.getLogger("headway.serve")
 
 
 class Service:
@@ -24,8 +28,8 @@ class Service:
         self.catalog = catalog
         self.tasks = PeriodicTasks()
         self.insight = InsightWorker(engine.store)
-        self.launcher = Launcher(engine)
-        self.resumer = Resumer(engine, catalog, self.launcher)
+        self.launcher = Launcher(engine, _log)
+        self.resumer = Resumer(engine, self.launcher, self._orphans, _log)
         self._scheduler = Scheduler(engine, catalog, self.launcher, self.tasks)
 
     async def work(self) -> None:
@@ -41,6 +45,15 @@ class Service:
             repeat(_RESUMING, self.resumer.sweep, 2),
             repeat("Sending alerts", send_alerts, 2),
         )
+
+    def _orphans(self) -> list[tuple[Run, Program]]:
+        """Return the served runs that have no owner. Those that only wait count, so that they go on here."""
+        unfinished = sorted(self.store.runs.unfinished(), key=lambda run: run.number)
+        return [
+            (run, served.program)
+            for run in unfinished
+            if (served := self.catalog.serving(run)) and not self.store.owners.is_owned(run)
+        ]
 
     async def stop(self, drain: float, hurry: asyncio.Event) -> None:
         await self.launcher.stop(drain, hurry)

@@ -24,7 +24,8 @@ class Inbox:
         return [(id, run, from_json(body, cast(type[Signal], Signal))) for id, run, body in rows]
 
     def waiting_for(self, run: Run) -> list[tuple[int, Signal]]:
-        return [(id, signal) for id, number, signal in self.waiting() if number == run.number]
+        rows = self._db.execute("SELECT id, body FROM inbox WHERE run = ? ORDER BY id", (run.number,))
+        return [(id, from_json(body, cast(type[Signal], Signal))) for id, body in rows]
 
     def remove(self, ids: Sequence[int]) -> None:
         """Call it in the transaction that commits what the signals caused."""

@@ -84,6 +84,14 @@ def replay(db: Database, state: RunState) -> None:
         state.attempts.setdefault(key[0], []).append(latest[key])
 
 
+def entries_after(db: Database, run: Run, position: int) -> list[tuple[int, list[Unit], list[Attempt]]]:
+    """Returns the position and the rows of each later entry."""
+    first, last = span(run)
+    sql = "SELECT id, body FROM journal_entries WHERE id > ? AND id <= ? ORDER BY id"
+    rows = db.execute(sql, (first + position, last))
+    return [(id - first, *from_json(body, tuple[list[Unit], list[Attempt]])) for id, body in rows]
+
+
 def carried(db: Database, run: Run, digest: str) -> list[Row]:
     """Returns the newest copy of an artifact's bytes that is stored in a journal entry, if there is one."""
     sql = "SELECT data FROM journal_entries WHERE id BETWEEN ? AND ? AND digest = ? ORDER BY id DESC LIMIT 1"

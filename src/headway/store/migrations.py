@@ -60,6 +60,7 @@ MIGRATIONS: Sequence[Sequence[str | Callable[[Database], None]]] = [
         format_1.convert_rows,
         """CREATE INDEX child_units_unsuccessful ON child_units (run, parent, position, status)
             WHERE status <> 'SUCCEEDED' """,
+        "ALTER TABLE runs ADD COLUMN idle_until {real}",
         """CREATE TABLE log_entries (
             id {integer} PRIMARY KEY, path {name} NOT NULL, role TEXT NOT NULL, attempt {integer} NOT NULL,
             kind TEXT NOT NULL, stream {integer}, body TEXT NOT NULL, data {bytes})""",

@@ -21,6 +21,8 @@ from headway.store.database import Database, Row, by_prefix, from_json, to_json,
 
 _SMALL_DEFINITION_BYTES = 8192
 _CHILD_TABLES = ("child_units", "child_attempts", "blobs", "inbox", "dead_letters")
+_SAVE_RUN = """
+    UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, idle_until = ?, body = ? WHERE number = ?"""
 _SAVE_ITEM = """
     INSERT INTO child_units VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (run, parent, position) DO UPDATE SET status = excluded.status, body = excluded.body"""
@@ -79,7 +81,9 @@ class RunRows(msgspec.Struct):
         """`state` must be as stored, but for these changes. `blobs` are small artifacts, by digest."""
         run, number = state.run, state.run.number
         if run_changed:
-            self.runs.append((run.status.value, run.deadline_at, run.finished_at, to_json(run), number))
+            self.runs.append(
+                (run.status.value, run.deadline_at, run.finished_at, run.idle_until, to_json(run), number)
+            )
         stages, stage_attempts, loose = [], [], dict(blobs or ())
         for unit in units:
             if unit.index is None:
@@ -155,8 +159,7 @@ class Runs:
     def save(self, rows: RunRows) -> None:
         """Call it inside a transaction."""
         journal.append(self._db, rows.entries)
-        sql = "UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, body = ? WHERE number = ?"
-        self._db.execute_many(sql, rows.runs)
+        self._db.execute_many(_SAVE_RUN, rows.runs)
         save_blobs(self._db, rows.blobs)
         self._db.execute_many(_SAVE_ITEM, rows.items)
         self._db.execute_many(_SAVE_ITEM_ATTEMPT, rows.item_attempts)
@@ -193,6 +196,17 @@ class Runs:
     def unfinished(self, pipeline: str | None = None, *, due_before: float = float("inf")) -> list[Run]:
         due = "finished_at IS NULL AND deadline_at < ?"
         return self._select(*where({due: due_before, "pipeline = ?": pipeline}))
+
+    def due(self, pipeline: str, now: float, *, running_too: bool) -> list[Run]:
+        """Returns, oldest first, the waiting runs whose time is up and the runs that have a signal.
+
+        With `running_too`, it adds those that do not only wait.
+        """
+        is_due = (
+            "idle_until <= ? OR number IN (SELECT run FROM inbox)" + " OR idle_until IS NULL" * running_too
+        )
+        runs = self._select(f"WHERE finished_at IS NULL AND pipeline = ? AND ({is_due})", (pipeline, now))
+        return sorted(runs, key=lambda run: run.number)
 
     def newest(
         self,

@@ -16,6 +16,8 @@ _PUT = """
     ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at"""
 SPENT_KEYS = "spent_keys"
 """This kind keeps, by a pruned run's pipeline and key, the `key_generation` of the next such run."""
+WATCHED_PIPELINES = "watched_pipelines"
+"""This kind has the name of each pipeline whose waiting runs a live program carries on."""
 RUN_RETRIES = "run_retries"
 """This kind keeps, by run id, the number of retries that layers inside the run's stages made."""
 

@@ -23,9 +23,9 @@ _Args = TypeVarTuple("_Args")
 @cache
 def store_threads() -> Executor:
     """The store has its own threads, since stages can fill the loop's default executor."""
-    from concurrent.futures import ThreadPoolExecutor
+    from headway.runtime.threads import ExitSafeExecutor
 
-    return ThreadPoolExecutor(4, "headway-store")
+    return ExitSafeExecutor(4, "headway-store")
 
 
 async def ask_store(store: Store, call: Callable[[*_Args], _T], *args: *_Args) -> _T:

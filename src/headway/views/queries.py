@@ -13,7 +13,7 @@ from headway.core.suggestions import did_you_mean
 from headway.store import Store
 from headway.store.artifacts import CHUNK_BYTES
 from headway.store.earlier_artifacts import validated_artifacts, with_files
-from headway.views.records import RunRecord, StageRecord
+from headway.views.records import RunRecord, StageRecord, status_without_owner
 
 _PAGE = 200
 NEVER_STARTED = (RunStatus.MISSED, RunStatus.SKIPPED_OVERLAP)
@@ -53,7 +53,16 @@ def as_listed(store: Store, run: Run) -> ListedRun:
         return ListedRun(run, run.status)
     # An owner also lets go when it finishes, which it may have done since the row was read.
     run = store.runs.find(run.run_id)
-    return ListedRun(run, RunStatus.INTERRUPTED if run.finished_at is None else run.status)
+    return ListedRun(run, status_without_owner(run))
+
+
+def needs_an_owner(store: Store, run: Run) -> bool:
+    """Return whether the run has no owner, and has something to do or a signal to read."""
+    if store.owners.is_owned(run):
+        return False
+    run = store.runs.find(run.run_id)  # Its owner may have let go since the row was read.
+    is_interrupted = status_without_owner(run) is RunStatus.INTERRUPTED
+    return is_interrupted or (run.finished_at is None and bool(store.inbox.waiting_for(run)))
 
 
 def choose_unit(record: RunRecord, stage: str, item: int | None = None) -> StageRecord:

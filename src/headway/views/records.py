@@ -18,6 +18,7 @@ from headway.core.next_steps import next_steps
 from headway.core.spec import PipelineSpec
 from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
+from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask_json
 from headway.store.artifacts import RunArtifacts
 from headway.store.item_lists import ItemLists
@@ -38,6 +39,11 @@ def instant(seconds: float | None) -> datetime | None:
 
 def iso(seconds: float | None) -> str | None:
     return None if seconds is None else record_json.of_instant(seconds)
+
+
+def status_without_owner(run: Run) -> RunStatus:
+    needs_none = run.finished_at is not None or run.is_idle(active_clock.get().wall())
+    return run.status if needs_none else RunStatus.INTERRUPTED
 
 
 class _Fallible:
@@ -192,7 +198,7 @@ class RunRecord:
     @property
     def status(self) -> RunStatus:
         run = self.state.run
-        return run.status if self._owned or run.finished_at is not None else RunStatus.INTERRUPTED
+        return run.status if self._owned else status_without_owner(run)
 
     @property
     def exit_code(self) -> int | None:

@@ -67,6 +67,15 @@ class TemporalDispatcher(Dispatcher):
                 self._queued.add(run, self._queue_for(programs.as_started(self.store, run, given)))
             await self._wake(run)
 
+    async def move_to_todays_code(self, run: Run, given: Program | None) -> None:
+        """Queue a run that only waits for the workers whose functions are today's, if there are any."""
+        if run.idle_until is None or (queue := self._queued.queue_of(run)) is None:
+            return
+        with suppress(UsageError, RPCError):
+            todays = self._queue_for(programs.as_started(self.store, run, given))
+            if todays != queue and await self._temporal.is_polled(todays):
+                self._queued.add(run, todays)
+
     def stand_in_program(self, run: Run) -> Program | None:
         """Return the stored definition if the run's file is not on this machine. Workers have the code."""
         if not _is_elsewhere(run.source):

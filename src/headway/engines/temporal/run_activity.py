@@ -32,14 +32,13 @@ class RunActivity:
         self.store = manager.store
         self._manager = manager
         self._queued = QueuedRuns(self.store.db)
-        self._draining = False
 
     async def take(self, run_id: str, queue: str, program: Program) -> float | None:
         """Return the seconds until the run needs a worker again, or None if it never will from this queue."""
         lease_seconds = leases_of(self.store).seconds
         give_up_at = steady() + lease_seconds + 2
         while isinstance(found := await ask_store(self.store, self._claim, run_id, queue), Claim):
-            if self._draining:
+            if self._manager.is_paused:
                 return 0.0
             if steady() > give_up_at:
                 return lease_seconds / 2  # Its owner is alive, and has only lost touch with Temporal.
@@ -50,13 +49,6 @@ class RunActivity:
             return await self._drive(found, program)
         finally:
             await self._manager.release(found.state.run)
-
-    def drain(self) -> None:
-        """Each run is handed back as soon as the attempts that it has running have ended."""
-        self._draining = True
-        for driver in list(self._manager.on_this_loop().drivers.values()):
-            driver.pause()
-            driver.feed(events.Tick())
 
     def cut_short(self, *, effects_too: bool) -> None:
         """Hand runs back now. Their attempts are killed, and made again elsewhere."""
@@ -77,7 +69,7 @@ class RunActivity:
             return None
         if queues.portable(record.spec) != queues.portable(program.spec):
             raise UsageError(f"Run {run.run_id} has another definition than this worker's, and was not run.")
-        if self._draining:
+        if self._manager.is_paused:
             return 0.0
         _log.info("%s: run %s taken", run.pipeline, run.run_id)
         driver = self._manager.driver(program, record)
@@ -89,7 +81,7 @@ class RunActivity:
         if run.finished_at is not None:
             _log.info("%s: run %s %s", run.pipeline, run.run_id, run.status)
             return None
-        idle = 0.0 if self._draining else max(0.0, (driver.wake_at or 0.0) - driver.now())
+        idle = 0.0 if self._manager.is_paused else max(0.0, (driver.wake_at or 0.0) - driver.now())
         # Taken a little early, the run's own timer does the rest, however late Temporal's fires.
         return await self._hand_back(run, max(0.0, idle - PARK_AFTER_SECONDS / 2))
 

@@ -128,7 +128,7 @@ class Worker:
         if not self._stopping.is_set():
             self._edited = self._code.changed_file()
             if self._edited is not None:
-                self._activity.drain()
+                self._manager.pause()
                 self.stop()
 
     def _poller(
@@ -176,7 +176,7 @@ class Worker:
     async def _drain(self) -> None:
         _log.info("Draining. Signal again to stop at once, which leaves running effects in doubt.")
         patient_until = steady() + self._drain_seconds
-        self._activity.drain()
+        self._manager.pause()
         while self._busy:
             if self._stopping_at_once or steady() >= patient_until:
                 self._activity.cut_short(effects_too=self._stopping_at_once)

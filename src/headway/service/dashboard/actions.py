@@ -18,14 +18,12 @@ from headway.authoring.inputs import parse_input
 from headway.core.breaker import BreakerRules
 from headway.core.program import Program
 from headway.core.state import Run
-from headway.core.status import RunStatus
 from headway.engines import dead_letters
 from headway.policies.shared_breakers import SharedBreaker, list_breakers
 from headway.service.dashboard.api import record_response
 from headway.service.dashboard.parsing import Number, body_of, reference_in, refused_as, run_in, service_of
 from headway.service.dashboard.rendering import json_response
 from headway.store.letters import LetterStatus
-from headway.views.queries import as_listed
 from headway.views.records import RunRecord
 
 _CANCEL_WAIT_SECONDS = 1.0
@@ -85,14 +83,14 @@ async def start(request: Request) -> Response:
 async def decide(request: Request, *, approved: bool) -> Response:
     service, body = service_of(request), await body_of(request, _Verdict)
     run = await run_in_threadpool(run_in, request)
-    await service.engine.decide(run.run_id, approved=approved, **asdict(body))
+    await service.engine.decide(run.run_id, approved=approved, **asdict(body), **_ways_on(request, run))
     return await run_in_threadpool(record_response, service.store, run)
 
 
 async def cancel(request: Request) -> Response:
     service, _ = service_of(request), await body_of(request, _Body)
     run = await run_in_threadpool(run_in, request)
-    if (await run_in_threadpool(as_listed, service.store, run)).status is RunStatus.INTERRUPTED:
+    if run.finished_at is None and not await run_in_threadpool(service.store.owners.is_owned, run):
         # With no owner, its cleanup and compensations run here.
         program = await _program(request, run, "cancel")
         ended = service.launcher.launch(lambda _: service.engine.cancel(run.run_id, program=program))
@@ -155,6 +153,18 @@ async def _program(request: Request, run: Run, command: str) -> Program:
             f"This server was not given that run's pipeline. In a terminal: headway {command} {run.run_id}",
         )
     return await catalog.current(served)
+
+
+def _ways_on(request: Request, run: Run) -> dict[str, Any]:
+    """Return the options with which a verdict or an answer carries the run on here, if it is served."""
+    service = service_of(request)
+    if (served := service.catalog.serving(run)) is None:
+        return {"program": Program(service.store.runs.spec(run))}
+
+    async def carry_on(run: Run) -> None:
+        await _go_on(request, run, "resume", "resumed", service.engine.resume)
+
+    return {"program": served.program, "carry_on": carry_on}
 
 
 async def _go_on(

@@ -1,27 +1,26 @@
-"""Resumes the runs of served pipelines whose owner has died."""
+"""Resumes runs that have no owner, for `serve` and for a program's `recover`."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
 from headway.core.errors import UsageError
+from headway.core.program import Program
 from headway.core.state import Run
-from headway.core.status import RunStatus
 from headway.engines.engine import Engine
+from headway.engines.launcher import Launcher, Stopping
 from headway.engines.updates import Watcher
 from headway.runtime.clock import active_clock
-from headway.service.catalog import Catalog, ServedPipeline
-from headway.service.launcher import Launcher, Stopping
 from headway.views.queries import NEVER_STARTED, list_runs
 from headway.views.records import RunRecord
 
 _START_WAIT_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 30.0
-_log = logging.getLogger("headway.serve")
 
 
 class _Try(NamedTuple):
@@ -32,42 +31,47 @@ class _Try(NamedTuple):
 
 
 class Resumer:
-    def __init__(self, engine: Engine, catalog: Catalog, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        launcher: Launcher,
+        find_orphans: Callable[[], list[tuple[Run, Program]]],
+        log: logging.Logger,
+    ) -> None:
+        """`find_orphans` returns the runs to resume, oldest first. It is called on another thread."""
         self.obstacles: dict[str, str] = {}
         """It says, by run id, why a run could not be resumed."""
         self._engine = engine
-        self._catalog = catalog
         self._launcher = launcher
+        self._find_orphans = find_orphans
+        self._log = log
         self._tries: dict[str, _Try] = {}
 
-    async def sweep(self) -> None:
-        """Resume interrupted runs, and wait until each is owned, so that the next slot sees it as live."""
-        orphans = await asyncio.to_thread(self._orphans)
-        clock = active_clock.get()
-        for name in {run.pipeline for run in orphans if run.deadline_at < clock.wall()}:
+    async def sweep(self) -> list[RunRecord]:
+        """Resume runs, and return them once each is owned, so that the next slot sees them as live."""
+        orphans = await asyncio.to_thread(self._find_orphans)
+        clock, resumed = active_clock.get(), []
+        for name in {run.pipeline for run, _ in orphans if run.deadline_at < clock.wall()}:
             await self._engine.close_abandoned(name)
-        self._tries = {run.run_id: self._tries[run.run_id] for run in orphans if run.run_id in self._tries}
+        self._tries = {run.run_id: self._tries[run.run_id] for run, _ in orphans if run.run_id in self._tries}
         self.obstacles = {id: why for id, why in self.obstacles.items() if id in self._tries}
-        ours = self._launcher.run_ids()
-        for run in orphans:
-            served, last = self._catalog.serving(run), self._tries.get(run.run_id)
-            if served is None or run.run_id in ours or run.deadline_at < clock.wall():
+        ours = {record.run_id for record in self._launcher.records()}
+        for run, program in orphans:
+            last = self._tries.get(run.run_id)
+            if run.run_id in ours or run.deadline_at < clock.wall():
                 continue
             if last is None or (last.begun.done() and clock.steady() >= last.at + last.pause):
-                begun = self._launcher.launch(partial(self._resume, run, served), "resumed")
+                begun = self._launcher.launch(partial(self._resume, run, program), "resumed")
                 begun.add_done_callback(partial(self._note_obstacle, run))
                 pause = min(2 * last.pause if last else 1.0, _LONGEST_PAUSE_SECONDS)
                 self._tries[run.run_id] = _Try(begun, clock.steady(), pause)
                 # Each start is awaited, so that of two runs that may not overlap, the second sees the first.
                 await asyncio.wait([begun], timeout=_START_WAIT_SECONDS)
+                if begun.done() and begun.exception() is None:
+                    resumed.append(begun.result())
+        return resumed
 
-    def _orphans(self) -> list[Run]:
-        """Return the interrupted runs of served pipelines, oldest first."""
-        found = list_runs(self._engine.store, status=RunStatus.INTERRUPTED)
-        return [run for run, _ in found if self._catalog.serving(run)][::-1]
-
-    async def _resume(self, run: Run, served: ServedPipeline, watch: Watcher) -> RunRecord:
-        program = served.program
+    async def _resume(self, run: Run, program: Program, watch: Watcher) -> RunRecord:
         if program.spec.overlap == "replace" and run.ending is None:
             newer = await asyncio.to_thread(self._successor, run)
             if newer is not None:
@@ -85,5 +89,5 @@ class Resumer:
         error = begun.exception()
         if error is not None and not isinstance(error, Stopping):
             if self.obstacles.get(run.run_id) != str(error):
-                _log.warning("%s: run %s was not resumed. %s", run.pipeline, run.run_id, error)
+                self._log.warning("%s: run %s was not resumed. %s", run.pipeline, run.run_id, error)
             self.obstacles[run.run_id] = str(error)

@@ -1,4 +1,4 @@
-"""Drives runs in the background of `serve`, for the scheduler, the resumer and the dashboard."""
+"""Drives runs in the background of `serve` or of a program, each in a task of its own."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.core.quantities import format_duration
-from headway.core.status import RunStatus
 from headway.engines.engine import Engine
 from headway.engines.updates import Detached, Update, Watcher
 from headway.views.records import RunRecord
@@ -17,7 +16,6 @@ from headway.views.records import RunRecord
 Work = Callable[[Watcher], Coroutine[Any, Any, RunRecord]]
 
 _DETACH_SECONDS = 10.0
-_log = logging.getLogger("headway.serve")
 
 
 class Stopping(HeadwayError):
@@ -28,8 +26,9 @@ class Stopping(HeadwayError):
 class Launcher:
     """Owns the tasks that drive runs. It never cancels one, since that would cancel its run."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, log: logging.Logger) -> None:
         self.stopping = False
+        self._log = log
         self._engine = engine
         self._work: dict[asyncio.Task[None], RunRecord | None] = {}
 
@@ -43,8 +42,12 @@ class Launcher:
         task.add_done_callback(self._work.pop)
         return begun
 
-    def run_ids(self) -> set[str]:
-        return {record.run_id for record in self._work.values() if record is not None}
+    def records(self) -> list[RunRecord]:
+        return [record for record in list(self._work.values()) if record is not None]
+
+    async def until_idle(self) -> None:
+        while self._work:
+            await asyncio.wait(self._work)
 
     async def stop(self, drain: float, hurry: asyncio.Event) -> None:
         """Leave the runs for the next start. Running effects get `drain` seconds, to avoid doubt."""
@@ -53,7 +56,7 @@ class Launcher:
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + drain
         if self._effects_are_running():
-            _log.info(
+            self._log.info(
                 "Waiting up to %s for running effects. Signal again to stop now.", format_duration(drain)
             )
         while self._effects_are_running() and loop.time() < give_up_at and not hurry.is_set():
@@ -65,7 +68,7 @@ class Launcher:
             await asyncio.wait(self._work, timeout=0.1)
 
     def _effects_are_running(self) -> bool:
-        for record in filter(None, self._work.values()):
+        for record in self.records():
             effects = {stage.name for stage in record.spec.stages if stage.effect}
             for attempts in record.state.attempts.values():
                 if attempts and attempts[-1].stage in effects and attempts[-1].finished_at is None:
@@ -81,7 +84,7 @@ class Launcher:
             if not begun.done():
                 begun.set_result(record)
                 if record.finished_at is None:
-                    _log.info("%s: run %s %s.", record.pipeline, record.run_id, verb)
+                    self._log.info("%s: run %s %s.", record.pipeline, record.run_id, verb)
 
         try:
             record = await work(watch)
@@ -89,20 +92,20 @@ class Launcher:
             if not begun.done():
                 begun.set_exception(Stopping() if isinstance(error, Detached) else error)
             elif (left := self._work[task]) is not None:
-                _report_interruption(left, error)
+                _report_interruption(self._log, left, error)
             return
         if not begun.done():
             begun.set_result(record)
-        level = logging.INFO if record.status is RunStatus.SUCCEEDED else logging.WARNING
+        level = logging.WARNING if record.exit_code else logging.INFO
         ending = f"{record.status}. {record.error or ''}".rstrip()
-        _log.log(level, "%s: run %s %s", record.pipeline, record.run_id, ending)
+        self._log.log(level, "%s: run %s %s", record.pipeline, record.run_id, ending)
 
 
-def _report_interruption(record: RunRecord, error: Exception) -> None:
+def _report_interruption(log: logging.Logger, record: RunRecord, error: Exception) -> None:
     if isinstance(error, Detached):
-        _log.info("%s: run %s is left for the next start.", record.pipeline, record.run_id)
+        log.info("%s: run %s is left for the next start.", record.pipeline, record.run_id)
     else:
         unexpected = None if isinstance(error, HeadwayError) else error
-        _log.error(
+        log.error(
             "%s: run %s was interrupted: %s", record.pipeline, record.run_id, error, exc_info=unexpected
         )
