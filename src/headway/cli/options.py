@@ -40,6 +40,9 @@ detach_option = click.option(
 item_option = click.option(
     "--item", type=click.IntRange(min=0), metavar="I", help="One item of a fan-out, counted from 0."
 )
+attempt_option = click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="One attempt, counted from 1."
+)
 limit_option = click.option(
     "-n",
     "--limit",

@@ -28,6 +28,7 @@ SECTIONS = {
         "runs": ("history:runs", "List runs, newest first."),
         "show": ("history:show", "Show a run's stages, attempts and time."),
         "logs": ("results:logs", "Print what a run's stages logged."),
+        "calls": ("calls:calls", "Print a run's model requests and replies."),
         "artifact": ("results:artifact", "Print a stage's output."),
         "breakers": ("breakers:breakers", "List the circuit breakers that runs share."),
     },

@@ -7,7 +7,13 @@ from pathlib import Path
 import click
 
 from headway.cli.log_view import print_logs, print_logs_as_json
-from headway.cli.options import item_option, json_option, optional_stage_argument, run_argument
+from headway.cli.options import (
+    attempt_option,
+    item_option,
+    json_option,
+    optional_stage_argument,
+    run_argument,
+)
 from headway.cli.output import note, print_bytes, print_json
 from headway.cli.tables import print_table
 from headway.core.errors import UsageError
@@ -20,16 +26,12 @@ from headway.views.phrasing import counted
 from headway.views.queries import choose_artifact, choose_file, verified_chunks
 from headway.views.records import RunRecord
 
-_attempt_option = click.option(
-    "--attempt", type=click.IntRange(min=1), metavar="N", help="One attempt, counted from 1."
-)
-
 
 @click.command()
 @run_argument
 @optional_stage_argument
 @item_option
-@_attempt_option
+@attempt_option
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @json_option
 def logs(
@@ -49,7 +51,7 @@ def logs(
 @optional_stage_argument
 @item_option
 @click.option("--partial", is_flag=True, help="Output that was set aside unverified, the latest first.")
-@_attempt_option
+@attempt_option
 @click.option("--files", "list_files", is_flag=True, help="List the files that it left in HEADWAY_OUT.")
 @click.option("--file", metavar="NAME", help="Print one of those files.")
 @click.option("--save-files", type=click.Path(path_type=Path), metavar="FOLDER", help="Copy them all there.")

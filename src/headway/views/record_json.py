@@ -36,14 +36,18 @@ _INSTANTS_IN_ROWS = ("at", "started_at", "finished_at")
 
 
 def of_run(run: RunRecord) -> dict[str, Any]:
-    return {**_without_stages(run), "stages": {name: of_stage(stage) for name, stage in run.stages.items()}}
+    logged = run.logged_paths()
+    stages = {name: of_stage(stage, logged) for name, stage in run.stages.items()}
+    return {**_without_stages(run), "stages": stages}
 
 
-def of_stage(stage: StageRecord) -> dict[str, Any]:
-    fields = _without_items(stage)
+def of_stage(stage: StageRecord, logged: set[str]) -> dict[str, Any]:
+    """`logged` has the paths of the units that have a log, which saves asking the store about each."""
+    fields = _without_items(stage, logged)
     if stage.index is not None:
         return {"index": stage.index, **fields}
-    return {**fields, "item_count": stage.row.fan_out.count, "items": list(map(of_stage, stage.each_item()))}
+    items = [of_stage(item, logged) for item in stage.each_item()]
+    return {**fields, "item_count": stage.row.fan_out.count, "items": items}
 
 
 def of_attempt(attempt: AttemptRecord) -> dict[str, Any]:
@@ -57,12 +61,13 @@ def of_instant(at: datetime | float) -> str:
 
 def run_chunks(run: RunRecord) -> Iterator[bytes]:
     """Yield `of_run` as encoded JSON, without ever holding all the items of a fan-out."""
+    logged = run.logged_paths()
     yield encode(_without_stages(run))[:-1] + b',"stages":{'
     for position, (name, stage) in enumerate(run.stages.items()):
-        fields = encode({**_without_items(stage), "item_count": stage.row.fan_out.count})
+        fields = encode({**_without_items(stage, logged), "item_count": stage.row.fan_out.count})
         yield (b"," if position else b"") + encode(name) + b":" + fields[:-1] + b',"items":['
         for index, item in enumerate(stage.each_item()):
-            yield (b"," if index else b"") + encode(of_stage(item))
+            yield (b"," if index else b"") + encode(of_stage(item, logged))
         yield b"]}"
     yield b"}}"
 
@@ -101,10 +106,11 @@ def _output(run: RunRecord) -> tuple[Any, bool]:
     return (None, True) if isinstance(output, bytes) else (output, False)
 
 
-def _without_items(stage: StageRecord) -> dict[str, Any]:
+def _without_items(stage: StageRecord, logged: set[str]) -> dict[str, Any]:
     return {
         **_fields(stage, _STAGE_FIELDS),
         "verdicts": list(map(_of_row, stage.verdicts)),
+        "steps": [step.to_dict() for step in stage.steps] if stage.row.path in logged else [],
         "attempts": list(map(of_attempt, stage.attempts)),
         "recovery_attempts": list(map(of_attempt, stage.recovery_attempts)),
     }

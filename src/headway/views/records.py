@@ -28,6 +28,7 @@ from headway.views.hidden_secrets import secrets_to_hide
 
 if TYPE_CHECKING:
     from headway.store import Store
+    from headway.views.log_records import StepRecord
 
 _PREVIEW_CHARS = 60
 _INPUT = msgspec.json.Decoder(dict[str, Any])
@@ -76,6 +77,13 @@ class AttemptRecord(_Fallible):
         return list(self.row.calls or self._run.live_calls(self.row))
 
     @property
+    def steps(self) -> list[StepRecord]:
+        """Its steps and model calls, in the order in which they ended."""
+        from headway.views.log_records import steps_of
+
+        return list(steps_of(self._run, self.row))
+
+    @property
     def artifact_state(self) -> ArtifactState:
         if self.row.artifact is None:
             return ArtifactState.NONE
@@ -116,6 +124,11 @@ class StageRecord(_Fallible):
         return [AttemptRecord(self._run, row) for row in rows if row.role is not Role.MAIN]
 
     @property
+    def steps(self) -> list[StepRecord]:
+        """The steps and model calls of its last attempt that made or replayed any."""
+        return next(filter(None, (attempt.steps for attempt in reversed(self.attempts))), [])
+
+    @property
     def items(self) -> list[StageRecord]:
         return list(self.each_item())
 
@@ -140,7 +153,7 @@ class StageRecord(_Fallible):
                 yield StageRecord(self._run, rows[index])
 
     def to_dict(self) -> dict[str, Any]:
-        return record_json.of_stage(self)
+        return record_json.of_stage(self, self._run.logged_paths())
 
     def __repr__(self) -> str:
         return f"<Stage {self.name} {self.status}>"
@@ -225,8 +238,15 @@ class RunRecord:
         """Return the calls that an attempt has logged so far. Once it has ended, its own row has them."""
         if attempt.finished_at is not None or attempt.calls:
             return ()
-        log, number = LogRows(self.artifacts.db), self.state.run.number
-        return for_the_journal(log.calls(number, attempt.path, attempt.role, attempt.number))
+        number = self.state.run.number
+        return for_the_journal(self.log.calls(number, attempt.path, attempt.role, attempt.number))
+
+    @property
+    def log(self) -> LogRows:
+        return LogRows(self.artifacts.db)
+
+    def logged_paths(self) -> set[str]:
+        return self.log.paths(self.state.run.number)
 
     @property
     def retry_count(self) -> int:

@@ -97,6 +97,11 @@ class LogRows:
         entries = self.entries(run, path, role=role, attempt=attempt, kind="call")
         return [call_of(entry) for entry in entries if not entry.replayed]
 
+    def paths(self, run: int) -> set[str]:
+        """Returns the paths of the units that have logged anything."""
+        sql = "SELECT DISTINCT path FROM log_entries WHERE id BETWEEN ? AND ?"
+        return {path for (path,) in self._db.execute(sql, id_range(run))}
+
     def count(
         self,
         run: int,

@@ -1,0 +1,114 @@
+"""Records of the model calls and steps in a unit's log, with their secrets masked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from headway.core.log import Entry, EntryKind
+from headway.core.state import Attempt
+from headway.runtime.event_streams import assembled
+from headway.runtime.masking import mask_json
+from headway.store.log.contents import ContentReader
+from headway.views.record_json import of_instant
+
+if TYPE_CHECKING:
+    from headway.views.records import RunRecord
+
+_LARGEST_IN_JSON = 64 * 1024
+_TIMES = ("started_at", "finished_at")
+
+
+class StepRecord:
+    """A step or a model call. Its content is read from the store each time that it is asked for."""
+
+    def __init__(self, entry: Entry, reader: ContentReader) -> None:
+        self.row = entry
+        self._reader = reader
+        self.kind = entry.kind
+        self.name = entry.name
+        self.status = entry.status
+        self.replayed = entry.replayed
+        self.started_at = datetime.fromtimestamp(entry.started_at, UTC)
+        self.finished_at = datetime.fromtimestamp(entry.finished_at, UTC)
+        self.cost_usd = 0.0 if entry.replayed and entry.kind == "call" else entry.cost_usd
+        self.failure_kind = entry.failure.kind if entry.failure else None
+        self.error = (entry.failure.message or None) if entry.failure else None
+
+    @property
+    def arguments(self) -> Any:
+        """A step's arguments by name, or a call's request."""
+        return _parsed(self._reader.read(self.row.number).input)
+
+    @property
+    def output(self) -> Any:
+        """A step's result, or a call's reply. A streamed reply is assembled."""
+        output = self._reader.read(self.row.number).output
+        return mask_json(assembled(output)) if output and self.row.streamed else _parsed(output)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `headway show --json` prints. It omits large content, and that of model calls."""
+        is_omitted = self.kind == "call" or sum(self.row.sizes or ()) > _LARGEST_IN_JSON
+        return {
+            "kind": self.kind,
+            "name": self.name,
+            **self._outcome(),
+            "arguments": None if is_omitted else self.arguments,
+            "output": None if is_omitted else self.output,
+            "content_omitted": is_omitted,
+        }
+
+    def to_transcript(self, attempt: Attempt) -> dict[str, Any]:
+        """Return what `headway calls --json` prints."""
+        entry = self.row
+        return {
+            "stage": attempt.stage,
+            "item": attempt.index,
+            "path": attempt.path,
+            "role": attempt.role,
+            "attempt_number": attempt.number,
+            "model": self.name,
+            **self._outcome(),
+            "input_tokens": entry.input_tokens,
+            "output_tokens": entry.output_tokens,
+            "hedged": entry.hedged,
+            "streamed": entry.streamed,
+            "http_status": entry.http_status,
+            "request": self.arguments,
+            "reply": self.output,
+        }
+
+    def _outcome(self) -> dict[str, Any]:
+        names = ("status", "failure_kind", "error", "replayed", "cost_usd")
+        times = {name: of_instant(getattr(self, name)) for name in _TIMES}
+        return {**{name: getattr(self, name) for name in names}, **times}
+
+    def __repr__(self) -> str:
+        return f"<{self.kind.capitalize()} {self.name} {self.status}{' replayed' * self.replayed}>"
+
+
+def steps_of(run: RunRecord, attempt: Attempt, kind: EntryKind | None = None) -> Iterator[StepRecord]:
+    """Yield what one attempt logged, in order."""
+    number = run.state.run.number
+    reader = ContentReader(run.artifacts.db, number, attempt.path)
+    for entry in run.log.entries(number, attempt.path, role=attempt.role, attempt=attempt.number, kind=kind):
+        yield StepRecord(entry, reader)
+
+
+def calls_of(run: RunRecord, attempts: Iterable[Attempt]) -> Iterator[tuple[Attempt, StepRecord]]:
+    logged = run.logged_paths()
+    for attempt in attempts:
+        if attempt.path in logged:
+            yield from ((attempt, call) for call in steps_of(run, attempt, "call"))
+
+
+def _parsed(content: bytes | None) -> Any:
+    if not content:
+        return None
+    try:
+        return mask_json(msgspec.json.decode(content))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return mask_json(content.decode(errors="replace"))
