@@ -12,9 +12,13 @@ from msgspec import Struct
 
 MAX_STAGES = 1_000
 MAX_ITEMS = 100_000
+MAX_DEPTH = 8
+MAX_ROUNDS = 1_000
+MAX_UNITS = 1_000_000
 MAX_ARTIFACT_BYTES = 2**30
 HUMAN = "human"
 INPUT = "input"
+ITEM = "item"
 
 
 class _Spec(Struct, frozen=True, omit_defaults=True):
@@ -36,6 +40,33 @@ class Call(_Spec, frozen=True, tag="call"):
 class Prompt(_Spec, frozen=True, tag="prompt"):
     template: str
     system: str | None = None
+
+
+class Expression(_Spec, frozen=True, tag="expression"):
+    text: str
+    reads: tuple[str, ...] = ()
+    """These are the full names of the stages that it names."""
+
+
+class Loop(_Spec, frozen=True):
+    until: Expression | Call
+    rounds: int
+
+
+class Used(_Spec, frozen=True):
+    """The pipeline that a group was read from with `uses`, and the expressions that `with` gave for it."""
+
+    name: str
+    folder: str
+    inputs: dict[str, InputSpec] = {}
+    arguments: dict[str, Expression] = {}
+
+
+class Group(_Spec, frozen=True, tag="group"):
+    """The action of a stage that holds others. `PipelineSpec.members` lists them."""
+
+    output: str | None = None
+    used: Used | None = None
 
 
 class RetryPolicy(_Spec, frozen=True):
@@ -99,7 +130,7 @@ Strategy = Literal["fail_fast", "best_effort", "quorum"]
 
 class FanOut(_Spec, frozen=True):
     source: str | None = None
-    """The list comes from the stage with this name, from `INPUT`, or from `items` if this is None."""
+    """The list comes from the stage with this name, from `INPUT` or `ITEM`, or else from `items`."""
     path: tuple[str, ...] = ()
     items: tuple[Any, ...] = ()
     strategy: Strategy = "fail_fast"
@@ -108,6 +139,9 @@ class FanOut(_Spec, frozen=True):
     rate: Rate | None = None
     item_types: str | None = None
     """The Python types that the JSON of `items` does not show, as `typed_json` writes them."""
+    file: bool = False
+    filters: bool = False
+    """The stage's `when` names the item, so it is evaluated for each item and not once for the stage."""
 
 
 class Redo(_Spec, frozen=True):
@@ -128,7 +162,8 @@ class Effect(_Spec, frozen=True):
 
 class StageSpec(_Spec, frozen=True):
     name: str
-    action: Command | Call | Prompt
+    """This is its full name, such as `tickets/reply/draft`. A spec names other stages in the same way."""
+    action: Command | Call | Prompt | Group
     needs: tuple[str, ...] = ()
     """This includes default needs, and the stages named by a parameter, `for_each` or `approved_by`."""
     budget: tuple[BudgetTier, ...] = ()
@@ -154,6 +189,17 @@ class StageSpec(_Spec, frozen=True):
     recovery_budget: float = 60.0
     fan_out: FanOut | None = None
     effect: Effect | None = None
+    when: Expression | Call | None = None
+    loop: Loop | None = None
+
+    @property
+    def group(self) -> str:
+        """The name of the group that holds it, which is empty at the top of a pipeline."""
+        return self.name.rpartition("/")[0]
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
 
     @property
     def approver(self) -> str | None:
@@ -163,7 +209,8 @@ class StageSpec(_Spec, frozen=True):
     def actions(self) -> list[Command | Call | Prompt]:
         """Return everything that the stage may run: its own action, its gate's check, and its recovery."""
         recovery = (self.effect.reconcile, self.effect.compensate) if self.effect else ()
-        return [action for action in (self.action, self.gate.check, self.reset, *recovery) if action]
+        own = None if isinstance(self.action, Group) else self.action
+        return [action for action in (own, self.gate.check, self.reset, *recovery) if action]
 
 
 InputType = Literal["any", "string", "integer", "number", "boolean", "array", "object"]
@@ -191,7 +238,7 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
     name: str
     deadline: float
     stages: tuple[StageSpec, ...]
-    """The stages are in the order in which they were written."""
+    """These are the stages of every depth, in the order written, with each group before its members."""
     folder: str = "."
     """This is the absolute path of the folder that holds the pipeline's file."""
     inputs: dict[str, InputSpec] = {}
@@ -206,6 +253,21 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
     overlap: Overlap = "allow"
     named_after_file: bool = False
     """The pipeline has no name of its own, so another file may have been given the same one."""
+
+    @cached_property
+    def by_name(self) -> dict[str, StageSpec]:
+        return {stage.name: stage for stage in self.stages}
+
+    def members(self, group: str = "") -> list[StageSpec]:
+        """Return the stages directly inside a group, or by default those at the top of the pipeline."""
+        return self._members.get(group, [])
+
+    @cached_property
+    def _members(self) -> dict[str, list[StageSpec]]:
+        members: dict[str, list[StageSpec]] = {}
+        for stage in self.stages:
+            members.setdefault(stage.group, []).append(stage)
+        return members
 
     @cached_property
     def commands(self) -> list[tuple[str, Command]]:

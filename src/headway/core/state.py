@@ -287,6 +287,8 @@ class Run(Struct, omit_defaults=True):
     """The stages that it was started under, outermost first, as far as they share its store."""
     program_values: dict[str, str] | None = None
     """These are short digests, by name, of the globals that its starting program set for its functions."""
+    files: dict[str, Blob] | None = None
+    """These are the copies of the files that fan-outs take their rows from, by the stage's name."""
     idle_until: float | None = None
     """While the run only waits for people, and so needs no owner, this is when the first wait ends."""
 

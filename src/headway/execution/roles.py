@@ -11,7 +11,7 @@ import msgspec
 
 from headway.core.errors import ArtifactError, PermanentError, UsageError
 from headway.core.events import Ended
-from headway.core.spec import Call, Command, Gate, Prompt
+from headway.core.spec import Call, Command, Gate, Group, Prompt
 from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.execution.child_runs import note_effect
@@ -56,6 +56,7 @@ async def _main(scope: Scope) -> None:
 
             await PromptRun(scope, output, partial(_reset, scope)).answer()
         else:
+            assert not isinstance(stage.action, Group)
             await _perform(scope, stage.action, Purpose.STAGE, output)
         scope.idle_timeout, outcome.acted = None, True
         outcome.artifact = await _store(scope, output)

@@ -22,7 +22,7 @@ def actions_of(stage: StageSpec) -> dict[str, Action]:
     actions = {Role.MAIN: stage.action, GATE: stage.gate.check, Role.RESET: stage.reset}
     if stage.effect is not None:
         actions |= {Role.RECONCILE: stage.effect.reconcile, Role.COMPENSATE: stage.effect.compensate}
-    return {role: action for role, action in actions.items() if action is not None}
+    return {role: action for role, action in actions.items() if isinstance(action, Command | Call | Prompt)}
 
 
 def with_actions(stage: StageSpec, change: Callable[[str, Action], Action]) -> StageSpec:
