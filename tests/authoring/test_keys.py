@@ -40,6 +40,7 @@ SETTINGS = {
     "schedule": {"cron": "0 6 * * *", "timezone": "Asia/Seoul", "start_within": "10m"},
     "gateway": True,
     "transcripts": False,
+    "replay": False,
     "overlap": "replace",
     "shell": "bash",
     "isolation": "process",
@@ -70,6 +71,7 @@ STAGES = {
         "reset": "git stash",
         "gateway": "live",
         "transcripts": True,
+        "replay": True,
     },
     "review": {"prompt_file": None, "models": ["anthropic/claude-sonnet-4-5"]},
     "post": {
@@ -157,7 +159,10 @@ def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
         3600,
         tuple(
             msgspec.structs.replace(
-                stage, gateway="live" if stage is look else True, transcripts=stage is look
+                stage,
+                gateway="live" if stage is look else True,
+                transcripts=stage is look,
+                replay=stage is look,
             )
             for stage in (plan, look, review, post, tidy)
         ),

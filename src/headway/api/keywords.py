@@ -26,6 +26,7 @@ class PipelineOptions(TypedDict, total=False):
     models: Chain | None
     gateway: Gateway | None
     transcripts: bool | None
+    replay: bool | None
     spend: Mapping[str, float] | None
     alerts: str | Sequence[str] | None
     schedule: str | Mapping[str, Any] | None
@@ -48,6 +49,7 @@ class StageOptions(TypedDict, total=False):
     models: Chain | None
     gateway: Gateway | None
     transcripts: bool | None
+    replay: bool | None
     spend: float | None
     env: Mapping[str, str] | None
     cwd: str | PathLike[str] | None

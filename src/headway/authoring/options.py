@@ -186,6 +186,10 @@ STAGE_KEYS: Keys = {
     "models": (CHAIN, "A prompt's own chain, or the models that a program's requests fall back to."),
     "gateway": (_GATEWAY, "Whether its programs' model requests go through Headway; live holds no stream."),
     "transcripts": (FLAG, "Whether its model requests and replies are kept."),
+    "replay": (
+        FLAG,
+        "Whether an interrupted attempt's model calls are replayed. By default, not a command's.",
+    ),
     "spend": (_USD, "Cap on this stage's cost, in USD."),
     "env": (
         option_kinds.mapping_of(
@@ -236,6 +240,7 @@ PIPELINE_KEYS: Keys = {
     "models": (CHAIN, "The chain that prompts are sent to, in order."),
     "gateway": (_GATEWAY, "Whether programs' model requests go through Headway. By default, under a cap."),
     "transcripts": (FLAG, "Whether model requests and replies are kept. Without them, no call is replayed."),
+    "replay": (FLAG, "Whether interrupted attempts' model calls are replayed. By default, not commands'."),
     "spend": (table(SPEND_KEYS, "{run: 2.00, day: 20}"), "Caps on cost."),
     "alerts": (list_of(TEXT_WITH_VARIABLES.checked(_check_alert), or_one=True), "Apprise URLs to alert."),
     "schedule": (SCHEDULE, "When headway serve starts it."),

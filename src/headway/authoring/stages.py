@@ -70,7 +70,8 @@ class StageBuilder:
             gate=gate,
             models=self._models(options) if isinstance(action, Prompt) else self._fallbacks(options),
             gateway=self._gateway(options),
-            transcripts=options.get("transcripts", self._settings.get("transcripts", True)),
+            transcripts=self._transcripts(options),
+            replay=options.get("replay", self._settings.get("replay")),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
             reset=reset,
             fan_out=fan_out,
@@ -182,6 +183,12 @@ class StageBuilder:
 
     def _gateway(self, options: Options) -> Any:
         return options.get("gateway", self._settings.get("gateway"))
+
+    def _transcripts(self, options: Options) -> bool:
+        keeps: bool = options.get("transcripts", self._settings.get("transcripts", True))
+        if options.get("replay") and not keeps:
+            raise OptionError('it needs transcripts. Take this out, or add "transcripts: true".', "replay")
+        return keeps
 
     def _isolation(self, name: str, options: Options) -> Any:
         isolation = options.get("isolation") or self._settings.get("isolation", "process")

@@ -92,6 +92,9 @@ def _read(file: str, pairs: tuple[str, ...], input_file: Path | None) -> tuple[P
 @click.option("--spend", type=click.FloatRange(min=0), metavar="USD", help="A cap on its model calls.")
 @click.option("--model", "models", metavar="NAME", multiple=True, help="A model to fall back to; repeatable.")
 @click.option("--gateway/--no-gateway", default=None, help="Relay its model calls (with --spend or --model).")
+@click.option(
+    "--replay", is_flag=True, default=None, help="Replay finished model calls after an interruption."
+)
 @click.option("--name", help="What its runs are kept under; by default, one for this command and folder.")
 @_key_option
 @json_option

@@ -14,6 +14,10 @@ MAX_CONTENT_BYTES = 32 * 2**20
 """This limits an entry's input, and also its output."""
 MAX_ENTRIES = 100_000
 """An attempt makes at most this many steps and calls."""
+NOT_SHAPING_FIELDS = frozenset(
+    {"prompt_cache_key", "prompt_cache_retention", "user", "safety_identifier", "metadata", "service_tier"}
+)
+"""These fields of a model request do not shape its answer, so they are no part of its identity."""
 
 EntryKind = Literal["call", "step", "effect", "wait"]
 

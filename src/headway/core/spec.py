@@ -180,6 +180,8 @@ class StageSpec(_Spec, frozen=True):
     gateway: bool | Literal["live"] | None = None
     """This is the stage's own setting, or else the pipeline's."""
     transcripts: bool = True
+    replay: bool | None = None
+    """This is the stage's own setting, or else the pipeline's. `replays_calls` applies the defaults."""
     spend: float | None = None
     env: dict[str, str] = {}
     cwd: str | None = None
@@ -200,6 +202,13 @@ class StageSpec(_Spec, frozen=True):
     @property
     def short_name(self) -> str:
         return self.name.rpartition("/")[2]
+
+    @property
+    def replays_calls(self) -> bool:
+        """A command does not by default, since it would then run its own tools again."""
+        return self.transcripts and (
+            not isinstance(self.action, Command) if self.replay is None else self.replay
+        )
 
     @property
     def approver(self) -> str | None:

@@ -167,6 +167,7 @@ class JobMaker:
             feedback=unit.feedback or whole.feedback,
             spend_stage=stage.spend,
             transcripts=stage.transcripts,
+            replays_calls=stage.replays_calls and attempt.role is Role.MAIN,
             calls=[],
         )
         if index is not None:

@@ -45,6 +45,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     """These are the stages that its run was started under, outermost first."""
     traceparent: str | None = None
     transcripts: bool = True
+    replays_calls: bool = False
     calls: list[CallRecord] = []
     """Policies append the calls of tools here, and the attempt's record keeps them."""
 
