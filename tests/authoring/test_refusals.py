@@ -75,7 +75,7 @@ BAD_STAGES = [
     ([M, "needs: []", 'prompt: "{{ planner }}"'], "not defined"),
     ([M, "prompt: x", 'system: "{% if"'], "not valid Jinja"),
     ([M, "prompt_file: none.txt"], "does not exist"),
-    (["run: x", "replay: true", "transcripts: false"], "needs transcripts"),
+    (["run: x", "transcripts: false", "replay: true"], "needs transcripts"),
     (["run: x", "gateway: maybe"], "true, false or live"),
     (["run: x", "gateway: false", "models: [openai/gpt-4o]"], "need the gateway"),
     (["run: x", "models: [{agent: claude}]"], "only a prompt"),

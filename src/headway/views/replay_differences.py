@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -58,7 +57,7 @@ def _changes(old: Any, new: Any, where: str) -> Iterator[str]:
         was, now = (
             "absent" if each is _ABSENT else msgspec.json.encode(each).decode() for each in (old, new)
         )
-        same = len(commonprefix([was, now]))
+        same = next((at for at, (a, b) in enumerate(zip_longest(was, now)) if a != b), 0)
         yield f"{where.lstrip('.') or 'it'} was {_around(was, same)}, and is now {_around(now, same)}"
 
 
