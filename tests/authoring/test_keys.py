@@ -106,7 +106,10 @@ def document(write):
 
 def test_the_example_uses_every_key():
     assert set(SETTINGS) == set(options.PIPELINE_KEYS)
-    assert {key for stage in STAGES.values() for key in stage} == set(options.STAGE_KEYS)
+    tested_with_control_flow = {"stages", "uses", "with", "output", "when", "until", "rounds"}
+    assert {key for stage in STAGES.values() for key in stage} == set(
+        options.STAGE_KEYS
+    ) - tested_with_control_flow
 
 
 def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
@@ -198,7 +201,7 @@ def test_the_json_schema_accepts_the_example_and_no_unknown_key(document):
 
 
 def test_typed_keywords_match_the_table():
-    assert set(keywords.AnyStageOptions.__annotations__) == set(options.STAGE_KEYS)
+    assert {key.rstrip("_") for key in keywords.AnyStageOptions.__annotations__} == set(options.STAGE_KEYS)
     assert {"name", "deadline", *keywords.PipelineOptions.__annotations__} == set(options.PIPELINE_KEYS)
 
 

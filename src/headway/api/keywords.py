@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
+from headway.authoring.pipeline_source import PipelineSource
 from headway.core.quantities import Duration
 from headway.core.spec import ModelEntry, Overlap, Strategy
 
@@ -35,14 +36,32 @@ class PipelineOptions(TypedDict, total=False):
     isolation: Isolation | None
 
 
-class StageOptions(TypedDict, total=False):
+class _FlowOptions(TypedDict, total=False):
+    """These are the options that a stage and a group share."""
+
     needs: StageName | Sequence[StageName] | None
     budget: Duration | Mapping[str, Duration] | Mapping[str | int, Duration] | None
+    optional: bool
+    spend: float | None
+    for_each: StageName | Sequence[Any] | Mapping[str, str | PathLike[str]] | None
+    strategy: Strategy | None
+    quorum: int | None
+    concurrency: int | None
+    rate: str | None
+    when: str | Function | None
+    until: str | Function | None
+    rounds: int | None
+
+
+class GroupOptions(_FlowOptions, total=False):
+    output: StageName | None
+
+
+class StageOptions(_FlowOptions, total=False):
     attempt_timeout: Duration | None
     idle_timeout: Duration | None
     min_attempt: Duration | None
     reserve: Duration | None
-    optional: bool
     always: bool
     retry: Mapping[str, Any] | None
     gate: Function | Mapping[str, Any] | None
@@ -50,17 +69,11 @@ class StageOptions(TypedDict, total=False):
     gateway: Gateway | None
     transcripts: bool | None
     replay: bool | None
-    spend: float | None
     env: Mapping[str, str] | None
     cwd: str | PathLike[str] | None
     shell: CommandLine | None
     isolation: Isolation | None
     reset: Hook | None
-    for_each: StageName | Sequence[Any] | None
-    strategy: Strategy | None
-    quorum: int | None
-    concurrency: int | None
-    rate: str | None
     effect: bool | None
     idempotent: bool
     reconcile: Hook | None
@@ -72,9 +85,12 @@ class StageOptions(TypedDict, total=False):
     on_reject: Mapping[str, Any] | None
 
 
-class AnyStageOptions(StageOptions, total=False):
+class AnyStageOptions(StageOptions, GroupOptions, total=False):
     run: CommandLine
     call: str | Function
     prompt: str
     prompt_file: str | PathLike[str]
     system: str | None
+    stages: Mapping[str, Mapping[str, Any]]
+    uses: str | PathLike[str] | PipelineSource
+    with_: Mapping[str, Any] | None

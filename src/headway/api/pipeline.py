@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, Unpack, overload
+from typing import Unpack
 
 from headway.api.background_runs import BackgroundRuns
-from headway.api.keywords import AnyStageOptions, PipelineOptions, StageOptions
+from headway.api.keywords import PipelineOptions
+from headway.api.stage_lists import StageList, without_none
 from headway.authoring import load, origins, stage_rules
 from headway.authoring.definition import Definition
-from headway.authoring.options import SETTINGS, STAGE, check_stage_name
+from headway.authoring.options import SETTINGS
 from headway.core.errors import PipelineError, UsageError
 from headway.core.program import Program
 from headway.core.quantities import Duration
-from headway.core.spec import MAX_STAGES
-from headway.runtime.option_errors import OptionError, under
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
-class Pipeline(BackgroundRuns):
+class Pipeline(StageList, BackgroundRuns):
     """A pipeline runs stages inside one deadline. It takes a pipeline file's options; None omits one.
 
     `home` and `store` default to `$HEADWAY_HOME` and `$HEADWAY_STORE`, as they are at each run.
@@ -35,7 +31,7 @@ class Pipeline(BackgroundRuns):
         store: str | None = None,
         **options: Unpack[PipelineOptions],
     ) -> None:
-        settings = SETTINGS.read(_given({"deadline": deadline, **options}) | {"name": name})
+        settings = SETTINGS.read(without_none({"deadline": deadline, **options}) | {"name": name})
         self.name, self.home, self.store = settings["name"], home, store
         self._origin = origins.caller()
         self._stages: dict[str, stage_rules.Options] = {}
@@ -55,59 +51,14 @@ class Pipeline(BackgroundRuns):
     ) -> Pipeline:
         """Load the pipeline in a YAML file, or in `script.py[:name]`, as it is now."""
         loaded = cls.__new__(cls)
-        loaded._definition, loaded._program = None, load(source)
+        loaded._stages, loaded._definition, loaded._program = {}, None, load(source)
         loaded.name, loaded.home, loaded.store = loaded._program.spec.name, home, store
         return loaded
 
-    @overload
-    def stage(self, function: _F, /, *, name: str | None = None, **options: Unpack[StageOptions]) -> _F: ...
-
-    @overload
-    def stage(
-        self, function: str | None = None, /, *, name: str | None = None, **options: Unpack[StageOptions]
-    ) -> Callable[[_F], _F]: ...
-
-    def stage(
-        self, function: _F | str | None = None, /, *, name: str | None = None, **options: Unpack[StageOptions]
-    ) -> _F | Callable[[_F], _F]:
-        """Add a function as the next stage, under its own name or `name`. The function is left as it is."""
-        if isinstance(function, str):
-            function, name = None, function
-        if options.keys() & {"run", "call", "prompt", "prompt_file"}:
-            raise PipelineError(
-                'stage() is for functions. Add a command or a prompt with add("name", run=...).'
-            )
-
-        def register(function: _F) -> _F:
-            own_name = name or getattr(function, "__name__", "<lambda>")
-            if own_name == "<lambda>":
-                raise PipelineError("this function has no name of its own. Give the stage one with name=.")
-            self.add(own_name, call=function, **options)
-            return function
-
-        return register if function is None else register(function)
-
-    def add(self, name: str, /, **options: Unpack[AnyStageOptions]) -> None:
-        """Add the next stage: a command (`run=`), a prompt (`prompt=`) or a function (`call=`)."""
+    def _note_stage(self, name: str) -> None:
         if self._definition is None:
             raise UsageError(f'"{self.name}" was loaded from a file. Add the stage there.')
-        if not isinstance(name, str):
-            raise PipelineError('add() takes the stage\'s name first, as in add("build", run="make").')
-        if len(self._stages) == MAX_STAGES:
-            raise PipelineError(f"a pipeline has up to {MAX_STAGES:,} stages.", key="stages")
-        given = _given(options)
-        if callable(given.get("gate")):
-            given["gate"] = {"schema" if isinstance(given["gate"], type) else "call": given["gate"]}
-        with under("stages", name):
-            check_stage_name(name)
-            if name in self._stages:
-                raise OptionError(
-                    "there is already a stage with this name. Give this one another, with name=."
-                )
-            read = STAGE.read(given)
-            stage_rules.check_stage(read)
-        self._stages[name], self._stage_origins[name] = read, origins.caller()
-        self._program = None
+        self._stage_origins[name], self._program = origins.caller(), None
 
     @property
     def program(self) -> Program:
@@ -117,7 +68,10 @@ class Pipeline(BackgroundRuns):
             try:
                 self._program = self._definition.program(self._origin.source_of(self))
             except PipelineError as error:
-                origin = self._stage_origins.get(error.stage or "", self._origin)
+                name = error.stage or ""
+                while name and name not in self._stage_origins:
+                    name = name.rpartition("/")[0]
+                origin = self._stage_origins.get(name, self._origin)
                 where = f"{origin.file}:{origin.line}: " if origin.file else ""
                 raise PipelineError(f"{where}{error}", stage=error.stage, key=error.key) from None
         return self._program
@@ -129,7 +83,3 @@ class Pipeline(BackgroundRuns):
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.name}>"
-
-
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value is not None}

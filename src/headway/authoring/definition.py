@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from headway.authoring.options import ITEM
+from headway.authoring import groups
+from headway.authoring.namespaces import Namespace, check_stage_count, namespaces
 from headway.authoring.parameter_binding import ParameterBinder
+from headway.authoring.references import check_modules, check_references, with_columns
 from headway.authoring.stage_rules import Options
 from headway.authoring.stages import StageBuilder
 from headway.core.program import Program
-from headway.core.spec import INPUT, PipelineSpec, Prompt, StageSpec
+from headway.core.spec import PipelineSpec, StageSpec
 from headway.runtime.json_data import check_text
-from headway.runtime.option_errors import OptionError, under
-from headway.runtime.option_kinds import check_distinct
+from headway.runtime.option_errors import OptionError, keys_to, under
 from headway.runtime.pipeline_secrets import alert_with_references
+
+_NOT_RUN_YET = {"stages", "uses", "when", "until"}
 
 
 @dataclass
@@ -31,20 +35,25 @@ class Definition:
         settings = self.settings
         for path in (str(self.folder), source or ""):
             check_text(path)
-        with under("stages"):
-            check_distinct(self.stages)
-        builder = StageBuilder(settings, self.stages, self.folder)
-        binder = ParameterBinder(settings.get("inputs", {}), self.stages, self.infers_inputs)
+        written = namespaces(self.stages)
+        for name, names in written.items():
+            for key in _NOT_RUN_YET & names.options.keys():
+                raise OptionError("this version cannot run it yet.", *keys_to(name), key)
+        builder = StageBuilder(settings, written, self.folder)
+        binder = ParameterBinder(settings.get("inputs", {}), self.infers_inputs)
         stages: list[StageSpec] = []
-        for name in self.stages:
-            with under("stages", name):
-                stages.append(builder.build(name, stages[-1].name if stages else None))
-                binder.bind(stages[-1], builder.signatures[name])
+        with groups.reading(os.path.realpath(source) if source else id(self)):
+            for name, names in written.items():
+                with under(*keys_to(name)):
+                    stage, *used = builder.build(name)
+                    binder.bind(stage, names, groups.member_names(names, used), builder.signatures[name])
+                stages += (stage, *used)
+                check_stage_count(len(stages), name)
         spec = PipelineSpec(
             name=settings.get("name") or settings["file_name"],
             named_after_file="name" not in settings,
             deadline=settings["deadline"],
-            stages=tuple(stages),
+            stages=with_columns(stages, written),
             folder=str(self.folder),
             inputs=binder.finish(),
             grace=settings.get("grace"),
@@ -57,28 +66,21 @@ class Definition:
             overlap=settings.get("overlap", "forbid" if "schedule" in settings else "allow"),
         )
         program = Program(spec, builder.functions, source)
+        for name, names in written.items():
+            with under(*keys_to(name)):
+                check_references(program, names, builder.signatures[name])
         for stage in stages:
-            if isinstance(stage.action, Prompt):
-                self._check_templates(program, stage, stage.action)
-            self._check_prices(stage)
+            self._check_prices(spec, stage, written.get(stage.name))
+        check_modules(spec)
         return program
 
-    def _check_templates(self, program: Program, stage: StageSpec, prompt: Prompt) -> None:
-        from headway.models import templates
-
-        known = {INPUT, *program.graph.ancestors(stage.name), *((ITEM, "index") if stage.fan_out else ())}
-        key = "prompt" if "prompt" in self.stages[stage.name] else "prompt_file"
-        for at, template in {key: prompt.template, "system": prompt.system}.items():
-            if template is not None:
-                with under("stages", stage.name, at):
-                    templates.check(template, known, program.spec.inputs)
-
-    def _check_prices(self, stage: StageSpec) -> None:
-        if not stage.models or (stage.spend is None and not self.settings.get("spend")):
+    def _check_prices(self, spec: PipelineSpec, stage: StageSpec, names: Namespace | None) -> None:
+        """A stage of a used pipeline has no `names`."""
+        if not stage.models or not (self.settings.get("spend") or _has_own_cap(spec, stage)):
             return
         from headway.models.prices import is_priced
 
-        owner = ("stages", stage.name) if "models" in self.stages[stage.name] else ()
+        owner = keys_to(stage.name) if names is None or "models" in names.options else ()
         for index, entry in enumerate(stage.models):
             if not is_priced(entry):
                 raise OptionError(
@@ -88,3 +90,7 @@ class Definition:
                     "models",
                     index,
                 )
+
+
+def _has_own_cap(spec: PipelineSpec, stage: StageSpec) -> bool:
+    return stage.spend is not None or bool(stage.group and _has_own_cap(spec, spec.by_name[stage.group]))

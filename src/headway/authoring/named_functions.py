@@ -19,7 +19,14 @@ from typing import Any
 
 import msgspec
 
-from headway.authoring.signatures import Parameter, Signature, input_type, signature_of, type_by_default
+from headway.authoring.signatures import (
+    Parameter,
+    Signature,
+    allows_none,
+    input_type,
+    signature_of,
+    type_by_default,
+)
 from headway.core.errors import UsageError
 from headway.core.spec import InputType
 from headway.core.suggestions import did_you_mean
@@ -140,10 +147,17 @@ def _written_signature(function: _Def) -> Signature | None:
         return None
     defaults = [*[None] * (len(listed.args) - len(listed.defaults)), *listed.defaults, *listed.kw_defaults]
     parameters = (
-        Parameter(each.arg, default is None, _written_type(each.annotation, default))
+        Parameter(
+            each.arg, default is None, _written_type(each.annotation, default), _takes_none(each, default)
+        )
         for each, default in zip([*listed.args, *listed.kwonlyargs], defaults, strict=True)
     )
     return Signature(tuple(parameters), isinstance(function, ast.AsyncFunctionDef))
+
+
+def _takes_none(parameter: ast.arg, default: ast.expr | None) -> bool:
+    is_default = isinstance(default, ast.Constant) and default.value is None
+    return is_default or parameter.annotation is None or allows_none(ast.unparse(parameter.annotation))
 
 
 def _written_type(annotation: ast.expr | None, default: ast.expr | None) -> InputType | None:

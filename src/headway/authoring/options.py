@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any, get_origin
 
 from headway.authoring.credentials import check_no_credentials
+from headway.authoring.pipeline_source import PipelineSource
 from headway.authoring.schedules import SCHEDULE
 from headway.authoring.shell import SHELL, ShellText
 from headway.core.errors import UsageError
 from headway.core.quantities import parse_size
-from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, BudgetTier, Call, Command
+from headway.core.spec import HUMAN, INPUT, ITEM, MAX_ITEMS, MAX_ROUNDS, BudgetTier, Call, Command
 from headway.models.chain_options import CHAIN
 from headway.runtime import option_kinds
 from headway.runtime.environment import check_references
-from headway.runtime.json_data import as_json, as_written, describe
+from headway.runtime.json_data import Unquoted, as_json, as_written, describe
 from headway.runtime.option_errors import OptionError
 from headway.runtime.option_kinds import (
     ANY_TEXT,
@@ -34,7 +35,6 @@ from headway.runtime.option_kinds import (
     table,
 )
 
-ITEM = "item"
 _MAX_PIPELINE_NAME_CHARS = 200
 _ATTEMPT_VARIABLE = (
     "HEADWAY_(IN|OUT|INPUT|DEADLINE|TIMEOUT|RUN_ID|STAGE|ATTEMPT|KEY|FEEDBACK|USAGE|ITEM|INDEX)"
@@ -114,6 +114,12 @@ def _gateway_mode(value: object) -> Any:
         raise option_kinds.expected("true, false or live", value) from None
 
 
+def _expression(value: object) -> str:
+    """A value that is not text, such as a number or a list, stands for itself."""
+    is_text = isinstance(value, str | Unquoted)
+    return TEXT.read(value) if is_text else repr(as_json(as_written(value)))
+
+
 def _is_type(value: object) -> bool:
     return isinstance(value, type) or get_origin(value) is not None
 
@@ -127,6 +133,8 @@ _ACTION_KEYS: Keys = {
     "call": (_CALL, "A Python function, as module:function."),
 }
 _HOOK = _or_object(either(mapping=table(_ACTION_KEYS, "{run: ./undo.sh}").then(_only_action), other=_COMMAND))
+_CONDITION = _or_object(Kind(_expression, TEXT.schema))
+_MEMBERS = Kind(lambda value: _STAGES.read(value), {"$ref": "#/properties/stages"})
 _ISOLATION = one_of("process", "task")
 _GATEWAY = Kind(_gateway_mode, {"enum": [True, False, "live"]})
 _BUDGET = either(
@@ -173,6 +181,19 @@ STAGE_KEYS: Keys = {
     "prompt": (TEXT, "A prompt for the model chain, as a Jinja template."),
     "prompt_file": (TEXT, "The path of a prompt."),
     "system": (TEXT, "The system prompt, as a Jinja template."),
+    "stages": (_MEMBERS, "The stages of a group, each under its name."),
+    "uses": (
+        _or_object(TEXT, lambda value: isinstance(value, PipelineSource)),
+        "The file of another pipeline, whose stages become a group of this one.",
+    ),
+    "with": (
+        option_kinds.mapping_of(Kind(_expression, {}), option_kinds.check_name, "{order: item.order}"),
+        "An expression for each input of the used pipeline.",
+    ),
+    "output": (_STAGE_NAME, "The member whose artifact is the group's. By default, the last that ran."),
+    "when": (_CONDITION, "An expression. If it is false, the stage is skipped."),
+    "until": (_CONDITION, "An expression. The stage is repeated until it is true."),
+    "rounds": (_POSITIVE_COUNT, f"The most rounds, up to {MAX_ROUNDS:,}. Reaching it fails the stage."),
     "needs": (list_of(_STAGE_NAME, or_one=True), "Stages to wait for. By default, the stage above."),
     "budget": (_BUDGET, "Limit on all attempts, backoff, gates and repairs together; or one by input size."),
     "attempt_timeout": (POSITIVE_DURATION, "Limit on one attempt."),
@@ -202,8 +223,16 @@ STAGE_KEYS: Keys = {
     "isolation": (_ISOLATION, "Where a Python function runs: a worker process, or a task of the runner."),
     "reset": (_HOOK, "Runs after each attempt that did not succeed."),
     "for_each": (
-        either(sequence=Kind(_items, {"type": "array", "maxItems": MAX_ITEMS}), other=_STAGE_NAME),
-        "Run once per item of stage.path, input.path or a list.",
+        either(
+            sequence=Kind(_items, {"type": "array", "maxItems": MAX_ITEMS}),
+            mapping=table(
+                {"file": (TEXT, "A CSV or JSON Lines file, or input.NAME for an input that names one.")},
+                "{file: input.rows}",
+                required=("file",),
+            ),
+            other=_STAGE_NAME,
+        ),
+        "Run once per item of stage.path, input.path, item.path or a list, or per row of a file.",
     ),
     "strategy": (one_of("fail_fast", "best_effort", "quorum"), "What a fan-out does about failed items."),
     "quorum": (_POSITIVE_COUNT, "Items that must succeed."),
@@ -259,12 +288,16 @@ STAGE = table(
         **dict.fromkeys(("timeout", "deadline"), ' Did you mean "budget", or "attempt_timeout"?'),
         **dict.fromkeys(("depends_on", "depends", "after"), ' Did you mean "needs"?'),
         **dict.fromkeys(("command", "cmd", "script"), ' Did you mean "run"?'),
+        **dict.fromkeys(("if", "condition"), ' Did you mean "when"?'),
+        **dict.fromkeys(("while", "repeat", "loop"), ' Did you mean "until"?'),
+        "steps": ' Did you mean "stages"?',
         "name": " A stage is named by its key under stages.",
     },
 )
-_STAGES = option_kinds.mapping_of(STAGE, check_stage_name, "{build: {run: make}}")
+_STAGES: Kind = option_kinds.mapping_of(STAGE, check_stage_name, "{build: {run: make}}")
 _NOT_FOR_PIPELINES = {
     **dict.fromkeys(STAGE_KEYS, " It is a key of a stage, not of the pipeline."),
+    "stages": " Add each with stage(), add() or group().",
     "timeout": ' Did you mean "deadline"?',
     "cron": ' It belongs under "schedule".',
 }

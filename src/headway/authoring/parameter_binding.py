@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from headway.authoring.inputs import from_unquoted
-from headway.authoring.options import ITEM
+from headway.authoring.namespaces import Namespace
 from headway.authoring.signatures import Parameter, Signature
-from headway.core.spec import INPUT, InputSpec, InputType, StageSpec
+from headway.core.spec import INPUT, ITEM, PREVIOUS, InputSpec, InputType, StageSpec
 from headway.core.suggestions import did_you_mean
 from headway.runtime.json_data import as_json
-from headway.runtime.option_errors import OptionError, under
+from headway.runtime.option_errors import OptionError, keys_to, under
 from headway.runtime.option_kinds import InputDefault, check_distinct
 
 _TYPO_SIMILARITY = 0.85
@@ -23,36 +23,35 @@ _PRECEDENCE: dict[InputType | None, int] = {None: 0, "any": 1, "string": 3, "arr
 class ParameterBinder:
     """This binds parameters to stages and inputs. With `infer`, as in Python, an unknown name is an input."""
 
-    def __init__(
-        self, declared: Mapping[str, InputDefault | None], stages: Mapping[str, object], infer: bool
-    ) -> None:
-        self._stages = stages
+    def __init__(self, declared: Mapping[str, InputDefault | None], infer: bool) -> None:
         self._infer = infer
-        self._above: list[str] = []
-        self._gates: list[tuple[StageSpec, Signature]] = []
+        self._above: set[str] = set()
+        self._gates: list[tuple[Namespace, Signature]] = []
         self._defaults = {name: default or InputDefault(None) for name, default in declared.items()}
         self.inputs = {
             name: InputSpec(default.value is None, default.value, default_types=default.types)
             for name, default in self._defaults.items()
         }
 
-    def bind(self, stage: StageSpec, signatures: Mapping[str, Signature]) -> None:
+    def bind(
+        self, stage: StageSpec, names: Namespace, members: list[str], signatures: Mapping[str, Signature]
+    ) -> None:
         """Bind the parameters of a stage's functions. Call it for each stage, in the order written."""
         for key, signature in signatures.items():
             if key == "gate":
-                self._gates.append((stage, signature))
+                self._gates.append((names, signature))
                 continue
             for parameter in signature.parameters:
-                if not self._is_supplied(stage, key, parameter.name):
-                    self._take_from_input(key, parameter, signature)
+                if not _is_supplied(names.at(key, members), key, parameter.name):
+                    self._take_from_input(names, key, parameter, signature)
         if stage.fan_out is not None and stage.fan_out.source == INPUT:
             name, *rest = stage.fan_out.path
             if name not in self.inputs and not self._infer:
                 advice = did_you_mean(name, self.inputs) or ' Declare it under "inputs".'
                 raise OptionError(f'there is no input "{name}".{advice}', "for_each")
-            kind: InputType = "object" if rest else "array"
+            kind: InputType = "string" if stage.fan_out.file else "object" if rest else "array"
             self._use(name, required=True, kind=None if rest and rest[0].isdigit() else kind)
-        self._above.append(stage.name)
+        self._above.add(stage.name)
 
     def finish(self) -> dict[str, InputSpec]:
         with under("inputs"):
@@ -62,58 +61,57 @@ class ParameterBinder:
                     with under(name):
                         value = as_json(from_unquoted(self.inputs[name].type, default.unquoted))
                     self.inputs[name] = replace(self.inputs[name], default=value)
-        for stage, signature in self._gates:
-            with under("stages", stage.name):
-                self._check_gate(stage, signature)
+        for names, signature in self._gates:
+            with under(*keys_to(names.name)):
+                self._check_gate(names, signature)
         return self.inputs
 
-    def _check_gate(self, stage: StageSpec, signature: Signature) -> None:
+    def _check_gate(self, names: Namespace, signature: Signature) -> None:
         """Check that a parameter gets the artifact: one named after the stage, or else the first unbound."""
         free = {
             each.name: each
             for each in signature.parameters
-            if each.name == stage.name
-            or not (each.name in self.inputs or self._is_supplied(stage, "gate", each.name))
+            if each.name == names.short_name
+            or not (each.name in self.inputs or _is_supplied(names, "gate", each.name))
         }
         if signature.parameters and not free:
             raise OptionError(
                 f'"{signature.parameters[0].name}" names an input or another stage, so no parameter would '
-                f'get the artifact to check. Add one named "{stage.name}".',
+                f'get the artifact to check. Add one named "{names.short_name}".',
                 "gate",
             )
-        free.pop(stage.name if stage.name in free else next(iter(free), ""), None)
+        free.pop(names.short_name if names.short_name in free else next(iter(free), ""), None)
         for parameter in free.values():
             if parameter.required:
-                raise self._unknown_parameter("gate", parameter.name)
+                raise self._unknown_parameter(names, "gate", parameter.name)
 
-    def _is_supplied(self, stage: StageSpec, key: str, name: str) -> bool:
-        if name == stage.name:
-            return key == "compensate"
-        return name in self._stages or (name == ITEM and stage.fan_out is not None)
-
-    def _take_from_input(self, key: str, parameter: Parameter, signature: Signature) -> None:
+    def _take_from_input(
+        self, names: Namespace, key: str, parameter: Parameter, signature: Signature
+    ) -> None:
         name = parameter.name
         if name == "run_key" and self._infer and parameter.required:
             raise OptionError(
                 'run() keeps "run_key" for itself. Rename it, or use headway.current().key.', key
             )
         if name not in self.inputs and self._infer:
-            self._refuse_likely_typo(key, name, signature)
+            self._refuse_likely_typo(names, key, name, signature)
         if name in self.inputs or self._infer:
             self._use(name, required=parameter.required, kind=parameter.type)
         elif parameter.required:
-            raise self._unknown_parameter(key, name)
+            raise self._unknown_parameter(names, key, name)
 
-    def _unknown_parameter(self, key: str, name: str) -> OptionError:
-        advice = did_you_mean(name, [*self._stages, *self.inputs]) or ' Declare it under "inputs".'
+    def _unknown_parameter(self, names: Namespace, key: str, name: str) -> OptionError:
+        advice = did_you_mean(name, [*names.stages, *self.inputs]) or ' Declare it under "inputs".'
         advice = ' Only a stage with "for_each" has an item.' if name == ITEM else advice
+        advice = ' Only a stage with "until" has a round before.' if name == PREVIOUS else advice
         return OptionError(f'the parameter "{name}" names no stage and no input.{advice}', key)
 
-    def _refuse_likely_typo(self, key: str, name: str, signature: Signature) -> None:
+    def _refuse_likely_typo(self, names: Namespace, key: str, name: str, signature: Signature) -> None:
         from difflib import get_close_matches
 
         taken = {parameter.name for parameter in signature.parameters}
-        stages = {stage.lower(): stage for stage in self._above if stage not in taken}
+        above = (short for short, full in names.stages.items() if full in self._above)
+        stages = {stage.lower(): stage for stage in above if stage not in taken}
         for near in get_close_matches(name.lower(), stages, n=1, cutoff=_TYPO_SIMILARITY):
             raise OptionError(
                 f'the parameter "{name}" names no stage. Did you mean "{stages[near]}"? '
@@ -126,3 +124,9 @@ class ParameterBinder:
         required = known.required or (required and known.default is None)
         kind = max(known.type, kind, key=lambda each: _PRECEDENCE.get(each, 2))
         self.inputs[name] = replace(known, required=required, type=kind)
+
+
+def _is_supplied(names: Namespace, key: str, name: str) -> bool:
+    if names.stage_called(name) == names.name:
+        return key in ("compensate", "until")
+    return name in names.stages or name in names.values

@@ -14,15 +14,14 @@ from headway.authoring.text_files import open_text
 from headway.core.errors import UsageError
 from headway.core.spec import MAX_ARTIFACT_BYTES, MAX_ITEMS
 
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES_SUFFIXES)
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _TOTAL = re.compile(r"((grand )?totals?|sum|합계|총계):?", re.IGNORECASE)
 
 
 def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[bytes]:
     """Yield each row as a line of JSON. A CSV file must have `columns`, and its cells stay text."""
     with open_text(path, MAX_ARTIFACT_BYTES) as text:
-        if path.suffix.lower() in JSON_LINES_SUFFIXES or text.read(1) == "{":
+        if path.suffix.lower() in _JSON_LINES_SUFFIXES or text.read(1) == "{":
             rows = _json_lines(text, path)
         else:
             rows = _csv_rows(Table(text, path, columns), path)

@@ -31,6 +31,7 @@ class Parameter(Struct, frozen=True):
     required: bool
     type: InputType | None = None
     """This comes from the annotation, or else the default. It is None for a union of several types."""
+    allows_none: bool = True
 
 
 class Signature(Struct, frozen=True):
@@ -56,9 +57,22 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             annotated = parameter.annotation is not parameter.empty
             kind = input_type(parameter.annotation) if annotated else type_by_default(parameter.default)
-            parameters.append(Parameter(parameter.name, required, kind))
+            takes_none = not annotated or parameter.default is None or allows_none(parameter.annotation)
+            parameters.append(Parameter(parameter.name, required, kind, takes_none))
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     return Signature(tuple(parameters), is_async)
+
+
+def allows_none(hint: object) -> bool:
+    """Return whether an annotation admits None. A string annotation is matched, never evaluated."""
+    if isinstance(hint, str):
+        while (outer := re.sub(r"(?<!Optional)(?<!Union)(?<!Annotated)\[[^\[\]]*\]", "", hint)) != hint:
+            hint = outer
+        return re.search(r"\b(None|Optional|Any|object)\b", hint) is not None
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        return any(map(allows_none, arguments[:1] if origin is typing.Annotated else arguments))
+    return hint in (None, types.NoneType, Any, object) or isinstance(hint, typing.TypeVar)
 
 
 def type_by_default(default: object) -> InputType:

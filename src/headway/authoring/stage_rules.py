@@ -12,12 +12,20 @@ from headway.runtime.option_errors import OptionError
 
 Options = Mapping[str, Any]
 
-_ACTIONS = ("run", "call", "prompt", "prompt_file")
+_GROUPS = ("stages", "uses")
+_ACTIONS = ("run", "call", "prompt", "prompt_file", *_GROUPS)
+_GROUP_KEYS = (
+    *("needs", "when", "until", "rounds", "output", "with", "budget", "spend", "optional"),
+    *("for_each", "strategy", "quorum", "concurrency", "rate"),
+)
 _PROMPTS = ("prompt", "prompt_file")
 _IMPLY_EFFECT = ("idempotent", "reconcile", "compensate", "approved_by")
 _USELESS_WITHOUT = {
     "system": _PROMPTS,
     "isolation": ("call",),
+    "with": ("uses",),
+    "output": _GROUPS,
+    "rounds": ("until",),
     "strategy": ("for_each",),
     "quorum": ("for_each",),
     "concurrency": ("for_each",),
@@ -32,12 +40,21 @@ def is_effect(options: Options) -> bool:
     return any(options.get(key) for key in ("effect", *_IMPLY_EFFECT))
 
 
+def is_group(options: Options) -> bool:
+    return any(key in options for key in _GROUPS)
+
+
 def check_stage(options: Options) -> None:
     actions = [key for key in options if key in _ACTIONS]
     if not actions:
-        raise UsageError('it has nothing to do. Give it "run", "call", "prompt" or "prompt_file".')
+        raise UsageError('it has nothing to do. Give it "run", "call", "prompt", "stages" or "uses".')
     if len(actions) > 1:
         raise OptionError(f'it has both "{actions[0]}" and "{actions[1]}". Keep one.', at=actions[1])
+    for key in options if is_group(options) else ():
+        if key not in (*_GROUPS, *_GROUP_KEYS):
+            raise OptionError("a group does not take this. Put it on the stages inside.", key)
+    if "until" in options and "rounds" not in options:
+        raise OptionError('it requires "rounds": the most times to run, such as 3.', "until")
     for key, partners in _USELESS_WITHOUT.items():
         if key in options and not any(partner in options for partner in partners):
             wanted = " or ".join(f'"{partner}"' for partner in partners)

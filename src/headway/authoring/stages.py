@@ -8,28 +8,30 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headway.authoring import stage_rules
+from msgspec.structs import replace
+
+from headway.authoring import control_flow, groups, stage_rules
 from headway.authoring.attachments import Attachments
+from headway.authoring.namespaces import Namespace
 from headway.authoring.shell import STRICT_BASH, ShellText
 from headway.authoring.signatures import Signature, signature_of
 from headway.authoring.stage_rules import Options
 from headway.core.errors import UsageError
 from headway.core.spec import (
     HUMAN,
-    INPUT,
     Call,
     Command,
     Effect,
+    Expression,
     FanOut,
     Gate,
+    Loop,
     ModelEntry,
     Prompt,
     Redo,
     RetryPolicy,
     StageSpec,
 )
-from headway.core.suggestions import did_you_mean
-from headway.runtime.json_data import as_json, python_types
 from headway.runtime.option_errors import OptionError, under
 
 if TYPE_CHECKING:
@@ -44,20 +46,58 @@ _AS_WRITTEN = (
 class StageBuilder:
     """This builds the stages of one pipeline, and collects the functions that they use."""
 
-    def __init__(self, settings: Options, stages: Mapping[str, Options], folder: Path) -> None:
+    def __init__(self, settings: Options, namespaces: Mapping[str, Namespace], folder: Path) -> None:
         self._settings = settings
-        self._stages = stages
+        self._names = namespaces
+        self._stages = {name: names.options for name, names in namespaces.items()}
         self._folder = folder
         self._attachments = Attachments(folder)
+        self._last_in_group: dict[str, str] = {}
         self.functions: dict[str, Callable[..., Any]] = {}
-        self.signatures: dict[str, dict[str, Signature]] = {name: {} for name in stages}
+        self.signatures: dict[str, dict[str, Signature]] = {name: {} for name in namespaces}
         """These are keyed by stage, and then by the function's key: `call`, `gate`, `reset` and so on."""
 
-    def build(self, name: str, above: str | None) -> StageSpec:
-        options = self._stages[name]
+    def build(self, name: str) -> list[StageSpec]:
+        """Return the stage, then those that it `uses`. Call it for each stage, in the order written."""
+        names, options = self._names[name], self._stages[name]
         stage_rules.check_stage(options)
+        stage, used = self._group(names) if stage_rules.is_group(options) else (self._single(name), [])
+        members = groups.member_names(names, used)
+        when, until = (self._condition(names.at(key, members), key) for key in ("when", "until"))
+        stage = replace(
+            stage,
+            when=when,
+            loop=until and Loop(until, options["rounds"]),
+            fan_out=self._fan_out(names, when),
+            **{key: options[key] for key in _AS_WRITTEN if key in options},
+        )
+        stage = replace(stage, needs=self._needs(stage, members))
+        self._last_in_group[stage.group] = name
+        return [stage, *used]
+
+    def _group(self, names: Namespace) -> tuple[StageSpec, list[StageSpec]]:
+        if "stages" in names.options:
+            return groups.written_group(names), []
+        with under("uses"):
+            program = groups.load_used(names.options["uses"], self._folder)
+        self.functions |= {f"{names.name}/{target}": each for target, each in program.functions.items()}
+        return groups.used_group(names, program, self._folder)
+
+    def _condition(self, names: Namespace, key: str) -> Expression | Call | None:
+        written = names.options.get(key)
+        if not callable(written):
+            with under(key):
+                return written and control_flow.expression(written, names, sees_itself=key == "until")
+        call = self._runnable(names.name, key, written)
+        if self.signatures[names.name][key].is_async:
+            raise OptionError('a condition is a quick, plain function. Take out "async".', key)
+        assert isinstance(call, Call)
+        return call
+
+    def _single(self, name: str) -> StageSpec:
+        options = self._stages[name]
         action = self._action(name, options)
-        fan_out, effect = self._fan_out(options), self._effect(name, options)
+        effect = self._effect(name, options)
         gate = self._gate(
             name, options.get("gate", {}), repairs=int(isinstance(action, Prompt) and not effect)
         )
@@ -65,7 +105,6 @@ class StageBuilder:
         return StageSpec(
             name,
             action,
-            needs=self._needs(name, above, fan_out, effect),
             retry=RetryPolicy(**{**self._settings.get("retry", {}), **options.get("retry", {})}),
             gate=gate,
             models=self._models(options) if isinstance(action, Prompt) else self._fallbacks(options),
@@ -74,9 +113,7 @@ class StageBuilder:
             replay=options.get("replay", self._settings.get("replay")),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",
             reset=reset,
-            fan_out=fan_out,
             effect=effect,
-            **{key: options[key] for key in _AS_WRITTEN if key in options},
         )
 
     def _action(self, name: str, options: Options) -> Command | Call | Prompt:
@@ -112,42 +149,23 @@ class StageBuilder:
 
         return NamedFunctions(self._folder)
 
-    def _needs(
-        self, name: str, above: str | None, fan_out: FanOut | None, effect: Effect | None
-    ) -> tuple[str, ...]:
-        options = self._stages[name]
+    def _needs(self, stage: StageSpec, members: list[str]) -> tuple[str, ...]:
+        names, above = self._names[stage.name], self._last_in_group.get(stage.group)
         named = {
-            key: [
-                each.name for each in signature.parameters if each.name in self._stages and each.name != name
-            ]
-            for key, signature in self.signatures[name].items()
+            key: [names.at(key, members).stage_called(each.name) for each in signature.parameters]
+            for key, signature in self.signatures[stage.name].items()
         }
-        if "needs" in options:
+        if "needs" in names.options:
             with under("needs"):
-                listed = [self._name_of(need) for need in options["needs"]]
+                listed = [names.full_name(need) for need in names.options["needs"]]
         else:
-            listed = [] if above is None or (named.get("call") and effect is None) else [above]
-        implied = (fan_out.source if fan_out else None, effect.approved_by if effect else None)
-        listed += chain(*named.values(), (each for each in implied if each and each in self._stages))
+            takes_stages = set(named.get("call", ())) - {None, stage.name}
+            listed = [] if above is None or (takes_stages and stage.effect is None) else [above]
+        read = chain(*named.values(), *(each.reads for _, each in control_flow.expressions_of(stage)))
+        listed += (each for each in read if each and each != stage.name and each not in members)
+        implied = (stage.fan_out and stage.fan_out.source, stage.approver)
+        listed += (each for each in implied if each and each in self._stages)
         return tuple(dict.fromkeys(listed))
-
-    def _name_of(self, stage: object) -> str:
-        """Return the name of a stage that is given by its name or, in Python, by its function."""
-        if isinstance(stage, str):
-            return stage
-        names = [name for name, options in self._stages.items() if options.get("call") is stage]
-        if len(names) != 1:
-            shown = getattr(stage, "__name__", stage)
-            raise UsageError(
-                f"{shown} is the function of {len(names)} stages. Give the stage's name as text."
-            )
-        return names[0]
-
-    def _existing(self, stage: object, special: str) -> str:
-        name = self._name_of(stage)
-        if name != special and name not in self._stages:
-            raise UsageError(f'there is no stage "{name}".{did_you_mean(name, [special, *self._stages])}')
-        return name
 
     def _gate(self, name: str, written: Options, repairs: int) -> Gate:
         schema = None
@@ -203,33 +221,28 @@ class StageBuilder:
                     raise OptionError(f"a task shares the runner's process. Take this out, {advice}", key)
         return isolation
 
-    def _fan_out(self, options: Options) -> FanOut | None:
-        if "for_each" not in options:
+    def _fan_out(self, names: Namespace, when: Expression | Call | None) -> FanOut | None:
+        if "for_each" not in names.options:
             return None
-        written = options["for_each"]
-        rules = {key: options[key] for key in ("strategy", "quorum", "concurrency", "rate") if key in options}
         with under("for_each"):
-            if isinstance(written, tuple):
-                return FanOut(items=tuple(as_json(written)), item_types=python_types([*written]), **rules)
-            source, *path = self._name_of(written).split(".")
-            if "" in path or (source == INPUT and not path) or any(mark in source for mark in "{[ "):
-                raise UsageError("write stage.path, input.path or a list, such as planner.questions.")
-            return FanOut(self._existing(source, INPUT), tuple(path), **rules)
+            return control_flow.fan_out(names, when, self._folder, self._settings.get("inputs", {}))
 
     def _effect(self, name: str, options: Options) -> Effect | None:
         if not stage_rules.is_effect(options):
             return None
-        approver = redo = None
+        names, approver, redo = self._names[name], None, None
         if "approved_by" in options:
             with under("approved_by"):
-                approver = self._existing(options["approved_by"], HUMAN)
+                approver = names.existing(options["approved_by"], HUMAN)
                 if "for_each" in self._stages.get(approver, {}):
                     raise UsageError(
                         f'"{approver}" is a fan-out, which gives no verdict. Add a stage that does.'
                     )
         if "on_reject" in options:
             with under("on_reject", "redo"):
-                redo = Redo(self._name_of(options["on_reject"]["redo"]), options["on_reject"].get("times", 1))
+                redo = Redo(
+                    names.full_name(options["on_reject"]["redo"]), options["on_reject"].get("times", 1)
+                )
         return Effect(
             idempotent=options.get("idempotent", False),
             reconcile=self._hook(name, "reconcile", options.get("reconcile")),

@@ -19,6 +19,8 @@ MAX_ARTIFACT_BYTES = 2**30
 HUMAN = "human"
 INPUT = "input"
 ITEM = "item"
+INDEX = "index"
+PREVIOUS = "previous"
 
 
 class _Spec(Struct, frozen=True, omit_defaults=True):
@@ -140,6 +142,9 @@ class FanOut(_Spec, frozen=True):
     item_types: str | None = None
     """The Python types that the JSON of `items` does not show, as `typed_json` writes them."""
     file: bool = False
+    """The items are the rows of a file. Its path is the one of `items`, or is in the run's own input."""
+    columns: tuple[str, ...] = ()
+    """A CSV file must have these."""
     filters: bool = False
     """The stage's `when` names the item, so it is evaluated for each item and not once for the stage."""
 
@@ -270,6 +275,13 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
     def members(self, group: str = "") -> list[StageSpec]:
         """Return the stages directly inside a group, or by default those at the top of the pipeline."""
         return self._members.get(group, [])
+
+    def folder_of(self, stage: StageSpec) -> str:
+        """Return the folder of the file in which a stage was written, which may be a used pipeline's."""
+        if (group := self.by_name.get(stage.group)) is None:
+            return self.folder
+        used = group.action.used if isinstance(group.action, Group) else None
+        return used.folder if used else self.folder_of(group)
 
     @cached_property
     def _members(self) -> dict[str, list[StageSpec]]:

@@ -17,6 +17,7 @@ from headway.core.program import Program
 from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.engines import notices
+from headway.engines.row_copies import RowCopy, blobs_of, read_files, store_files, with_paths_as_text
 from headway.execution.child_runs import child_to_join, parents_to_store
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask
@@ -39,6 +40,7 @@ class Request(msgspec.Struct):
     key: str | None = None
     slot: float | None = None
     input_types: str | None = None
+    files: dict[str, RowCopy] = {}
     run_id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
     """This will be the id of the new run, if the request creates one."""
     may_have_landed: bool = False
@@ -52,8 +54,11 @@ class Request(msgspec.Struct):
             isinstance(key, str) and 0 < len(key) <= MAX_KEY_CHARS and key.isprintable()
         ):
             raise UsageError(f"A run's key must be text of 1 to {MAX_KEY_CHARS} printable characters.")
+        input = with_paths_as_text(program.spec, input)
         bound = msgspec.json.encode(bind_input(program.spec, input))
-        return cls(program, bound, key, slot, input_types(program.spec, input))
+        return cls(
+            program, bound, key, slot, input_types(program.spec, input), read_files(program.spec, input)
+        )
 
 
 class Admission(msgspec.Struct):
@@ -213,7 +218,8 @@ def _has_input(store: Store, run: Run, request: Request) -> bool:
         earlier = fill_in(store.runs.input(run), run.input_secrets or ())
     except SecretUnavailable:
         return False
-    return _canonical(earlier) == _canonical(request.input)
+    has_same_rows = blobs_of(request.files).items() <= (run.files or {}).items()
+    return has_same_rows and _canonical(earlier) == _canonical(request.input)
 
 
 def _canonical(input: bytes) -> bytes:
@@ -237,6 +243,7 @@ def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRec
         parents=parents_to_store(store),
         input_types=request.input_types,
         program_values=program.routes and program.routes.program_values,
+        files=blobs_of(request.files) or None,
     )
     if skipped is not None:
         # It gives its key up, so that a later start with that key can still do the work.
@@ -247,7 +254,10 @@ def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRec
     state = RunState(run, b"")
     set_input(state, request.input, program)
     store.runs.create(run, state.input)
-    return RunRecord(state, program.spec, RunArtifacts(store.db, store.files, run))
+    artifacts = RunArtifacts(store.db, store.files, run)
+    if request.files:
+        store_files(store, artifacts, request.files)
+    return RunRecord(state, program.spec, artifacts)
 
 
 def _record_refusal(store: Store, record: RunRecord, refusal: str) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +17,7 @@ from headway.core.paths import path_of
 from headway.core.program import Program
 from headway.core.state import Artifact, Run
 from headway.core.status import RunStatus
-from headway.engines import programs
+from headway.engines import programs, row_copies
 from headway.engines.admission import Request, refuse_overlap
 from headway.engines.dispatcher import Dispatcher
 from headway.engines.earlier_definitions import is_from_0_1, with_todays_gates
@@ -59,7 +61,8 @@ class Engine:
     ) -> RunRecord:
         """Check `input`, fill in its defaults and run. A `key` or `slot` seen before gives the first run."""
         await self._dispatcher.connect(program)
-        request = Request.checked(program, input, key, slot)
+        check = partial(Request.checked, program, input, key, slot)
+        request = await asyncio.to_thread(check) if row_copies.files_of(program.spec) else check()
         request.program = self._dispatcher.prepare(program)
         await self._manager.close_abandoned(program.spec.name, sparing_key=key)
         try:
@@ -128,6 +131,7 @@ class Engine:
             previous = programs.previous_spec(self.store, record.state.run, program)
             if is_from_0_1(found):
                 previous = with_todays_gates(previous, program.spec)
+            row_copies.copy_new_files(self.store, record, previous, program.spec, kept)
             self.store.runs.define(program)
         except BaseException:
             self.store.owners.release(found)

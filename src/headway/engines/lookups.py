@@ -20,7 +20,7 @@ from headway.core.graph import Graph
 from headway.core.losses import Loss, failure_kind, losses
 from headway.core.state import Artifact, RunState
 from headway.runtime.masking import mask
-from headway.runtime.stored_secrets import SecretUnavailable, clear_input, find_secrets, masked_items
+from headway.runtime.stored_secrets import SecretUnavailable, clear_input, find_secrets, item_masker
 from headway.runtime.typed_json import gathered_types
 from headway.store.artifacts import INLINE_BYTES, RunArtifacts
 from headway.store.item_lists import ItemLists
@@ -39,6 +39,8 @@ class Lookups:
     def is_quick(self, lookup: Lookup) -> bool:
         """Return whether the lookup takes less time than handing it to a thread would."""
         whole = self._state.stages[lookup.stage]
+        if lookup.stage in (files := self._state.run.files or {}) and files[lookup.stage].size > INLINE_BYTES:
+            return False
         if not isinstance(lookup, GatherItems):
             return whole.input_bytes <= INLINE_BYTES
         items = self._state.items[lookup.stage].values()
@@ -74,11 +76,15 @@ class Lookups:
     def _gathered_json(self, stage: str, outputs: dict[int, Artifact]) -> Iterator[bytes]:
         items, order = self._lists.of(stage)
         # No stage will work with these copies of the items, so they need not keep their secrets.
-        if not self._graph.nodes[stage].dependents:
-            items = masked_items(items)
+        masked = item_masker()
+        shown: Callable[[Raw], Raw] = Raw if self._graph.nodes[stage].dependents else masked
         yield b'{"results":['
         for position, (index, output) in enumerate(outputs.items()):
-            yield b'%s{"index":%d,"item":%s,"output":' % (b"," * bool(position), index, bytes(items[index]))
+            yield b'%s{"index":%d,"item":%s,"output":' % (
+                b"," * bool(position),
+                index,
+                bytes(shown(items[index])),
+            )
             yield from self._as_json(output)
             yield b"}"
         yield b'],"failures":['
@@ -86,10 +92,10 @@ class Lookups:
         untried = "cancelled" if fan_out and fan_out.strategy == "quorum" else "timeout"
         for position, index in enumerate(i for i in order if i not in outputs):
             kind = failure_kind(units.get(index)) or untried
-            yield b"," * bool(position) + encode({"index": index, "item": items[index], "kind": kind})
+            yield b"," * bool(position) + encode({"index": index, "item": shown(items[index]), "kind": kind})
         upstream = self._lost_upstream(fan_out.source if fan_out else None)
         for position, (name, item, kind) in enumerate(upstream):
-            value = None if item is None else masked_items([self.items(name)[item]])[0]
+            value = None if item is None else masked(self.items(name)[item])
             yield b"," if position else b'],"upstream_failures":['
             yield encode({"stage": name, "index": item, "item": value, "kind": kind})
         yield b'],"partial":%s}' % encode(len(outputs) < len(items) or bool(upstream))

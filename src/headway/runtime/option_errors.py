@@ -14,8 +14,11 @@ class OptionError(PipelineError):
     """`path` leads to the bad value, and opens the message. `at` is a key inside it whose line to show."""
 
     def __init__(self, cause: str, *path: str | int, at: str | None = None) -> None:
-        stage = str(path[1]) if len(path) > 1 and path[0] == "stages" else None
-        keys = path[2:] if stage else path
+        names, keys = [], path
+        while len(keys) > 1 and keys[0] == "stages":
+            names.append(str(keys[1]))
+            keys = keys[2:]
+        stage = "/".join(names) or None
         dotted = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
         where = ", ".join(filter(None, [stage and f'stage "{stage}"', dotted]))
         super().__init__(f"{where}: {cause}" if where else cause, stage=stage, key=dotted or at)
@@ -39,9 +42,14 @@ def under(*path: str | int) -> Iterator[None]:
         raise moved_under(error, *path) from None
 
 
+def keys_to(stage: str) -> KeyPath:
+    """Returns the path of a stage's options, given its full name. For no name, it is the pipeline's."""
+    return tuple(key for name in stage.split("/") if name for key in ("stages", name))
+
+
 def path_of(error: PipelineError) -> KeyPath:
     """Returns the path of the key that an error is about, for the core's errors too."""
     if isinstance(error, OptionError):
         return error.path if error.at is None else (*error.path, error.at)
-    stage = ("stages", error.stage) if error.stage else ()
+    stage = keys_to(error.stage or "")
     return (*stage, error.key) if error.key else stage

@@ -37,6 +37,7 @@ SEARCHED_BYTES = 32 * 2**20
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _TEXT_FIELDS = frozenset(
     {"argv", "env", "cwd", "template", "system", "args", "base_url", "params", "items", "default", "contains"}
+    | {"text"}
 )
 """These fields of a definition hold a user's text. The others are its structure, which readers need."""
 _HASH_ROUNDS = 50_000
@@ -102,11 +103,10 @@ def set_input(state: RunState, input: bytes, program: Program) -> None:
     )
 
 
-def masked_items(items: Sequence[msgspec.Raw]) -> Sequence[msgspec.Raw]:
-    secrets, whole = known_secrets(), b"".join(items)
-    if not any(_as_in_json(text) in whole for text in secrets.texts):
-        return items
-    return [msgspec.Raw(mask_stored(bytes(item), secrets)[0]) for item in items]
+def item_masker() -> Callable[[msgspec.Raw], msgspec.Raw]:
+    """Returns a function that masks, in an item's JSON, the secrets that this process knows."""
+    secrets = known_secrets()
+    return lambda item: msgspec.Raw(mask_stored(bytes(item), secrets)[0])
 
 
 def stored_definition(program: Program) -> bytes:

@@ -54,8 +54,10 @@ class RunFiles:
             finally:
                 os.close(descriptor)
 
-    def blob_chunks(self, run: Run, blob: Blob) -> Iterator[bytes]:
+    def blob_chunks(self, run: Run, blob: Blob, start: int = 0) -> Iterator[bytes]:
+        """`start` is a multiple of `CHUNK_BYTES`."""
         with (self.folder(run) / blob.digest).open("rb") as file:
+            file.seek(start)
             yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
     def log_path(self, run: Run, attempt: Attempt) -> Path:
@@ -145,6 +147,10 @@ class RunArtifacts:
         if digest.hexdigest() != blob.digest:
             raise self._lost(blob, "was changed after it was stored")
 
+    def chunk_at(self, blob: Blob, start: int) -> bytes:
+        """Returns the chunk that starts at a multiple of `CHUNK_BYTES`, without checking the digest."""
+        return next(self._stored_chunks(blob, start), b"")
+
     def copy_to(self, blob: Blob, path: str | os.PathLike[str]) -> None:
         with disk_errors(Path(path)), open(path, "wb") as file:
             file.writelines(self.chunks(blob))
@@ -181,10 +187,10 @@ class RunArtifacts:
             path.unlink(missing_ok=True)
         return blob
 
-    def _stored_chunks(self, blob: Blob) -> Iterator[bytes]:
+    def _stored_chunks(self, blob: Blob, start: int = 0) -> Iterator[bytes]:
         if blob.size > INLINE_BYTES:
             try:
-                yield from self._files.blob_chunks(self._run, blob)
+                yield from self._files.blob_chunks(self._run, blob, start)
             except OSError as error:
                 raise self._lost(blob, f"cannot be read ({error.strerror})") from error
         elif (data := self._cache.get(blob.digest, self._unsaved.get(blob.digest))) is not None:

@@ -17,6 +17,7 @@ from headway.core.spec import INPUT, MAX_ITEMS, FanOut, PipelineSpec
 from headway.core.state import Artifact, Blob, RunState
 from headway.core.suggestions import did_you_mean
 from headway.store.artifacts import RunArtifacts
+from headway.store.stored_rows import StoredRows
 
 
 class ItemList(NamedTuple):
@@ -37,6 +38,8 @@ class ItemLists(msgspec.Struct, eq=False, dict=True):
         """Raises `ArtifactError` if there is no such list."""
         fan_out, source = self._fan_outs[stage], self.source_of(stage)
         blobs = (*self._state.stages[stage].fan_out.earlier_lists, source.body if source else None)
+        if fan_out.file:
+            blobs = ((self._state.run.files or {})[stage],)
         if stage not in self._lists or self._lists[stage][0] != blobs:
             self._lists[stage] = blobs, _merged([self._read_list(fan_out, each) for each in blobs])
         return self._lists[stage][1]
@@ -50,6 +53,8 @@ class ItemLists(msgspec.Struct, eq=False, dict=True):
         return {stage.name: stage.fan_out for stage in self._spec.stages if stage.fan_out}
 
     def _read_list(self, fan_out: FanOut, blob: Blob | None) -> Sequence[Raw]:
+        if fan_out.file and blob is not None:
+            return StoredRows(self._artifacts, blob)
         if fan_out.source is None:
             document = encode(fan_out.items)
         elif fan_out.source == INPUT:
@@ -75,6 +80,8 @@ class ItemLists(msgspec.Struct, eq=False, dict=True):
 
 def _merged(lists: list[Sequence[Raw]]) -> ItemList:
     """An item keeps the index that its value first had, since its attempts and its key go by that."""
+    if len(lists) == 1:
+        return ItemList(lists[0], range(len(lists[0])))
     items = list(lists[0])
     order: Sequence[int] = range(len(items))
     for later in lists[1:]:

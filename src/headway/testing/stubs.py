@@ -12,11 +12,10 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from headway.authoring.options import ITEM
 from headway.authoring.signatures import signature_of
 from headway.core.errors import PipelineError, UsageError
 from headway.core.program import Program
-from headway.core.spec import Call, Command, ModelEntry, Prompt, StageSpec
+from headway.core.spec import ITEM, Call, Command, ModelEntry, Prompt, StageSpec
 from headway.core.status import Role
 from headway.execution.environment import own_variables, present_environment
 from headway.execution.python.function import hints_of

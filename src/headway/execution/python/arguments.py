@@ -25,7 +25,7 @@ def input_value(job: Job, name: str) -> Value | None:
 
 def item_value(job: Job) -> Value | None:
     fan_out, index = job.stage.fan_out, job.context.index
-    if fan_out is None or index is None:
+    if fan_out is None or fan_out.file or index is None:
         return _encoded(job.context.item, None)
     if fan_out.source is None:
         types = fan_out.item_types

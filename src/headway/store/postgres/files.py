@@ -38,9 +38,9 @@ class ChunkedFiles(RunFiles):
                 return self._upload(run, blob.digest, written, sync=True)
         self._upload(run, blob.digest, written, sync=True)
 
-    def blob_chunks(self, run: Run, blob: Blob) -> Iterator[bytes]:
+    def blob_chunks(self, run: Run, blob: Blob, start: int = 0) -> Iterator[bytes]:
         sql = "SELECT data FROM chunks WHERE run = ? AND name = ? AND position = ?"
-        for position in range(0, blob.size, CHUNK_BYTES):
+        for position in range(start, blob.size, CHUNK_BYTES):
             rows = self._db.execute(sql, (run.number, blob.digest, position))
             if not rows:
                 raise FileNotFoundError(0, "a part of it is missing from the store")
