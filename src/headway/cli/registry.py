@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from headway import __version__
+from headway.cli.env_file import add_env_file_option
 from headway.core.suggestions import did_you_mean
 
 # Under each heading, a command maps to its "module:attribute" and to its line in `headway --help`.
@@ -53,6 +54,7 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+_READ_NO_VARIABLES = ("init", "schema", "completion")
 
 
 class _LazyGroup(click.Group):
@@ -66,6 +68,8 @@ class _LazyGroup(click.Group):
             ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, COMMANDS)}")
         module, attribute = COMMANDS[cmd_name][0].split(":")
         command: click.Command = getattr(import_module(f"headway.cli.{module}"), attribute)
+        if cmd_name not in _READ_NO_VARIABLES:
+            add_env_file_option(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -90,3 +94,6 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def headway() -> None:
     """Run AI-agent pipelines that finish on time or fail cleanly."""
+
+
+add_env_file_option(headway)
