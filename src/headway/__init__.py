@@ -24,6 +24,7 @@ _NAMES_BY_MODULE = {
         "UsageError",
     ],
     "api.models": ["Models"],
+    "execution.steps.decorator": ["step"],
     "models.govern": ["govern"],
     "policies.breaker": ["CircuitBreaker"],
     "policies.classify": ["classify"],

@@ -18,6 +18,7 @@ from headway.core.errors import UsageError as UsageError
 from headway.core.status import ArtifactState as ArtifactState
 from headway.core.status import RunStatus as RunStatus
 from headway.core.status import StageStatus as StageStatus
+from headway.execution.steps.decorator import step as step
 from headway.models.govern import govern as govern
 from headway.policies.breaker import CircuitBreaker as CircuitBreaker
 from headway.policies.classify import classify as classify

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from headway.core.calls import for_the_journal
 from headway.core.state import CallRecord
+from headway.runtime.attempt_locals import close_attempt_locals
 from headway.runtime.context import StageContext
 from headway.store import Store
 
@@ -18,7 +19,6 @@ def gather_calls(
     A reported call with a model and a start only announced a request. If the request never ended, it is
     logged here, since its own process was stopped first.
     """
-    from headway.policies.attempt_log import close_log
     from headway.policies.transcripts import log_call
 
     calls = store.log.calls(context.run_number, context.path, context.role, context.attempt)
@@ -29,5 +29,5 @@ def gather_calls(
         elif (call.model, call.started_at) not in ended:
             log_call(context, call)
             calls.append(call)
-    close_log(context)
+    close_attempt_locals(context)
     return for_the_journal(calls)

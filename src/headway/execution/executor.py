@@ -12,6 +12,7 @@ from headway.core.errors import ArtifactError, UsageError
 from headway.core.events import Outcome
 from headway.core.program import Program
 from headway.execution.attempt_calls import gather_calls
+from headway.execution.channel.opening import with_channel
 from headway.execution.environment import own_variables, runner_environment
 from headway.execution.input_folder import discard_left_over
 from headway.execution.job import Job
@@ -20,7 +21,7 @@ from headway.execution.python.routes import with_routes
 from headway.execution.roles import ROLES
 from headway.execution.scope import AsInWorker, Scope
 from headway.execution.timekeeper import Ending, refusal
-from headway.policies.attempt_log import has_log
+from headway.runtime.attempt_locals import has_attempt_locals
 from headway.store.database import disk_errors
 from headway.store.threads import ask_store
 
@@ -63,9 +64,9 @@ class AttemptExecutor:
                 from headway.execution.python.task_effects import confirming_its_end  # It imports psutil.
 
                 async with confirming_its_end(scope):
-                    await ROLES[job.attempt.role](scope)
+                    await with_channel(scope, ROLES[job.attempt.role])
             else:
-                await ROLES[job.attempt.role](scope)
+                await with_channel(scope, ROLES[job.attempt.role])
         except Ending as ending:
             _note_ending(ending, scope)
         except (ArtifactError, UsageError) as error:
@@ -77,7 +78,7 @@ class AttemptExecutor:
             outcome.acted, outcome.termination_lag = False, None
         finally:
             scope.close()
-        if job.context.calls or has_log(job.context):
+        if job.context.calls or has_attempt_locals(job.context):
             outcome.calls = await ask_store(
                 job.store, gather_calls, job.store, job.context, job.context.calls
             )

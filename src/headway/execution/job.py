@@ -14,6 +14,7 @@ from headway.core.state import Artifact, Attempt, Run
 from headway.runtime.context import StageContext
 
 if TYPE_CHECKING:
+    from headway.core.requests import Reply, Request
     from headway.store import Store
     from headway.store.artifacts import RunArtifacts
 
@@ -43,6 +44,16 @@ class Inputs(Protocol):
         """Arranges for `cleanup` to be called once no attempt will use these inputs again."""
 
 
+class Requests(Protocol):
+    """Takes an attempt's requests to its run's coordinator. It is used on the engine's event loop only."""
+
+    def send(self, request: Request, on_reply: Callable[[Reply], object] | None) -> None:
+        """The reply comes once what the request caused is committed."""
+
+    def hurry(self, path: str, ticket: str) -> None:
+        """Gets the reply to a request without letting the loop run, or else has the attempt replayed."""
+
+
 class Job(Struct, kw_only=True):
     program: Program
     stage: StageSpec
@@ -62,6 +73,7 @@ class Job(Struct, kw_only=True):
     stop: StopSignal
     on_stopping: Callable[[], None]
     """Call it when the attempt starts being cut off at a limit."""
+    requests: Requests | None = None
     is_alone: bool = False
     """No other attempt or run shares its event loop, so none is held up if it blocks for a moment."""
 

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from msgspec import field
 
 from headway.core.state import Artifact
+from headway.execution.channel.endpoint import Endpoint
 from headway.execution.job import Job
 from headway.execution.logs import Log
 from headway.execution.scratch import remove, scratch_of
@@ -24,6 +25,8 @@ class Scope(Timekeeper, kw_only=True):
     as_in_worker: AsInWorker | None
     handed: dict[str, Artifact] = field(default_factory=dict)
     """The ancestors' artifacts that its code has been given."""
+    endpoint: Endpoint | None = None
+    """It takes the requests of the attempt's steps."""
     _paths: list[str] = field(default_factory=list)
     _log: Log | None = None
     _closed: bool = False

@@ -75,14 +75,18 @@ def retry(
     policy = RetryPolicy(
         attempts, parse_duration(base), parse_duration(cap), factor, jitter, on_patterns, never_patterns
     )
-    retrying = _Retrying(policy, on_classes, never_classes)
+    layer = _Retrying(policy, on_classes, never_classes)
     limit = None if within is None else _Within(parse_duration(within))
 
     def decorate(function: Function) -> Function:
-        retried = wrap(function, retrying, "@retry")
+        retried = wrap(function, layer, "@retry")
         return retried if limit is None else wrap(retried, limit, "@retry")
 
     return decorate if function is None else decorate(function)
+
+
+def retrying(function: Function, policy: RetryPolicy) -> Function:
+    return wrap(function, _Retrying(policy, (), ()), "@retry")
 
 
 def _split_rules(rules: Rule | Iterable[Rule]) -> tuple[tuple[str, ...], _Classes]:

@@ -1,9 +1,16 @@
 """This is the one source of time outside the core. `headway.testing` swaps in a virtual clock."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 # Both of these count machine sleep and ignore steps of the wall clock; `time.monotonic` misses sleep.
 _STEADY_CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -20,6 +27,11 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def wait(self, future: Future[Any], seconds: float) -> None:
+        """Blocks until another thread completes the future, or for `seconds` at most."""
+        with suppress(TimeoutError):
+            future.exception(seconds)
 
 
 _REAL_CLOCK = Clock()

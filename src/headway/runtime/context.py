@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from headway.core.errors import UsageError
+from headway.core.kept import Cut
 from headway.core.paths import path_of
 from headway.core.state import CallRecord, ParentStage
 from headway.core.status import Role
@@ -46,6 +47,14 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     traceparent: str | None = None
     transcripts: bool = True
     replays_calls: bool = False
+    channel: str = ""
+    """Steps reach the run through this. It is a token, followed by the name of a socket if there is one."""
+    cuts: tuple[Cut, ...] = ()
+    """These say what is not replayed of the unit's earlier attempts."""
+    within: tuple[str, ...] = ()
+    """These are the identities of the steps that enclose this code, outermost first."""
+    stage_key: str | None = None
+    """Inside a step, `key` is the step's own, and this is its stage's."""
     calls: list[CallRecord] = []
     """Policies append the calls of tools here, and the attempt's record keeps them."""
 
@@ -70,7 +79,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.run_id,
             self.pipeline,
             self.stage,
-            self.key,
+            self.stage_key or self.key,
             self.home,
             self.store_url,
             *caps,
@@ -91,6 +100,8 @@ class WholeProcess:
     """A worker, or a command's script, serves one attempt at a time, so all its threads are in that one."""
 
     stage: StageContext | None = None
+    pid = 0
+    """In a worker this is its own id, by which a process that it forks knows that it is another."""
 
 
 def parents_from_environment() -> tuple[ParentStage, ...]:
@@ -99,9 +110,9 @@ def parents_from_environment() -> tuple[ParentStage, ...]:
     return msgspec.convert(json.loads(described), tuple[ParentStage, ...]) if described else ()
 
 
-def context_from_environment() -> StageContext | None:
+def context_from_environment(described: str | None = None) -> StageContext | None:
     """Returns the attempt that started this process, if it is a command or descends from one."""
-    described = os.environ.get("HEADWAY_CONTEXT")
+    described = described or os.environ.get("HEADWAY_CONTEXT")
     if not described:
         return None
     context = msgspec.json.decode(described, type=StageContext)

@@ -50,6 +50,8 @@ def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
     }
     if context.store_url:
         variables["HEADWAY_STORE"] = context.store_url
+    if context.channel:
+        variables["HEADWAY_CHANNEL"] = context.channel
     if context.traceparent:
         variables["TRACEPARENT"] = context.traceparent
     if context.index is not None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from headway.execution.python.printing import Printing
 from headway.execution.scope import Scope
+from headway.runtime import defined_steps
 from headway.runtime.context import active_stage
 from headway.runtime.threads import ThreadWatch, awaited_threads, in_daemon_thread
 
@@ -35,7 +36,8 @@ async def run_task(
     _has_run = True
     scope.check()
     loop, printing, result = asyncio.get_running_loop(), Printing(scope, echo), _Result()
-    threads = ThreadWatch(scope.job.context) if scope.job.context.is_capped else None
+    is_watched = scope.job.context.is_capped or (defined_steps.by_address and not scope.in_process)
+    threads = ThreadWatch(scope.job.context) if is_watched else None
     task = loop.create_task(_guarded(scope, work, printing, result))
     try:
         await _wait_for(scope, task, patience)
@@ -103,6 +105,8 @@ async def _wait_or_cancel(scope: Scope, task: asyncio.Task[Any], patience: float
     def cancel() -> None:
         task.cancel()
         woken.set()
+        if scope.endpoint is not None:
+            scope.endpoint.release_callers()
 
     task.add_done_callback(lambda _: woken.set())
     with scope.listening(cancel):

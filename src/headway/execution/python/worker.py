@@ -48,7 +48,7 @@ from headway.execution.python.secret_watch import watch_for_secrets
 from headway.execution.python.state.process_settings import Settings, changed_settings, write_settings
 from headway.execution.python.unfinished_work import UnfinishedWork
 from headway.execution.python.values import TEXT
-from headway.policies.attempt_log import close_log
+from headway.runtime.attempt_locals import close_attempt_locals
 from headway.runtime.clock import steady
 from headway.runtime.context import WholeProcess, active_stage
 from headway.runtime.environment import environment_snapshot
@@ -121,7 +121,7 @@ class Worker:
         self._preloaded = preloaded
         self._channel = channel
         self._deadline = deadline
-        self._pid = os.getpid()
+        self._pid = WholeProcess.pid = os.getpid()
         self._telling = threading.Lock()
         self._functions: dict[int, LoadedFunction] = {}
         self._used: dict[int, bool] = {}
@@ -171,7 +171,7 @@ class Worker:
             self._last_run = request.context.run_id
             # A context of its own, so that no context variable is left for the next call.
             reply = Context().run(self._attempt, request)
-            close_log(request.context)
+            close_attempt_locals(request.context)
             # A thread that was left running stays under its attempt's limits until this worker is ended.
             if not reply.spent:
                 WholeProcess.stage = None

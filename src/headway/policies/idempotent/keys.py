@@ -58,7 +58,7 @@ def key_of(name: str, parts: Mapping[str, object], stage_key: str | None) -> str
     described = {}
     for parameter, value in parts.items():
         try:
-            described[parameter] = _canonical(value)
+            described[parameter] = canonical(value)
         except (TypeError, RecursionError):
             raise UsageError(
                 f"@idempotent cannot tell calls of {name} apart: `{parameter}` ({type(value).__name__}) is "
@@ -67,21 +67,21 @@ def key_of(name: str, parts: Mapping[str, object], stage_key: str | None) -> str
     return sha256(json.dumps([name, described, stage_key], sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _canonical(value: Any) -> object:
+def canonical(value: Any) -> object:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if type(value) is dict:
-        pairs = sorted(json.dumps([_canonical(key), _canonical(inner)]) for key, inner in value.items())
+        pairs = sorted(json.dumps([canonical(key), canonical(inner)]) for key, inner in value.items())
         return {"mapping": sha256("".join(pairs).encode()).hexdigest()}
     if type(value) in (set, frozenset):
-        return {"set": sorted(json.dumps(_canonical(member)) for member in value)}
+        return {"set": sorted(json.dumps(canonical(member)) for member in value)}
     if type(value) in (list, tuple):
-        return [_canonical(member) for member in value]
+        return [canonical(member) for member in value]
     if isinstance(value, type):
         return {"class": value.__qualname__}
     fields = fields_of(value)
     contents = _contents(value, is_record=fields is not None)
-    return {type(value).__qualname__: _canonical([contents, _attributes(value) | (fields or {})])}
+    return {type(value).__qualname__: canonical([contents, _attributes(value) | (fields or {})])}
 
 
 def _contents(value: Any, *, is_record: bool) -> object:

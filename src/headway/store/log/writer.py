@@ -96,6 +96,9 @@ class LogWriter:
             if self._unsaved:
                 self._save()
 
+    def close(self) -> None:
+        self.flush()
+
     def _row(self, entry: Entry, data: bytes | None) -> Row:
         return *self._attempt, entry.kind, entry.packed and entry.packed[0], to_json(entry), data
 

@@ -1,0 +1,72 @@
+"""What the code of a running attempt asks of its run's coordinator, and the replies that it gets."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headway.core.events import Event, Outcome
+from headway.core.failures import Failure
+from headway.core.spec import StageSpec
+from headway.core.state import Artifact
+
+
+class Asked(Event, kw_only=True):
+    """A request from attempt number `attempt` of the unit at `path`. The channel fills these fields in."""
+
+    path: str = ""
+    attempt: int = 0
+    ticket: str = ""
+    """This names one call of a step, and is the same in all requests about that call."""
+
+
+class StepCalled(Asked, kw_only=True):
+    """The attempt has come to a step with an effect, and may run it only when the reply says so."""
+
+    spec: StageSpec
+    identity: str
+    key: str
+    arguments: Artifact
+    digest: str
+    """This covers all the arguments, even if the identity comes from a `key`."""
+    entry: int
+    """This is the number of the log entry that marks the call."""
+    within: tuple[str, ...] = ()
+    is_idle: bool = False
+    """The caller knows that the step waits for a person, and nothing else of its process is under way."""
+
+
+class StepEnded(Asked, kw_only=True):
+    outcome: Outcome
+
+
+class StepAbandoned(Asked, kw_only=True):
+    """The caller was cancelled or died, or cannot use the result. This gets no reply."""
+
+    began: bool = True
+    """This is false only if the step's function is known not to have been called."""
+    failure: Failure | None = None
+
+
+class StepReplayed(Asked, kw_only=True):
+    """A plain step was replayed, and so were the effects inside it."""
+
+    identity: str
+
+
+Request = StepCalled | StepEnded | StepAbandoned | StepReplayed
+
+
+class Reply(Struct, gc=False):
+    """This order answers the request with the same ticket."""
+
+    ticket: str
+    kind: Literal["run", "result", "failed", "waiting", "stop"]
+    """After `waiting` the caller asks again. A step that has `failed` provably did nothing."""
+    artifact: Artifact | None = None
+    """This is the result, or for `run` the arguments of an earlier call, to be used in place of its own."""
+    key: str = ""
+    digest: str = ""
+    """A step that is to `run` gets the digest of the arguments that it may run with."""
+    failure: Failure | None = None

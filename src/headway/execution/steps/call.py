@@ -1,0 +1,101 @@
+"""One call of a step inside a stage, with the parts that plain steps and effects have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.core.errors import PermanentError
+from headway.core.log import Entry, EntryKind
+from headway.execution.python.values import Value
+from headway.execution.steps.flows import Flow
+from headway.execution.steps.session import Session
+from headway.execution.steps.signatures import StepSignature, format_as_text, format_from_text
+from headway.policies.replay import digest_of
+from headway.policies.wrapping import Args, Kwargs
+from headway.runtime.clock import active_clock
+from headway.runtime.context import StageContext, active_stage
+from headway.store.log.contents import Logged
+
+if TYPE_CHECKING:
+    from headway.execution.steps.decorator import Step
+
+
+class StepCall(Struct, eq=False):
+    step: Step
+    function: Callable[..., Any]
+    args: Args
+    kwargs: Kwargs
+    stage: StageContext
+    session: Session
+    signature: StepSignature
+    arguments: dict[str, Any]
+    digest: str
+    identity: str
+
+    @property
+    def key(self) -> str:
+        return digest_of(self.stage.stage_key or self.stage.key, self.identity)
+
+    def invoke(self, function: Callable[..., Any], key: str, **changes: Any) -> Flow[Any]:
+        """Call the function, with a context in which `current()` describes this step."""
+        stage = self.stage
+        within, stage_key = (*stage.within, self.identity), stage.stage_key or stage.key
+        outer = active_stage.set(replace(stage, key=key, stage_key=stage_key, within=within, **changes))
+        try:
+            result = yield _call, _call, (function, self.args, self.kwargs)
+        finally:
+            active_stage.reset(outer)
+        if type(result) is CoroutineType:
+            result.close()
+            raise PermanentError(f'step "{self.step.name}" returned a coroutine. Define it with "async def".')
+        return result
+
+    def new_entry(self, kind: EntryKind, started_at: float) -> Entry:
+        entry = Entry(kind, self.step.name, started_at, active_clock.get().wall(), identity=self.identity)
+        entry.within = self.stage.within[-1] if self.stage.within else None
+        return entry
+
+    def log_error(self, error: Exception, started_at: float, arguments: bytes) -> Flow[None]:
+        from headway.execution.steps.errors import failure_of, write_error
+
+        entry = self.new_entry("step", started_at)
+        entry.status, entry.failure = "FAILED", failure_of(error)
+        # A step with a key may be called again after an error, and a cap may have been raised meanwhile.
+        is_final = self.step.key is None and entry.failure.kind != "spend"
+        stored = write_error(error, self.function) if is_final else None
+        if stored is None:
+            entry.identity = None
+        else:
+            entry.types = format_as_text(stored.format)
+        yield from self.session.in_store(
+            self.session.replay.log.append, entry, (arguments, stored.data if stored else b"")
+        )
+
+    def raise_logged_error(self, logged: Logged) -> Flow[None]:
+        """Return without raising if today's code cannot have that error."""
+        from headway.execution.steps.errors import read_error
+
+        if (error := read_error(logged_value(logged), self.function)) is not None:
+            yield from self.note_replay(logged.entry)
+            raise error
+
+    def note_replay(self, entry: Entry) -> Flow[None]:
+        self.session.replay.note(entry)
+        if self.identity in self.session.replay.around_effects:
+            from headway.core.requests import StepReplayed
+
+            ticket = self.session.client.new_ticket()
+            yield from self.session.ask(StepReplayed(ticket=ticket, identity=self.identity))
+
+
+def logged_value(logged: Logged) -> Value:
+    return Value(logged.output or b"", format_from_text(logged.entry.types))
+
+
+def _call(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    return function(*args, **kwargs)
