@@ -66,8 +66,10 @@ def _print_report(report: Report) -> None:
         return
     figures = [f"  {label:<20}{value}" for label, value in views.headline(report)]
     findings = views.finding_lines(report)[:_MOST_FINDINGS]
-    print_lines([one_line(views.runs_sentence(report)), *figures, *map(one_line, findings), ""])
-    print_table(*views.stage_table(report))
+    print_lines([one_line(views.runs_sentence(report)), *figures, *map(one_line, findings)])
+    for table in views.report_tables(report):
+        print_lines([""])
+        print_table(*table)
     for name, latency in report.stage_latency_seconds.items():
         if latency.count > 1:
             print_lines(["", one_line(name), *_histogram(latency)])

@@ -42,6 +42,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     repeat: bool = False
     """The call repeats an earlier request of its attempt: it is a retry, a fallback or a hedge."""
     hedged: bool = False
+    is_outcome: bool = False
+    """It is no request, but the error that a program was given once all tries of its request had failed."""
     protocol: str | None = None
     http_status: int | None = None
     streamed: bool = False
@@ -68,3 +70,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     @property
     def replayed(self) -> bool:
         return self.replay_of is not None
+
+    @property
+    def was_sent(self) -> bool:
+        return self.replay_of is None and not self.is_outcome

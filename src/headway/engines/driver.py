@@ -256,6 +256,8 @@ class Driver:
                 None if self._observer is None else self._observer.traceparent(attempt),
                 is_alone=len(self._stops) == 1 and not self._commits.is_shared,
             )
+            if self._observer is not None:
+                await self._observer.add_steps(self._store, attempt)
         except asyncio.CancelledError:
             # Unless this driver crashed, the event loop is being shut down around it.
             self.feed(events.Cancel(insist=False))

@@ -26,7 +26,7 @@ def page(record: Report | Advice) -> str:
         title=f"Report on {record.pipeline or 'all pipelines'}",
         subtitle=views.runs_sentence(record),
         figures=views.headline(record),
-        tables=[views.stage_table(record)],
+        tables=views.report_tables(record),
         notes=views.finding_lines(record) + record.notes,
         plots=views.report_plots(record),
         measured="The stage with its retries",

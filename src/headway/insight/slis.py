@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, field, to_builtins
 
 
 class Record(Struct):
@@ -66,6 +66,19 @@ class StageSummary(Struct):
     """It pairs budgets with the completion ratio under each, and is empty for a stage that may be cut."""
 
 
+class StepSummary(Percentiles):
+    """The count and the durations are of the steps that ran, and not of those that were replayed."""
+
+    failed: int
+    replayed: int
+
+
+class ModelCalls(Struct):
+    made: int = 0
+    replayed: int = 0
+    hedged: int = 0
+
+
 class Finding(Struct):
     """A violation that an audit found, with the run and stage that it is in."""
 
@@ -93,4 +106,6 @@ class Report(Record):
     stages: dict[str, StageSummary]
     findings: list[Finding]
     """Only the first hundred findings are kept."""
+    model_calls: ModelCalls = field(default_factory=ModelCalls)
+    steps: dict[str, StepSummary] = {}
     notes: list[str] = []

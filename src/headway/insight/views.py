@@ -35,6 +35,10 @@ def headline(report: Report) -> list[tuple[str, str]]:
     spent = NO_DATA if cost.total is None else f"${cost.total:,.4f}"
     spent += "" if cost.per_run is None else f", ${cost.per_run:,.4f} a run"
     spent += f" ({cost.unpriced_calls:,} calls of unknown cost)" * bool(cost.unpriced_calls)
+    calls = report.model_calls
+    made = f"{calls.made:,} made, {calls.replayed:,} replayed" + f", {calls.hedged:,} hedged" * bool(
+        calls.hedged
+    )
     lags = f"p50 {_time(lag.p50)}, p99 {_time(lag.p99)}, max {_time(lag.max)}"
     return [
         ("Completed on time", _percent(report.end_to_end_completion_ratio)),
@@ -43,6 +47,7 @@ def headline(report: Report) -> list[tuple[str, str]]:
         ("Unvalidated inputs", NO_DATA if leaks is None else f"{leaks * 100:.3g}%" if leaks else "0"),
         ("Unsafe effects", NO_DATA if unsafe is None else f"{unsafe:,}"),
         ("Cost", spent),
+        *[("Model calls", made)] * bool(calls.made),
     ]
 
 
@@ -63,6 +68,15 @@ def stage_table(report: Report) -> Table:
                 [f"· {size}", *_latency_cells(own), *[""] * 4] for size, own in latency.by_input_size.items()
             ]
     return Table(["STAGE", *_LATENCY_HEADINGS, "BUDGET", "TIMED OUT", "MIN LEFT", "P50 LEFT"], rows)
+
+
+def report_tables(report: Report) -> list[Table]:
+    rows = [
+        [name, f"{step.count:,}", f"{step.failed:,}", f"{step.replayed:,}", *_latency_cells(step)[2:]]
+        for name, step in report.steps.items()
+    ]
+    steps = Table(["STEP", "RAN", "FAILED", "REPLAYED", *_LATENCY_HEADINGS[2:]], rows)
+    return [stage_table(report), steps] if rows else [stage_table(report)]
 
 
 def finding_lines(report: Report) -> list[str]:

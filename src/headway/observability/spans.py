@@ -11,11 +11,14 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from headway import __version__
+from headway.core.calls import call_of
+from headway.core.log import Entry
 from headway.core.state import Attempt, CallRecord, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.runtime.clock import active_clock
@@ -126,6 +129,12 @@ class RunSpans:
             span.set_attribute("headway.termination_lag_seconds", attempt.termination_lag)
         self._end(span, attempt)
 
+    def add_steps(self, attempt: Attempt, steps: list[Entry]) -> None:
+        if (span := self._attempts.get((attempt.path, attempt.sequence))) is not None:
+            for step in steps:
+                call = replace(call_of(step), model=None, tool=step.name)
+                self._add_call(span, attempt, call, replayed=step.replayed)
+
     def end_stage(self, unit: Unit) -> None:
         self._end(self._stage(unit), unit)
         del self._stages[unit.stage]
@@ -157,7 +166,9 @@ class RunSpans:
             self._stages[unit.stage] = self._start(f"stage {unit.stage}", self._run(), at, attributes)
         return self._stages[unit.stage]
 
-    def _add_call(self, parent: Span, attempt: Attempt, call: CallRecord) -> None:
+    def _add_call(
+        self, parent: Span, attempt: Attempt, call: CallRecord, replayed: bool | None = None
+    ) -> None:
         provider, _, model = (call.model or "").partition("/")
         attributes: dict[str, Any] = {
             "gen_ai.usage.input_tokens": call.input_tokens,
@@ -165,6 +176,7 @@ class RunSpans:
             "headway.cost_usd": call.cost_usd,
             "headway.calls": call.count,
             "headway.repeat": call.repeat,
+            "headway.replayed": replayed,
         }
         if call.tool:
             operation, subject, key = "execute_tool", call.tool, "gen_ai.tool.name"

@@ -9,15 +9,17 @@ import logging
 import os
 import sys
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from headway.core.state import Attempt, Unit
 from headway.runtime.extras import needs_extra
+from headway.store.threads import ask_store
 
 if TYPE_CHECKING:
     from headway.core.decision import Decision
     from headway.observability.spans import RunSpans
+    from headway.store import Store
     from headway.views.records import RunRecord
 
 events = logging.getLogger("headway.events")
@@ -79,6 +81,12 @@ class Observer:
     def traceparent(self, attempt: Attempt) -> str | None:
         """Make an attempt's span the current one, and return its header. Call it in the attempt's task."""
         return self._spans.enter(attempt) if self._spans else None
+
+    async def add_steps(self, store: Store, attempt: Attempt) -> None:
+        """Make spans for the steps of an attempt whose work has ended."""
+        if self._spans:
+            own = partial(store.log.page, role=attempt.role, attempt=attempt.number, kind="step")
+            self._spans.add_steps(attempt, await ask_store(store, own, self._run.number, attempt.path))
 
     def close(self) -> None:
         """Report that the run has ended, or that this process has released it."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from headway.core.failures import Failure
+from headway.core.log import Entry
 from headway.core.paths import Addressed
 from headway.core.state import ApprovalPart, Attempt, CallRecord, FanOutPart, Run, RunState, Unit
 from headway.core.status import Role, RunStatus, StageStatus
@@ -106,6 +107,17 @@ def read_history(
                 for live in (attempt for attempt in attempts if attempt.finished_at is None):
                     live.calls = tuple(LogRows(db).calls(number, live.path, live.role, live.number))
             yield facts, units, attempts
+
+
+def read_logs(
+    db: Database, pipeline: str | None, *, since: float | None, limit: int | None
+) -> Iterator[tuple[str, Entry]]:
+    """Yields the log entries of the runs that `read_history` reads, each with its run's id."""
+    clause, values = where({"pipeline = ?": pipeline, "started_at >= ?": since})
+    runs = f"SELECT number, run_id FROM runs {clause} ORDER BY number DESC LIMIT ?"
+    sql = f"SELECT run_id, body FROM ({runs}) r JOIN log_entries ON {journal.of_run('r.number')}"
+    for run_id, body in db.stream(sql, [*values, limit or 2**62]):
+        yield run_id, from_json(body, Entry)
 
 
 def _replayed(db: Database, number: int, run: str) -> str:

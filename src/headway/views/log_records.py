@@ -95,7 +95,8 @@ def steps_of(run: RunRecord, attempt: Attempt, kind: EntryKind | None = None) ->
     number = run.state.run.number
     reader = ContentReader(run.artifacts.db, number, attempt.path)
     for entry in run.log.entries(number, attempt.path, role=attempt.role, attempt=attempt.number, kind=kind):
-        yield StepRecord(entry, reader)
+        if entry.was_sent or entry.replayed:
+            yield StepRecord(entry, reader)
 
 
 def calls_of(run: RunRecord, attempts: Iterable[Attempt]) -> Iterator[tuple[Attempt, StepRecord]]:

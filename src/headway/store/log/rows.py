@@ -95,7 +95,7 @@ class LogRows:
     def calls(self, run: int, path: str, role: Role, attempt: int) -> list[CallRecord]:
         """Returns the model calls that an attempt made, without those that it replayed."""
         entries = self.entries(run, path, role=role, attempt=attempt, kind="call")
-        return [call_of(entry) for entry in entries if not entry.replayed]
+        return [call_of(entry) for entry in entries if entry.was_sent]
 
     def paths(self, run: int) -> set[str]:
         """Returns the paths of the units that have logged anything."""
