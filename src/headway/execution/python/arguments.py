@@ -20,13 +20,13 @@ def artifact_value(job: Job, artifact: Artifact, path: str | None = None) -> Val
 
 
 def input_value(job: Job, name: str) -> Value | None:
-    return _encoded(job.input[name], member_types(job.run.input_types, name))
+    return plain_value(job.input[name], member_types(job.run.input_types, name))
 
 
 def item_value(job: Job) -> Value | None:
     fan_out, index = job.stage.fan_out, job.context.index
     if fan_out is None or fan_out.file or index is None:
-        return _encoded(job.context.item, None)
+        return plain_value(job.context.item, None)
     if fan_out.source is None:
         types = fan_out.item_types
     elif fan_out.source == INPUT:
@@ -34,10 +34,10 @@ def item_value(job: Job) -> Value | None:
     else:
         source = job.inputs.get(fan_out.source)
         types = None if source is None else source.types
-    return _encoded(job.context.item, member_types(types, *fan_out.path, index))
+    return plain_value(job.context.item, member_types(types, *fan_out.path, index))
 
 
-def _encoded(value: Any, types: str | None) -> Value | None:
+def plain_value(value: Any, types: str | None) -> Value | None:
     """A value is passed as bytes, so that no function can change what another is given."""
     if types is None and (value is None or isinstance(value, str)):
         return None if value is None else Value(value.encode())
