@@ -12,7 +12,7 @@ def test_a_run_gets_the_variables_and_its_records_hide_the_secrets(tmp_path):
     keys = tmp_path / "elsewhere.txt"
     keys.write_text(f"export SERVICE_KEY='{KEY}' # mine\nGREETING=hello\nSET=file\n")
     Path("later").write_text('GREETING="${GREETING} again"\n')
-    file = pipeline('say: {run: echo "$SERVICE_KEY" >&2; echo "$GREETING $SET ${#SERVICE_KEY}"}')
+    file = pipeline('say:\n  run: echo "$SERVICE_KEY" >&2; echo "$GREETING $SET ${#SERVICE_KEY}"')
 
     ran = headway("run", "--env-file", keys, "--env-file", "later", file, env={**os.environ, "SET": "shell"})
 
