@@ -44,6 +44,10 @@ class Entry(Struct, omit_defaults=True, gc=False):
     hedged: bool = False
     is_outcome: bool = False
     """It is no request, but the error that a program was given once all tries of its request had failed."""
+    has_twin: bool = False
+    """The attempt had made the same request more than once."""
+    overlapped: bool = False
+    """The step ran beside another."""
     protocol: str | None = None
     http_status: int | None = None
     streamed: bool = False
@@ -52,6 +56,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     """This says how a step's output is to be read back as a Python value."""
     output_secrets: tuple[SecretRef, ...] = ()
     """These are the secrets that were masked in the stored output."""
+    secrets_at: tuple[tuple[int, int], ...] = ()
+    """A step's result is stored exactly. These are the offsets of its secrets, for any reader to mask."""
 
     # The store sets the rest.
     number: int = 0

@@ -7,7 +7,7 @@ from collections import Counter
 from hashlib import sha256
 
 from headway.core.errors import PermanentError
-from headway.core.kept import kept_entries
+from headway.core.kept import calls_inside_steps, kept_entries
 from headway.core.log import MAX_ENTRIES, Entry
 from headway.policies.attempt_log import log_of
 from headway.runtime.attempt_locals import attempt_local
@@ -35,7 +35,7 @@ class Replay:
         self.log = log_of(stage)
         self._path = stage.path
         self._counts: Counter[str] = Counter()
-        self._total = 0
+        self._total = self._running_steps = self._overlaps = 0
         self._guard = threading.Lock()
         self.effects: dict[str, Entry] = {}
         """These entries mark where each effect step was first called, by its identity."""
@@ -48,6 +48,7 @@ class Replay:
                 elif entry.attempt < stage.attempt or entry.status == "SUCCEEDED":
                     kept.append(entry)
         self._index = ReplayIndex(store.db, stage.run_number, stage.path, kept)
+        self.inside_steps = calls_inside_steps(kept) if any(e.kind == "call" for e in kept) else set()
         self.around_effects = {step for e in self.effects.values() for step in (e.within or "").split()}
         """These are the identities of the steps that have an effect step somewhere inside them."""
 
@@ -67,6 +68,23 @@ class Replay:
                 )
             count = self._counts[content] = self._counts[content] + 1
         return count
+
+    def times_counted(self, content: str) -> int:
+        return self._counts[content]
+
+    def step_began(self, within: tuple[str, ...]) -> int:
+        """Returns a mark, which must be given to `step_ended`."""
+        with self._guard:
+            mark = self._overlaps
+            self._overlaps += self._running_steps > len(within)
+            self._running_steps += 1
+        return mark
+
+    def step_ended(self, mark: int) -> bool:
+        """Returns whether the step ran beside another."""
+        with self._guard:
+            self._running_steps -= 1
+            return self._overlaps != mark
 
     def has(self, identity: str) -> bool:
         return identity in self._index.numbers

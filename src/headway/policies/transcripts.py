@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +15,9 @@ from headway.runtime.context import StageContext
 from headway.runtime.event_streams import compacted
 from headway.runtime.masking import Secrets, known_secrets, spellings_in
 from headway.runtime.stored_secrets import mask_stored
+
+if TYPE_CHECKING:
+    from headway.policies.call_replay import CallReplay
 
 _MAX_MESSAGE_CHARS = 2000
 
@@ -29,14 +34,16 @@ class Transcript(Struct, kw_only=True):
     hedged: bool = False
     keys: tuple[str, ...] = ()
     """These are the credentials that the request carried. A provider's error may quote one."""
-    identity: str | None = None
-    within: str | None = None
+    replay: CallReplay | None = None
+    """With this, a later attempt can replay the reply."""
 
     def __repr__(self) -> str:
         return "Transcript(...)"
 
 
-def log_call(stage: StageContext, call: CallRecord, transcript: Transcript | None = None) -> None:
+def log_call(
+    stage: StageContext, call: CallRecord, transcript: Transcript | None = None, *, is_outcome: bool = False
+) -> None:
     """Commits the call. With a store across the network, this waits on the network."""
     started_at, kind = call.started_at or 0.0, call.failure_kind
     entry = Entry(
@@ -50,11 +57,13 @@ def log_call(stage: StageContext, call: CallRecord, transcript: Transcript | Non
         input_tokens=call.input_tokens,
         output_tokens=call.output_tokens,
         repeat=call.repeat,
+        is_outcome=is_outcome,
+        within=stage.within[-1] if stage.within else None,
     )
     content = None
     if transcript is not None:
         entry.protocol, entry.http_status = transcript.protocol, transcript.http_status
-        entry.streamed, entry.hedged, entry.within = transcript.streamed, transcript.hedged, transcript.within
+        entry.streamed, entry.hedged = transcript.streamed, transcript.hedged
         if stage.transcripts:
             content = _masked_content(entry, transcript)
     log_of(stage).append(entry, content)
@@ -81,5 +90,6 @@ def _masked_content(entry: Entry, transcript: Transcript) -> tuple[bytes, bytes]
         reply, is_exact = masked, is_exact and masked == reply
     if len(reply) > MAX_CONTENT_BYTES:
         reply, is_exact = b"", False
-    entry.identity = transcript.identity if is_exact else None
+    if is_exact and transcript.replay is not None:
+        entry.identity, entry.has_twin = transcript.replay.identity, transcript.replay.has_twin
     return request if len(request) <= MAX_CONTENT_BYTES else b"", reply

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
@@ -22,7 +23,11 @@ def secrets_to_hide(run: Run, artifacts: RunArtifacts, artifact: Artifact | None
         start += chunk
         if len(start) >= needed:
             break
-    texts = [start[begin:end].decode(errors="surrogateescape") for begin, end in artifact.secrets_at]
+    return secrets_at(bytes(start), artifact.secrets_at)
+
+
+def secrets_at(data: bytes, places: Iterable[tuple[int, int]]) -> Secrets:
+    texts = [data[begin:end].decode(errors="surrogateescape") for begin, end in places]
     for text in list(texts):
         with suppress(msgspec.DecodeError, UnicodeError):
             texts.append(msgspec.json.decode(f'"{text}"', type=str))

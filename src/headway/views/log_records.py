@@ -13,6 +13,7 @@ from headway.core.state import Attempt
 from headway.runtime.event_streams import assembled
 from headway.runtime.masking import mask_json
 from headway.store.log.contents import ContentReader
+from headway.views.hidden_secrets import secrets_at
 from headway.views.record_json import of_instant
 
 if TYPE_CHECKING:
@@ -47,7 +48,13 @@ class StepRecord:
     def output(self) -> Any:
         """A step's result, or a call's reply. A streamed reply is assembled."""
         output = self._reader.read(self.row.number).output
-        return mask_json(assembled(output)) if output and self.row.streamed else _parsed(output)
+        if self.kind == "call":
+            return mask_json(assembled(output)) if output and self.row.streamed else _parsed(output)
+        if output is None or self.status == "FAILED":
+            return None
+        is_json = (self.row.types or "").startswith("json")
+        result = _parsed(output) if is_json else mask_json(output.decode(errors="replace"))
+        return secrets_at(output, self.row.secrets_at).mask_json(result)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `headway show --json` prints. It omits large content, and that of model calls."""

@@ -81,7 +81,8 @@ class AttemptRecord(_Fallible):
         """Its steps and model calls, in the order in which they ended."""
         from headway.views.log_records import steps_of
 
-        return list(steps_of(self._run, self.row))
+        # A process commits its notes of replays in batches, so the log's own order is not enough.
+        return sorted(steps_of(self._run, self.row), key=lambda step: step.row.finished_at)
 
     @property
     def artifact_state(self) -> ArtifactState:

@@ -19,6 +19,8 @@ from headway.policies.replay import digest_of
 from headway.policies.wrapping import Args, Kwargs
 from headway.runtime.clock import active_clock
 from headway.runtime.context import StageContext, active_stage
+from headway.runtime.masking import known_secrets
+from headway.runtime.stored_secrets import find_secrets
 from headway.store.log.contents import Logged
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class StepCall(Struct, eq=False):
     arguments: dict[str, Any]
     digest: str
     identity: str
+    overlapped: bool = False
 
     @property
     def key(self) -> str:
@@ -46,9 +49,11 @@ class StepCall(Struct, eq=False):
         stage = self.stage
         within, stage_key = (*stage.within, self.identity), stage.stage_key or stage.key
         outer = active_stage.set(replace(stage, key=key, stage_key=stage_key, within=within, **changes))
+        mark = self.session.replay.step_began(stage.within)
         try:
             result = yield _call, _call, (function, self.args, self.kwargs)
         finally:
+            self.overlapped = self.session.replay.step_ended(mark)
             active_stage.reset(outer)
         if type(result) is CoroutineType:
             result.close()
@@ -58,7 +63,15 @@ class StepCall(Struct, eq=False):
     def new_entry(self, kind: EntryKind, started_at: float) -> Entry:
         entry = Entry(kind, self.step.name, started_at, active_clock.get().wall(), identity=self.identity)
         entry.within = self.stage.within[-1] if self.stage.within else None
+        entry.overlapped = self.overlapped
         return entry
+
+    def log(self, entry: Entry, arguments: bytes, output: bytes) -> Flow[int]:
+        """Commit the entry. A replay needs its output exactly, so only the arguments are masked."""
+        secrets = known_secrets()
+        entry.secrets_at = find_secrets([output], secrets)
+        content = secrets.mask_bytes(arguments), output
+        return self.session.in_store(self.session.replay.log.append, entry, content)
 
     def log_error(self, error: Exception, started_at: float, arguments: bytes) -> Flow[None]:
         from headway.execution.steps.errors import failure_of, write_error
@@ -72,9 +85,7 @@ class StepCall(Struct, eq=False):
             entry.identity = None
         else:
             entry.types = format_as_text(stored.format)
-        yield from self.session.in_store(
-            self.session.replay.log.append, entry, (arguments, stored.data if stored else b"")
-        )
+        yield from self.log(entry, arguments, stored.data if stored else b"")
 
     def raise_logged_error(self, logged: Logged) -> Flow[None]:
         """Return without raising if today's code cannot have that error."""

@@ -35,7 +35,7 @@ def plain_step(call: StepCall) -> Flow[Any]:
         raise
     entry = call.new_entry("step", started_at)
     entry.types = format_as_text(value.format)
-    number = yield from session.in_store(replay.log.append, entry, (arguments, value.data))
+    number = yield from call.log(entry, arguments, value.data)
     if call.step.key is not None:
         replay.remember(call.identity, number)
     return result
