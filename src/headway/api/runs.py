@@ -14,6 +14,7 @@ from headway.core.errors import RunFailed, UsageError
 from headway.core.status import RunStatus
 from headway.runtime.json_data import as_json, python_types
 from headway.runtime.loading import refuse_if_loading
+from headway.views.spend_notes import attempt_warnings
 
 if TYPE_CHECKING:
     from headway.core.program import Program
@@ -236,6 +237,10 @@ def given_inputs(as_dict: Mapping[str, Any] | None, by_name: dict[str, Any]) -> 
 
 def succeeded(record: RunRecord) -> RunRecord:
     if record.status is RunStatus.SUCCEEDED:
+        for line in attempt_warnings(record.state):
+            import logging
+
+            logging.getLogger("headway").warning("Run %s, %s", record.run_id, line)
         return record
     cause = record.error or f"Run {record.run_id} ended {record.status}."
     steps = record.next_steps

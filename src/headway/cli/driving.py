@@ -53,7 +53,7 @@ def wait_for(start: Start, progress: Progress) -> RunRecord:
 def finish(record: RunRecord, *, as_json: bool, quiet: bool, even_partial: bool = False) -> NoReturn:
     succeeded, last = record.status is RunStatus.SUCCEEDED, record.output_stage
     has_output = succeeded and last.artifact_state is ArtifactState.VALIDATED
-    if not (quiet and succeeded) or record.partial:
+    if not (quiet and succeeded) or record.warning:
         note("\n".join(ending_lines(record)))
     # A reader that leaves early changes nothing about how the run ended.
     with suppress(ReaderGone):

@@ -18,6 +18,7 @@ from headway.core.errors import UsageError
 from headway.core.graph import Graph
 from headway.core.quantities import format_duration
 from headway.views.phrasing import counted
+from headway.views.spend_notes import UNSEEN, is_capped
 
 _STARTER = "pipeline.yaml"
 
@@ -52,7 +53,7 @@ def init(file: Path) -> None:
 def check(file: str, as_json: bool) -> None:
     """Validate the pipeline in FILE, and show how its deadline is shared out. No stage runs."""
     program = load(file)
-    plan = plan_of(program.graph)
+    plan = plan_of(program)
     if as_json:
         print_json(plan)
     else:
@@ -79,6 +80,8 @@ def _print_plan(graph: Graph, plan: Plan) -> None:
     details = ((stage, stage_notes(graph, stage)) for stage in plan.stages)
     if lines := [f"{stage.name}: {', '.join(parts)}" for stage, parts in details if parts]:
         print_lines(["", *lines])
+    if any(stage.gateway and is_capped(graph.spec, graph.nodes[stage.name].spec) for stage in plan.stages):
+        print_lines(["", f"A spend cap cannot see {UNSEEN}."])
 
 
 @click.command()

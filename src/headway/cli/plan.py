@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from math import inf
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from headway.core.backoff import ITEMS_PER_EXTRA_RETRY
+from headway.core.errors import UsageError
+from headway.core.gateway import starts_programs, wants_gateway
 from headway.core.graph import Graph, Node
+from headway.core.program import Program
 from headway.core.quantities import format_duration, format_size
-from headway.core.spec import StageSpec
+from headway.core.spec import Prompt, StageSpec
+from headway.views.spend_notes import blind_spot, is_capped
+
+if TYPE_CHECKING:
+    from headway.runtime.gateway_variables import Provider
 
 
 class ModelLimit(Struct):
@@ -33,6 +41,8 @@ class StagePlan(Struct, kw_only=True):
     at_most_seconds: float
     """The stage gets this long if those before it take no time."""
     models: list[ModelLimit]
+    gateway: dict[str, str] | None = None
+    """If its programs are behind the gateway, this has the address that each provider's requests go on to."""
 
 
 class Plan(Struct, kw_only=True):
@@ -42,11 +52,13 @@ class Plan(Struct, kw_only=True):
     stages: list[StagePlan]
 
 
-def plan_of(graph: Graph) -> Plan:
+def plan_of(program: Program) -> Plan:
+    graph = program.graph
     planned: dict[str, StagePlan] = {}
     for name, node in graph.nodes.items():
         start = max((planned[need].ends_by_seconds + graph.grace for need in node.needs), default=0.0)
         planned[name] = _stage_plan(node, start, graph.spec.deadline - node.reserved_downstream - graph.grace)
+        planned[name].gateway = _gateway_addresses(program, node.spec)
     return Plan(
         pipeline=graph.spec.name,
         deadline_seconds=graph.spec.deadline,
@@ -77,13 +89,33 @@ def _stage_plan(node: Node, start: float, latest: float) -> StagePlan:
 
 
 def _model_limits(stage: StageSpec, attempt_seconds: float) -> list[ModelLimit]:
-    if not stage.models:
+    if not isinstance(stage.action, Prompt):
         return []
     from headway.models.limits import entry_limits
     from headway.models.providers import name_of
 
     limits = entry_limits(stage.models, attempt_seconds)
     return [ModelLimit(name_of(entry), limit) for entry, limit in zip(stage.models, limits, strict=True)]
+
+
+def _gateway_addresses(program: Program, stage: StageSpec) -> dict[str, str] | None:
+    if not (starts_programs(stage) and wants_gateway(stage, is_capped=is_capped(program.spec, stage))):
+        return None
+    from headway.execution.environment import present_environment
+    from headway.execution.program_files import upstreams_of
+    from headway.models.endpoints import public_url
+    from headway.runtime.gateway_variables import BASE_URL_VARIABLES
+    from headway.runtime.masking import mask
+
+    def address(provider: Provider) -> str:
+        try:
+            env = present_environment().of(program.spec.folder, stage)
+            url = upstreams_of(program, env, stage.action).base_url(BASE_URL_VARIABLES[provider][0])
+        except UsageError as error:
+            return f"an unknown address ({error})"
+        return mask(public_url(url), env.own)
+
+    return {provider: address(provider) for provider in BASE_URL_VARIABLES}
 
 
 def stage_notes(graph: Graph, plan: StagePlan) -> list[str]:
@@ -108,4 +140,8 @@ def stage_notes(graph: Graph, plan: StagePlan) -> list[str]:
         parts.append(f"effect approved by {by}" if (by := stage.effect.approved_by) else "effect")
     if plan.models:
         parts.append(" then ".join(f"{m.model} ({format_duration(m.limit_seconds)})" for m in plan.models))
-    return parts
+    if plan.gateway:
+        parts.append(f"gateway to {' and '.join(plan.gateway.values())}")
+        if stage.models and not plan.models:
+            parts.append(f"falls back to {' then '.join(entry.model or '' for entry in stage.models)}")
+    return [*parts, *filter(None, [blind_spot(graph.spec, stage)])]

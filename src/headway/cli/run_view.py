@@ -15,6 +15,7 @@ from headway.core.state import Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.views.queries import last_moment, stage_units, time_used, went_wrong
 from headway.views.records import RunRecord
+from headway.views.spend_notes import unseen_lines
 
 _FAILURES_SHOWN = 20
 
@@ -32,7 +33,11 @@ def print_run(record: RunRecord) -> None:
     else:
         rows = [[u.stage, u.status, *_times(u, run.started_at, now), remarks[u.stage]] for u in units]
         print_table(["STAGE", "STATUS", "START", "TOOK", "ALLOWED", "NOTES"], rows)
-    for paragraph in (list(_failed_attempts(record)), advice_lines(record)):
+    for paragraph in (
+        list(_failed_attempts(record)),
+        advice_lines(record),
+        list(unseen_lines(record.state, record.spec)),
+    ):
         print_lines(["", *paragraph] if paragraph else [])
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headway.core.errors import ArtifactError
 from headway.core.events import Ended, Outcome
+from headway.core.gateway import wants_gateway
 from headway.core.graph import Graph
 from headway.core.keys import effect_key
 from headway.core.program import Program
@@ -120,12 +121,13 @@ class JobMaker:
         state, store = self._record.state, self._store
         for *_, attempt in filter(None, state.attempts.values()):
             if attempt.finished_at is None:
-                cap = self._program.graph.nodes[attempt.stage].spec.spend
+                stage = self._program.graph.nodes[attempt.stage].spec
                 context = replace(
-                    self._run_context, stage=attempt.stage, index=attempt.index, spend_stage=cap
+                    self._run_context, stage=attempt.stage, index=attempt.index, spend_stage=stage.spend
                 )
                 context.role, context.attempt = attempt.role, attempt.number
-                usage = settle_usage(usage_path(store, state.run, attempt), store, context)
+                since = attempt.started_at if wants_gateway(stage, is_capped=context.is_capped) else None
+                usage = settle_usage(usage_path(store, state.run, attempt), store, context, since)
                 attempt.calls = gather_calls(store, context, usage.calls)
                 for parent in context.parents[-1:]:
                     report_cost(parent, context.pipeline, attempt.calls)

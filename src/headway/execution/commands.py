@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from headway.core.events import Ended
+from headway.core.spec import Command
 from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.execution import background, environment, exit_75
@@ -25,8 +26,10 @@ from headway.runtime.supervisor import CommandRequest, CommandResult
 class CommandRun:
     """`run` raises `Ending` if the attempt is over, and otherwise leaves the judging to its caller."""
 
-    def __init__(self, scope: Scope, output: Output) -> None:
+    def __init__(self, scope: Scope, output: Output, *, is_agent: bool = False) -> None:
         self.output = output
+        self._is_relayed = not is_agent
+        """An agent's caller gives it an address of its own."""
         self._scope = scope
         self._input_folder: InputFolder | None = None
         """It is kept here so that it lasts for as long as the command runs."""
@@ -55,10 +58,16 @@ class CommandRun:
 
         sent = replace(request, argv=self._noting_own_exit(request.argv, stage_env), on_stdout=on_stdout)
         launch = Launch(sent, whole_environment, stage_env.cwd, scope.write_log, self._judge_background)
+        started_at = scope.clock.wall()
         try:
-            result = await launch.run(scope)
+            with scope.gateway_variables(
+                Command(tuple(request.argv)) if self._is_relayed else None
+            ) as addresses:
+                variables |= addresses
+                result = await launch.run(scope)
         finally:
-            self._usage = usage = settle_usage(variables["HEADWAY_USAGE"], job.store, job.context)
+            since = started_at if scope.gateway is not None and scope.gateway.is_used else None
+            self._usage = usage = settle_usage(variables["HEADWAY_USAGE"], job.store, job.context, since)
             job.context.calls.extend(usage.calls)
             for fault in usage.faults:
                 scope.write_log(f"headway: {fault}\n".encode())

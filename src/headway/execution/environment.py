@@ -13,6 +13,7 @@ from headway.core.errors import UsageError
 from headway.core.spec import StageSpec
 from headway.execution.job import Job
 from headway.runtime.environment import environment_snapshot, expand
+from headway.runtime.gateway_variables import PLACEHOLDER, Upstreams, without_gateway
 from headway.runtime.masking import remember, spellings_in
 from headway.runtime.stage_variables import as_path, encoded
 
@@ -31,12 +32,23 @@ class StageEnvironment:
         cwd = expand(stage.cwd or "", runner.variables)
         self.cwd = os.path.join(folder, as_path(os.path.expanduser(cwd))) if cwd else folder
         self.variables = runner.inherited | encoded({"PWD": os.path.normpath(self.cwd), **self.own})
+        self._runner_variables = runner.variables
         self.import_path = [folder, *(os.path.abspath(entry) for entry in runner.path)]
 
     @cached_property
     def worker_setup(self) -> bytes:
         """Encodes all that a worker is set up from. Workers with equal setups can stand in for each other."""
         return marshal.dumps((self.variables, self.cwd, self.import_path), 2)
+
+    @cached_property
+    def gateway_worker_setup(self) -> bytes:
+        """A worker's clients keep the address that they first read, so these stand in for no others."""
+        variables = self.variables | encoded(self.upstreams.pointed_at(PLACEHOLDER))
+        return marshal.dumps((variables, self.cwd, self.import_path), 2)
+
+    @cached_property
+    def upstreams(self) -> Upstreams:
+        return Upstreams.of(self._runner_variables | self.own)
 
 
 class RunnerEnvironment:
@@ -45,10 +57,11 @@ class RunnerEnvironment:
     def __init__(self) -> None:
         self.raw = environment_snapshot()
         self.path = sys.path.copy()
-        self.variables = {os.fsdecode(name): os.fsdecode(value) for name, value in self.raw.items()}
-        self.inherited = {
-            name: value for name, value in self.raw.items() if not _OF_ONE_ATTEMPT.fullmatch(name)
-        }
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in self.raw.items()}
+        # A child run relays its own requests, so they must not pass through its parent's gateway too.
+        self.variables = dict(without_gateway(decoded))
+        raw = self.raw if self.variables == decoded else encoded(self.variables)
+        self.inherited = {name: value for name, value in raw.items() if not _OF_ONE_ATTEMPT.fullmatch(name)}
         self._stages: dict[object, StageEnvironment] = {}
 
     def of(self, folder: str, stage: StageSpec) -> StageEnvironment:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.events import Outcome
+from headway.core.gateway import starts_programs, wants_gateway
 from headway.core.program import Program
 from headway.execution.attempt_calls import gather_calls
 from headway.execution.channel.opening import with_channel
@@ -60,13 +61,13 @@ class AttemptExecutor:
         outcome = scope.outcome
         try:
             job.program = self.prepare(job.program)
-            if job.stage.isolation == "task" and job.stage.effect is not None and not scope.in_process:
-                from headway.execution.python.task_effects import confirming_its_end  # It imports psutil.
+            if _uses_gateway(scope):
+                from headway.execution.gateway import behind_gateway
 
-                async with confirming_its_end(scope):
-                    await with_channel(scope, ROLES[job.attempt.role])
+                async with behind_gateway(scope):
+                    await _carry_out(scope)
             else:
-                await with_channel(scope, ROLES[job.attempt.role])
+                await _carry_out(scope)
         except Ending as ending:
             _note_ending(ending, scope)
         except (ArtifactError, UsageError) as error:
@@ -89,6 +90,23 @@ class AttemptExecutor:
 
     def release(self, artifacts: RunArtifacts) -> None:
         discard_left_over(artifacts)
+
+
+def _uses_gateway(scope: Scope) -> bool:
+    stage = scope.job.stage
+    is_wanted = wants_gateway(stage, is_capped=scope.job.context.is_capped)
+    return is_wanted and starts_programs(stage) and not scope.in_process
+
+
+async def _carry_out(scope: Scope) -> None:
+    job = scope.job
+    if job.stage.isolation == "task" and job.stage.effect is not None and not scope.in_process:
+        from headway.execution.python.task_effects import confirming_its_end  # It imports psutil.
+
+        async with confirming_its_end(scope):
+            await with_channel(scope, ROLES[job.attempt.role])
+    else:
+        await with_channel(scope, ROLES[job.attempt.role])
 
 
 def _note_ending(ending: Ending, scope: Scope) -> None:

@@ -80,7 +80,7 @@ class PromptRun:
         return extract_json(reply) if is_json else reply
 
     async def run(self, request: CommandRequest) -> CommandResult:
-        command = CommandRun(self._scope, Output(self._scope))
+        command = CommandRun(self._scope, Output(self._scope), is_agent=True)
         try:
             return await command.run(request)
         except NotStarted as failed:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from msgspec import field
 
+from headway.core.spec import Call, Command
 from headway.core.state import Artifact
 from headway.execution.channel.endpoint import Endpoint
+from headway.execution.environment import environment_of
 from headway.execution.job import Job
 from headway.execution.logs import Log
 from headway.execution.scratch import remove, scratch_of
 from headway.execution.timekeeper import Timekeeper
 from headway.runtime.process_tags import unit_tag
+
+if TYPE_CHECKING:
+    from headway.models.gateway.session import Session
 
 AsInWorker = Callable[[Mapping[str, str], str], AbstractContextManager[None]]
 """Gives a plain function that a test calls in its own process the stage's variables and folder."""
@@ -27,6 +33,8 @@ class Scope(Timekeeper, kw_only=True):
     """The ancestors' artifacts that its code has been given."""
     endpoint: Endpoint | None = None
     """It takes the requests of the attempt's steps."""
+    gateway: Session | None = None
+    """It is set if the model requests of its processes go through the gateway."""
     _paths: list[str] = field(default_factory=list)
     _log: Log | None = None
     _closed: bool = False
@@ -45,6 +53,16 @@ class Scope(Timekeeper, kw_only=True):
             self._log = Log(self.job)
         if self._log is not None:
             self._log.write(data)
+
+    def gateway_variables(
+        self, action: Command | Call | None, worker: str | None = None
+    ) -> AbstractContextManager[dict[str, str]]:
+        """Within the block, these lead a process to the attempt's gateway. A `worker` keeps its address."""
+        if self.gateway is None or action is None:
+            return nullcontext({})
+        from headway.execution.program_files import upstreams_of
+
+        return self.gateway.serving(upstreams_of(self.job.program, environment_of(self.job), action), worker)
 
     def scratch_path(self) -> str:
         """Returns an unused path. Whatever is put there is removed when the attempt ends."""

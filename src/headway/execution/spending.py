@@ -1,16 +1,12 @@
 """Keeps a stage that spends from starting once a spend cap is reached.
 
-Prompts, governed calls and child runs are held to the caps call by call. A command's own spending is
+Relayed requests and child runs are held to the caps call by call. A command's other spending is
 seen only afterwards, in `HEADWAY_USAGE`. So a command counts as spending if its code names that variable,
 or if it has had a cost before. A stage's own `spend` settles the matter: above 0 it spends, at 0 it is free.
 """
 
 from __future__ import annotations
 
-import os
-import re
-import shutil
-from collections.abc import Iterator
 from hashlib import sha256
 
 import msgspec
@@ -20,6 +16,7 @@ from headway.core.spec import Command, Prompt
 from headway.execution.environment import environment_of
 from headway.execution.job import Job
 from headway.execution.output import off_loop
+from headway.execution.program_files import code_of
 from headway.models.spend import reached_cap
 from headway.policies.stage import off_the_loop
 from headway.runtime.clock import active_clock
@@ -28,10 +25,6 @@ _KIND = "spending_commands"
 _UNREAD = "unread_costs"
 _REMEMBERED_SECONDS = 35 * 86400
 _VARIABLE = b"HEADWAY_USAGE"
-_PATH = re.compile(rb"[\w.~/-]{2,200}")
-_LARGEST_SCRIPT = 2**18
-_LARGEST_PROGRAM = 2**27
-_MOST_FILES = 200
 
 
 async def reason_not_to_start(job: Job) -> str | None:
@@ -88,42 +81,6 @@ def _key(job: Job, command: Command) -> str:
 def _spends(job: Job) -> bool:
     return any(
         job.store.shared.get(_KIND, _key(job, command), bool)
-        or any(_VARIABLE in code for code in _code_of(job, command))
+        or any(_VARIABLE in code for code in code_of(command, environment_of(job)))
         for command in _commands(job)
     )
-
-
-def _code_of(job: Job, command: Command) -> Iterator[bytes]:
-    """Yields a command's text, the files that it names, and those that its scripts name or import."""
-    env = environment_of(job)
-    yield (line := " ".join(command.argv).encode())
-    search_path = os.fsdecode(env.variables.get(b"PATH", b""))
-    programs = [shutil.which(word, path=search_path) for word in _words(line) if "/" not in word]
-    paths = list(dict.fromkeys([*_files_named(line, env.cwd), *filter(None, programs)]))
-    for path in paths:
-        try:
-            with open(path, "rb") as file:
-                code = file.read(_LARGEST_PROGRAM)
-        except OSError:
-            continue
-        yield code
-        if len(paths) < _MOST_FILES and len(code) <= _LARGEST_SCRIPT and _is_script(path, code):
-            named = [*_files_named(code, os.path.dirname(path)), *_files_named(code, env.cwd)]
-            paths += [each for each in dict.fromkeys(named) if each not in paths]
-
-
-def _is_script(path: str, code: bytes) -> bool:
-    return code.startswith(b"#!") or path.endswith((".py", ".sh", ".js", ".mjs", ".ts", ".rb"))
-
-
-def _files_named(code: bytes, folder: str) -> Iterator[str]:
-    for word in _words(code):
-        module = word.strip(".").replace(".", "/").lstrip("/")
-        modules = (f"{module}{end}" for end in (".py", ".js", "/__init__.py", "/__main__.py"))
-        for name in (os.path.expanduser(word), word.lstrip("/"), *modules):
-            if os.path.isfile(path := os.path.normpath(os.path.join(folder, name))):
-                yield path
-
-
-def _words(code: bytes) -> list[str]:
-    return [word.decode() for word in dict.fromkeys(_PATH.findall(code))]

@@ -10,6 +10,7 @@ from headway.execution.job import StopSignal
 from headway.execution.keepers.launch import Launch
 from headway.execution.keepers.watch import NotStarted
 from headway.execution.timekeeper import Ending, Timekeeper
+from headway.runtime.gateway_variables import without_gateway
 from headway.runtime.stage_variables import encoded
 from headway.runtime.supervisor import CommandRequest, CommandResult
 
@@ -19,7 +20,7 @@ GRACE_SECONDS = 2.0
 async def run_supervised(request: CommandRequest) -> CommandResult:
     """Works like `Supervisor.run`, in this process's own folder and environment."""
     time = Timekeeper(request.ends_at, GRACE_SECONDS, StopSignal(), lambda: None)
-    launch = Launch(request, lambda: os.environb | encoded(request.env), os.getcwd())
+    launch = Launch(request, lambda: encoded({**without_gateway(os.environ), **request.env}), os.getcwd())
     try:
         return await launch.run(time)
     except NotStarted as failed:

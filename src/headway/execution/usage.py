@@ -59,6 +59,14 @@ class Usage:
         self.unsettled_usd = sum(call.cost_usd or 0.0 for call in reported)
         self.calls += summed(reported) if sum(call.count for call in reported) > MAX_RECORDS else reported
 
+    def deduct(self, metered_usd: float) -> None:
+        """Take out what the gateway has counted already. A line with a `tool` is about something else."""
+        for position, call in enumerate(self.calls):
+            if call.cost_usd and call.started_at is None and call.tool is None:
+                counted = min(call.cost_usd, metered_usd)
+                metered_usd, self.unsettled_usd = metered_usd - counted, self.unsettled_usd - counted
+                self.calls[position] = msgspec.structs.replace(call, cost_usd=call.cost_usd - counted)
+
     def amend(self, failure: Failure) -> Failure:
         from headway.core.classify import after_report
 
@@ -94,9 +102,15 @@ def usage_path(store: Store, run: Run, attempt: Attempt) -> str:
     return f"{folder}/{run.run_id}.{store.files.log_path(run, attempt).stem}"
 
 
-def settle_usage(path: str, store: Store, context: StageContext) -> Usage:
-    """Read a `HEADWAY_USAGE`, count it against the spend caps, and remove it."""
+def settle_usage(path: str, store: Store, context: StageContext, relayed_since: float | None) -> Usage:
+    """Read a `HEADWAY_USAGE`, count it against the spend caps, and remove it.
+
+    `relayed_since` is when the command started, if its model requests went through the gateway.
+    """
     usage = Usage(path)
+    if usage.unsettled_usd and relayed_since is not None:
+        calls = store.log.calls(context.run_number, context.path, context.role, context.attempt)
+        usage.deduct(sum(call.cost_usd or 0.0 for call in calls if (call.started_at or 0.0) >= relayed_since))
     if usage.unsettled_usd:
         from headway.models.spend import record_reported
 

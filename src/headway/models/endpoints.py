@@ -11,6 +11,7 @@ from headway.core.errors import PermanentError
 from headway.core.spec import ModelEntry
 from headway.models.providers import ANTHROPIC_TOKEN, PROVIDERS, Provider, Sdk, split_model
 from headway.runtime.environment import expand
+from headway.runtime.gateway_variables import original_url, without_gateway
 
 
 class Endpoint(Struct, frozen=True):
@@ -29,8 +30,11 @@ class Endpoint(Struct, frozen=True):
 def endpoint_of(entry: ModelEntry, environment: Mapping[str, str]) -> Endpoint:
     """Return the entry's endpoint. Raise `PermanentError` if a key that it needs is not set."""
     provider, _ = split_model(entry.model or "")
+    environment = without_gateway(environment)
     configured = _configured_url(provider, environment)
-    url = expand(entry.base_url, environment).rstrip("/") if entry.base_url else configured
+    url = (
+        original_url(expand(entry.base_url, environment), None).rstrip("/") if entry.base_url else configured
+    )
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise PermanentError("Its address must start with http:// or https://. Check base_url.")
     if provider is PROVIDERS["ollama"] and not urlsplit(url).path:

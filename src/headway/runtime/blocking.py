@@ -78,9 +78,13 @@ def has_running_loop() -> bool:
     return True
 
 
-def _refuse_under_green_threads(work: Coroutine[Any, Any, Any]) -> None:
+def has_green_threads() -> bool:
     """A second loop needs a second thread, and gevent's and eventlet's threads are all one to asyncio."""
-    if threading.get_ident.__module__.startswith(("gevent", "eventlet")):
+    return threading.get_ident.__module__.startswith(("gevent", "eventlet"))
+
+
+def _refuse_under_green_threads(work: Coroutine[Any, Any, Any]) -> None:
+    if has_green_threads():
         work.close()
         raise UsageError(
             "Under gevent or eventlet, a process can make one blocking call to Headway at a time, and "

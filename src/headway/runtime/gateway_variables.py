@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,8 +16,9 @@ from msgspec import Struct
 from headway.core.errors import UsageError
 from headway.runtime.env_files import variables_in
 
+Provider = Literal["openai", "anthropic"]
 VARIABLE = "HEADWAY_GATEWAY"
-BASE_URL_VARIABLES = {
+BASE_URL_VARIABLES: dict[Provider, tuple[str, ...]] = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
 }
@@ -24,8 +26,19 @@ PROVIDER_OF = {name: provider for provider, names in BASE_URL_VARIABLES.items() 
 _PUBLIC_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _KEY_VARIABLES = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
 _NO_PROXY = ("no_proxy", "NO_PROXY")
-_PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+_PROXY_VARIABLES = (
+    "http_proxy",
+    "HTTP_PROXY",
+    "https_proxy",
+    "HTTPS_PROXY",
+    "all_proxy",
+    "ALL_PROXY",
+    *_NO_PROXY,
+)
+_ROUTING_VARIABLES = (*PROVIDER_OF, *_PROXY_VARIABLES)
 _LOOPBACK = "127.0.0.1"
+PLACEHOLDER = f"http://{_LOOPBACK}:0/no-attempt"
+"""A worker has this address until it is given its own."""
 
 
 class EnvFile(Struct, frozen=True, array_like=True):
@@ -41,17 +54,16 @@ class Upstreams(Struct, frozen=True):
     """The base URL and proxy variables of its environment."""
     env_files: tuple[EnvFile, ...] = ()
     """The files near it that set one of those variables, nearest first."""
-    providers: tuple[str, ...] = tuple(BASE_URL_VARIABLES)
+    providers: tuple[Provider, ...] = tuple(BASE_URL_VARIABLES)
 
     @classmethod
-    def of(cls, environment: Mapping[str, str], env_files: tuple[EnvFile, ...] = ()) -> Upstreams:
-        names = (*PROVIDER_OF, *_PROXIES, *_NO_PROXY)
-        given = {name: environment[name] for name in names if name in environment}
+    def of(cls, environment: Mapping[str, str]) -> Upstreams:
+        given = {name: environment[name] for name in _ROUTING_VARIABLES if name in environment}
         # Azure's clients refuse to start when they find both their endpoint and a base URL.
         is_azure = "AZURE_OPENAI_ENDPOINT" in environment and not any(
             name in environment for name in (*BASE_URL_VARIABLES["openai"], *_KEY_VARIABLES["openai"])
         )
-        return cls(given, env_files, ("anthropic",) if is_azure else tuple(BASE_URL_VARIABLES))
+        return cls(given, (), ("anthropic",) if is_azure else tuple(BASE_URL_VARIABLES))
 
     def variables(self, key: str | None = None) -> dict[str, str]:
         """Returns what a program that sends `key` has loaded. A file that holds its key is one of them."""
@@ -79,34 +91,21 @@ class Upstreams(Struct, frozen=True):
                 )
         return _PUBLIC_URLS[provider]
 
-    def url(self, variable: str, path: str, key: str | None = None) -> str:
-        """Returns where a request goes whose client added `path`, with its query, to the gateway's URL."""
-        base, _, query = self.base_url(variable, key).partition("?")
+    def route(self, variable: str, path: str, key: str | None = None) -> tuple[str, str]:
+        """Returns the base URL and path of a request whose client asked the gateway for `path`."""
+        base, mark, query = self.base_url(variable, key).partition("?")
         base = base.rstrip("/")
-        if PROVIDER_OF[variable] == "anthropic":
-            # Its clients differ on whether the base URL includes /v1, or even /v1/messages.
-            base = base.removesuffix("/messages")
-            if path.startswith("/v1/"):
-                base = base.removesuffix("/v1")
-            elif base.count("/") == 2 and path.startswith(("/messages", "/models", "/files")):
-                base += "/v1"
-        else:
-            path = path.removeprefix("/v1")
-        return base + path + (f"{'&' if '?' in path else '?'}{query}" if query else "")
+        if PROVIDER_OF[variable] == "openai":
+            return base + mark + query, path.removeprefix("/v1")
+        # Anthropic's clients differ on whether the base URL includes /v1, or even /v1/messages.
+        base = base.removesuffix("/messages")
+        is_versioned = base.endswith("/v1") or base.count("/") == 2
+        if is_versioned and path.startswith(("/messages", "/models", "/files")):
+            path = f"/v1{path}"
+        return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + mark + query, path
 
-    def proxy_for(self, url: str, key: str | None = None) -> str | None:
-        from urllib.parse import urlsplit
-        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-        variables, parts = self.variables(key), urlsplit(url)
-
-        def setting(scheme: str) -> str:
-            return variables.get(f"{scheme}_proxy") or variables.get(f"{scheme.upper()}_PROXY", "")
-
-        proxy = setting(parts.scheme) or setting("all")
-        if not proxy or proxy_bypass_environment(parts.netloc.rpartition("@")[2], {"no": setting("no")}):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+    def proxies(self) -> dict[str, str]:
+        return {name: value for name, value in self.variables().items() if name in _PROXY_VARIABLES}
 
     def pointed_at(self, address: str) -> dict[str, str]:
         """Returns the variables that send a program's requests to the gateway at `address`."""
@@ -125,7 +124,7 @@ def base_url_at(address: str, variable: str) -> str:
 
 
 def sets_an_address(path: str) -> bool:
-    return not variables_in(path).keys().isdisjoint((*PROVIDER_OF, *_PROXIES, *_NO_PROXY))
+    return not variables_in(path).keys().isdisjoint(_ROUTING_VARIABLES)
 
 
 def without_gateway(environment: Mapping[str, str]) -> Mapping[str, str]:
@@ -149,8 +148,11 @@ def original_url(url: str, key: str | None) -> str:
     enclosing = _enclosing(os.environ)
     if enclosing is None or not url.startswith(prefix := f"{enclosing[0]}/"):
         return url
-    variable, slash, path = url.removeprefix(prefix).partition("/")
-    return enclosing[1].url(variable, slash + path, key)
+    target, _, query = url.removeprefix(prefix).partition("?")
+    variable, slash, path = target.partition("/")
+    base_url, path = enclosing[1].route(variable, slash + path, key)
+    root, _, own_query = base_url.partition("?")
+    return "?".join(filter(None, (root + path, "&".join(filter(None, (own_query, query))))))
 
 
 def _enclosing(environment: Mapping[str, str]) -> tuple[str, Upstreams] | None:

@@ -30,7 +30,7 @@ _ATTEMPT_FIELDS = (
     *("attempt_number", "role", "status", "attempt_started_at", "attempt_finished_at"),
     *("attempt_budget_seconds", "remaining_global_seconds", "remaining_stage_seconds"),
     *("reserved_downstream_seconds", "retry_backoff_seconds", "termination_lag_seconds"),
-    *("processes_stopped", "failure_class", "failure_kind", "error", "artifact_state"),
+    *("processes_stopped", "failure_class", "failure_kind", "error", "warning", "artifact_state"),
 )
 _INSTANTS_IN_ROWS = ("at", "started_at", "finished_at")
 

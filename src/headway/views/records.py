@@ -25,6 +25,7 @@ from headway.store.item_lists import ItemLists
 from headway.store.log.rows import LogRows
 from headway.views import record_json
 from headway.views.hidden_secrets import secrets_to_hide
+from headway.views.spend_notes import attempt_warnings
 
 if TYPE_CHECKING:
     from headway.store import Store
@@ -70,6 +71,7 @@ class AttemptRecord(_Fallible):
         self.reserved_downstream_seconds = row.reserved_downstream
         self.retry_backoff_seconds = row.backoff
         self.termination_lag_seconds = row.termination_lag
+        self.warning = row.warning
         self.processes_stopped = row.processes_stopped
 
     @cached_property
@@ -283,8 +285,9 @@ class RunRecord:
 
     @property
     def warning(self) -> str | None:
-        """A description of what was lost, or None if nothing was."""
-        return "\n".join(loss_lines(self.state, self.spec, _ItemValues(self).preview)) or None
+        """A description of what was lost or refused, or None if nothing was."""
+        lost = loss_lines(self.state, self.spec, _ItemValues(self).preview)
+        return "\n".join([*lost, *attempt_warnings(self.state)]) or None
 
     @property
     def next_steps(self) -> list[str]:

@@ -24,6 +24,7 @@ from headway.execution.python.leftovers import has_children
 from headway.execution.python.shared_generators import reseed_new_generators_on_fork
 from headway.execution.python.state.process_settings import changed_settings, write_settings
 from headway.execution.python.worker import apply_setup, import_conditions
+from headway.runtime import gateway_variables
 from headway.runtime.env_files import ENV_FILE_NAME
 from headway.runtime.loading import only_loading
 from headway.runtime.modules import Sources
@@ -106,7 +107,10 @@ def _import_all(setup: bytes, modules: Iterable[str], settings: bytes, report: i
         with only_loading():
             _import(name)
         if sources.note_imports() and (
-            sources.modules or _process_state() != before or not reseed_new_generators_on_fork()
+            sources.modules
+            or _process_state() != before
+            or _has_kept_gateway_address()
+            or not reseed_new_generators_on_fork()
         ):
             os._exit(1)
         os.write(report, _IMPORTED)
@@ -120,6 +124,16 @@ def _import(name: str) -> None:
     package, _, attribute = name.rpartition(".")
     if not package or not hasattr(import_module(package), attribute):
         import_module(name)
+
+
+def _has_kept_gateway_address() -> bool:
+    """Each worker has its own address, so a package that reads it as it is imported cannot be shared."""
+    if gateway_variables.VARIABLE not in os.environ:
+        return False
+    mark = gateway_variables.PLACEHOLDER.rpartition("/")[2]
+    held = gc.get_referents(*gc.get_objects())  # These are the new ones, since all others are frozen.
+    held += gc.get_referents(*(each for each in held if type(each) is dict and not gc.is_tracked(each)))
+    return any(type(each) is str and mark in each for each in held)
 
 
 def _process_state() -> object:

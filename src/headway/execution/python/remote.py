@@ -59,13 +59,17 @@ class RemoteCall(msgspec.Struct, eq=False, dict=True):
     async def run(self, ends_at: float) -> None:
         """Raises `CallFailed` for what the function reported, and `Ending` for all else."""
         scope, job = self._scope, self._scope.job
-        kind = environment_of(job).worker_setup
+        env = environment_of(job)
+        kind = env.worker_setup if scope.gateway is None else env.gateway_worker_setup
         began = scope.outcome.began
         imports = Imports(self._route.find_imports, job.program.routes.settings)
         while self._reply is None or self._reply.stale:
             self._reply, scope.outcome.began = None, began
-            with await borrow(scope, kind, ends_at, imports) as self._watch:
-                self._send(kind)
+            with (
+                await borrow(scope, kind, ends_at, imports) as self._watch,
+                scope.gateway_variables(self._route.call, self._watch.keeper.marker) as addresses,
+            ):
+                self._send(kind, addresses)
                 await self._finish(self._watch)
             if self._reply is not None and self._reply.needs_own_imports:
                 shared_pool().fork_servers.stop_preloading(kind, imports)
@@ -74,7 +78,7 @@ class RemoteCall(msgspec.Struct, eq=False, dict=True):
             scope.outcome.began = began or self._reply.began
             raise CallFailed(self._reply.failure, began=self._reply.began, acted=self._reply.acted)
 
-    def _send(self, setup: bytes) -> None:
+    def _send(self, setup: bytes, addresses: dict[str, str]) -> None:
         watch, route, job = self._watch, self._route, self._scope.job
         keeper, definition, retry = watch.keeper, route.definition, job.stage.retry
         slot, loaded, is_new = id(definition), keeper.loaded, not keeper.loaded
@@ -92,7 +96,7 @@ class RemoteCall(msgspec.Struct, eq=False, dict=True):
             job.context,
             watch.terms,
             retry if retry.on or retry.never else None,
-            self._variables,
+            self._variables | addresses,
         )
         message = wire.frame(request.encode())
         if is_new:

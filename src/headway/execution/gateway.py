@@ -1,0 +1,68 @@
+"""Puts an attempt's commands and workers behind the gateway."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from headway.core.events import Ended
+from headway.core.spec import Prompt
+from headway.execution.environment import environment_of, runner_environment
+from headway.execution.program_files import upstreams_of
+from headway.execution.scope import Scope
+from headway.execution.timekeeper import Ending
+from headway.models.gateway.session import Session
+from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
+
+if TYPE_CHECKING:
+    from headway.models.relay.relay import Relay
+
+
+@asynccontextmanager
+async def behind_gateway(scope: Scope) -> AsyncIterator[None]:
+    """Relays the requests of the processes that start within the block, and reports what was refused."""
+    session = scope.gateway = Session(scope.job.context, partial(_relay_for, scope))
+    try:
+        try:
+            yield
+        finally:
+            await session.close()
+            if (refusal := session.refusal) is not None:
+                scope.outcome.warning = f"A spend cap refused at least one of its requests: {refusal.message}"
+    except Ending as ending:
+        if ending.ended is Ended.FAILED and ending.failure is not None:
+            scope.outcome.warning = None
+            raise Ending(Ended.FAILED, session.amend(ending.failure)) from None
+        raise
+
+
+class _Progress(Supervisor):
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    async def run(self, request: CommandRequest) -> CommandResult:
+        raise AssertionError("A program's request never falls back to an agent.")
+
+    def progress(self) -> None:
+        self._scope.note_progress()
+
+
+def _relay_for(scope: Scope) -> Relay:
+    from headway.models.callers import CallContext
+    from headway.models.relay.relay import Relay
+
+    job, env = scope.job, environment_of(scope.job)
+    proxies = upstreams_of(job.program, env, job.stage.action).proxies()
+    context = CallContext(
+        store=job.store,
+        stage_context=job.context,
+        environment=proxies | runner_environment(job).variables | env.own,
+        supervisor=_Progress(scope),
+        policy=job.stage.retry,
+        is_cut_off=lambda: scope.cut is Ended.TIMED_OUT,
+        time_for_retries=lambda: job.context.remaining,
+    )
+    own = () if isinstance(job.stage.action, Prompt) else job.stage.models
+    return Relay(context, models=own, chain=job.program.spec.models, live=job.stage.gateway == "live")

@@ -1,0 +1,1 @@
+"""The gateway is the relay's front for programs that nobody edits: an HTTP server on loopback."""

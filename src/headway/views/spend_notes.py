@@ -1,0 +1,61 @@
+"""Says what a run's spend caps refused without failing a stage, and what they could not see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from headway.core.gateway import starts_programs, wants_gateway
+from headway.core.spec import Call, PipelineSpec, StageSpec
+from headway.core.state import RunState
+from headway.core.status import Role
+
+UNSEEN = "a hard-coded address, another protocol, a container or a subscription login"
+_MOST_NAMED = 5
+
+
+def is_capped(spec: PipelineSpec, stage: StageSpec) -> bool:
+    return (stage.spend, spec.spend_run, spec.spend_day) != (None, None, None)
+
+
+def attempt_warnings(state: RunState) -> Iterator[str]:
+    """Yield a line for each of the first units whose last attempt, in any role, left a warning."""
+    found = [
+        f"{path}: {last.warning}"
+        for path, attempts in state.attempts.items()
+        if any(attempt.warning for attempt in attempts)
+        for last in {attempt.role: attempt for attempt in attempts}.values()
+        if last.warning
+    ]
+    yield from found[:_MOST_NAMED]
+    if len(found) > _MOST_NAMED:
+        yield f"{len(found) - _MOST_NAMED:,} more have such a warning, in their attempts' records."
+
+
+def blind_spot(spec: PipelineSpec, stage: StageSpec) -> str | None:
+    """Describe what a capped stage's own settings keep its cap from seeing."""
+    if not is_capped(spec, stage):
+        return None
+    if isinstance(stage.action, Call) and stage.isolation == "task":
+        return "as a task, its cap sees only Models and govern"
+    has_agent = any(entry.agent for entry in stage.models)
+    if not wants_gateway(stage, is_capped=True) and (has_agent or starts_programs(stage)):
+        return "with gateway: false, its cap does not see its programs' model requests"
+    return None
+
+
+def unseen_lines(state: RunState, spec: PipelineSpec) -> Iterator[str]:
+    """Yield what the caps could not see of the stages that ran."""
+    has_calls: dict[str, bool] = {}
+    for attempt in (each for attempts in state.attempts.values() for each in attempts):
+        if attempt.role is Role.MAIN and attempt.finished_at is not None and attempt.began:
+            has_calls[attempt.stage] = has_calls.get(attempt.stage, False) or bool(attempt.calls)
+    silent = []
+    for stage in (stage for stage in spec.stages if stage.name in has_calls and stage.spend != 0):
+        if reason := blind_spot(spec, stage):
+            yield f"{stage.name}: {reason}."
+        elif is_capped(spec, stage) and starts_programs(stage) and not has_calls[stage.name]:
+            silent.append(stage.name)
+    if silent:
+        more = f" and {len(silent) - _MOST_NAMED:,} more" if len(silent) > _MOST_NAMED else ""
+        names = ", ".join(silent[:_MOST_NAMED]) + more
+        yield f"The spend cap saw no model call from {names}. It cannot see {UNSEEN}."
