@@ -48,7 +48,7 @@ def _fresh_clock_per_attempt(patch):
 
 
 def _no_reserves(patch):
-    patch.setattr(Graph, "_reserve", lambda self: None)
+    patch.setattr(Graph, "_reserve", lambda *_: None)
 
 
 def _stopping_counts_as_stopped(patch):

@@ -138,11 +138,7 @@ class Trial(CrashableSimulation):
 
     def _failed_effects(self):
         units = self.state.units()
-        return [
-            unit
-            for unit in units
-            if failed_but_may_stand(self.state, unit, self.graph.nodes[unit.stage].spec)
-        ]
+        return [unit for unit in units if failed_but_may_stand(self.state, unit, self.graph.spec)]
 
     def _answer(self):
         units = [

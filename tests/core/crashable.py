@@ -41,4 +41,5 @@ def copy_of(state):
         {name: copy(unit) for name, unit in state.stages.items()},
         {name: {index: copy(unit) for index, unit in units.items()} for name, units in state.items.items()},
         {key: [copy(attempt) for attempt in attempts] for key, attempts in state.attempts.items()},
+        {parent: {path: copy(unit) for path, unit in units.items()} for parent, units in state.inner.items()},
     )

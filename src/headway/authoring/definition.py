@@ -19,8 +19,6 @@ from headway.runtime.json_data import check_text
 from headway.runtime.option_errors import OptionError, keys_to, under
 from headway.runtime.pipeline_secrets import alert_with_references
 
-_NOT_RUN_YET = {"stages", "uses", "when", "until"}
-
 
 @dataclass
 class Definition:
@@ -36,9 +34,6 @@ class Definition:
         for path in (str(self.folder), source or ""):
             check_text(path)
         written = namespaces(self.stages)
-        for name, names in written.items():
-            for key in _NOT_RUN_YET & names.options.keys():
-                raise OptionError("this version cannot run it yet.", *keys_to(name), key)
         builder = StageBuilder(settings, written, self.folder)
         binder = ParameterBinder(settings.get("inputs", {}), self.infers_inputs)
         stages: list[StageSpec] = []

@@ -116,7 +116,7 @@ class CommandScreen(Screen):
         record = self._narrator.record
         if record is not None:
             self._reader = self._reader or LogReader(open_store())
-            for attempt in list(record.state.attempts.get(record.spec.output_stage, ())):
+            for attempt in list(record.state.attempts.get(record.output_stage.path, ())):
                 with suppress(ReaderGone, HeadwayError):
                     data = self._reader.read_new(record, attempt, whole_lines=sys.stderr.isatty())
                     print_bytes([data], sys.stderr)

@@ -74,7 +74,7 @@ def artifact(
     if sum((list_files or as_json, file is not None, save_files is not None)) > 1:
         raise UsageError("Give only one of --files (or --json), --file and --save-files.")
     record = RunRecord.load(open_store(), run)
-    stage = stage or record.spec.output_stage
+    stage = stage or record.output_stage.path
     chosen = choose_artifact(record, stage, item=item, partial=partial, attempt=attempt)
     files = dict(sorted((chosen.files or {}).items()))
     if as_json:

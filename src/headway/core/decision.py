@@ -24,22 +24,30 @@ class Stop(Struct, gc=False):
 class CountItems(Struct, gc=False):
     """Read a fan-out's list. Answer `ItemsCounted` or `LookupFailed`."""
 
-    stage: str
+    path: str
 
 
 class GatherItems(Struct, gc=False):
     """Build a fan-out's artifact. Answer `ItemsGathered` or `LookupFailed`."""
 
-    stage: str
+    path: str
 
 
 class ReadVerdict(Struct, gc=False):
     """Read the artifact of the stage that approves this one. Answer `VerdictRead` or `LookupFailed`."""
 
-    stage: str
+    path: str
 
 
-Lookup = CountItems | GatherItems | ReadVerdict
+class Evaluate(Struct, gc=False):
+    """Evaluate a stage's or item's `when`, or a round's `until`. Answer `Evaluated` or `LookupFailed`."""
+
+    path: str
+    key: Literal["when", "until"]
+    limit_at: float
+
+
+Lookup = CountItems | GatherItems | ReadVerdict | Evaluate
 Order = Start | Stop | Lookup
 
 
@@ -48,6 +56,7 @@ class Notice(Struct, frozen=True, gc=False):
 
     kind: Literal["dead_letter", "rejected", "waiting", "missed", "skipped_overlap", "spend_cap"]
     stage: str | None = None
+    """This is the path of the unit that it is about."""
 
 
 class Decision(Struct):

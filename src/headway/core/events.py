@@ -76,7 +76,7 @@ class Finished(Event):
 
 
 class LookupDone(Event):
-    stage: str
+    path: str
 
 
 class ItemsCounted(LookupDone):
@@ -94,6 +94,10 @@ class VerdictRead(LookupDone):
     review: str
 
 
+class Evaluated(LookupDone):
+    holds: bool
+
+
 class LookupFailed(LookupDone):
     failure: Failure
 
@@ -107,6 +111,7 @@ class Decide(Event):
     """A person approves or rejects a stage. This is ignored unless the stage still waits with this digest."""
 
     stage: str
+    """This is the stage's path."""
     approved: bool
     digest: str
     by: str
@@ -146,6 +151,8 @@ class Retry(Event):
     repeat_effects: bool = False
     revision: int | None = None
     """The run's revision when the person looked at it."""
+    failed_items: bool = False
+    """Make up for every lost item, even in a run that failed, and refuse if no item has failed."""
 
 
 Reopening = Reopen | Answer | Retry

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from shlex import quote
 
-from headway.core.paths import Addressed
+from headway.core.paths import Addressed, enclosing, split_at_item
 from headway.core.quantities import format_duration
 from headway.core.spec import PipelineSpec
 from headway.core.state import Approval, RunState, Unit
@@ -30,6 +31,7 @@ _VERBS = {
     StageStatus.BUDGET_EXHAUSTED: "had no time left for an attempt",
     StageStatus.SKIPPED_DEPENDENCY: "was skipped: a stage before it did not succeed",
     StageStatus.SKIPPED_BUDGET: "was skipped for lack of time",
+    StageStatus.SKIPPED_CONDITION: "was skipped: its `when` was false",
     StageStatus.REJECTED: "was rejected",
     StageStatus.IN_DOUBT: "may or may not have happened",
     StageStatus.CANCELLED: "was cancelled",
@@ -45,7 +47,14 @@ _WITHOUT_STAGE = {
 
 
 def unit_name(unit: Addressed) -> str:
-    return unit.stage if unit.index is None else f"{unit.stage}[{unit.index}]"
+    stage, index, rest = split_at_item(unit.path)
+    return unit.path if rest or index < 0 else f"{stage}[{index}]"
+
+
+def unit_arguments(unit: Addressed) -> str:
+    """Return the words that name the unit on the command line."""
+    stage, index, rest = split_at_item(unit.path)
+    return quote(unit.path) if rest or index < 0 else f"{quote(stage)} --item {index}"
 
 
 def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) -> str:
@@ -80,7 +89,16 @@ def culprit(state: RunState) -> Unit | None:
     """Return the stage or item that a person should look at first."""
     if state.run.status is RunStatus.NEEDS_ATTENTION and (unit := next(needing_person(state), None)):
         return unit
-    return None if state.run.ending_stage is None else state.stages.get(state.run.ending_stage)
+    unit = None if state.run.ending_stage is None else state.stages.get(state.run.ending_stage)
+    # A fan-out's own failure says more than its item's, since it also counts those that succeeded.
+    while unit is not None and unit.failed_at is not None and unit.fan_out.count is None:
+        unit = state.unit(unit.failed_at)
+    return unit
+
+
+def origin(state: RunState, unit: Unit) -> Unit:
+    """Return the innermost unit whose failure this one passed on, or else the unit itself."""
+    return unit if unit.failed_at is None else origin(state, state.unit(unit.failed_at))
 
 
 def cause(state: RunState) -> str | None:
@@ -111,8 +129,21 @@ def no_such_stage(name: str, spec: PipelineSpec) -> str:
     return f'Pipeline "{spec.name}" has no stage "{name}".{hint}'
 
 
+def no_such_path(path: str, spec: PipelineSpec) -> str:
+    """Say how to write the path of a stage that was given with too few or too many numbers."""
+    name, parts = Addressed(path).stage, []
+    for stage in (spec.by_name[each] for each in reversed([name, *enclosing(name)])):
+        parts += [stage.short_name, *["ITEM"] * bool(stage.fan_out), *["ROUND"] * bool(stage.loop)]
+    return f'The run has no "{path}". Paths of that stage have the form {"/".join(parts)}.'
+
+
+def needs_person(unit: Unit) -> bool:
+    """Return whether the unit is an effect that a person must put right, and does not just hold one."""
+    return unit.status in NEEDS_PERSON and unit.effect.state is not EffectState.NONE
+
+
 def needing_person(state: RunState) -> Iterator[Unit]:
-    return (unit for unit in state.units() if unit.status in NEEDS_PERSON and unit.fan_out.count is None)
+    return (unit for unit in state.units() if needs_person(unit))
 
 
 def _half_done_note(state: RunState) -> str:

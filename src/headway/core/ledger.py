@@ -3,6 +3,9 @@
 remaining = deadline - elapsed
 spendable = remaining - reserved_downstream - grace
 attempt   = min(stage budget left, spendable, attempt_timeout)
+
+A group shares out its own time in the same way. Defaults follow from the seconds per stage: the deadline, or
+a group's budget, divided by the longest chain of stages within it.
 """
 
 from __future__ import annotations
@@ -14,16 +17,14 @@ from headway.core.spec import PipelineSpec, StageSpec
 MAX_DEFAULT_GRACE = 10.0
 
 
-def grace_of(spec: PipelineSpec, longest_chain: int) -> float:
-    if spec.grace is not None:
-        return spec.grace
-    return min(MAX_DEFAULT_GRACE, spec.deadline / 10 / longest_chain)
+def grace_of(spec: PipelineSpec, seconds_per_stage: float) -> float:
+    return min(MAX_DEFAULT_GRACE, seconds_per_stage / 10) if spec.grace is None else spec.grace
 
 
-def reserve_of(stage: StageSpec, deadline: float, longest_chain: int) -> float:
+def reserve_of(stage: StageSpec, seconds_per_stage: float) -> float:
     if stage.optional:
         return 0.0
-    wanted = deadline / 5 / longest_chain if stage.reserve is None else stage.reserve
+    wanted = seconds_per_stage / 5 if stage.reserve is None else stage.reserve
     return min(wanted, max((tier.seconds for tier in stage.budget), default=inf))
 
 

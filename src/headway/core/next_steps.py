@@ -33,10 +33,10 @@ def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[s
     run_id = state.run.run_id
     if status is RunStatus.INTERRUPTED:
         yield f"headway resume {run_id}"
-    for unit in state.stages.values():
+    for unit in state.units():
         if unit.status is StageStatus.WAITING:
-            yield f"headway approve {run_id} {quote(unit.stage)} --digest {unit.approval.review_digest}"
-            yield f"headway reject {run_id} {quote(unit.stage)} --digest {unit.approval.review_digest}"
+            yield f"headway approve {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
+            yield f"headway reject {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
     if status is RunStatus.NEEDS_ATTENTION:
         yield from _steps_to_recover(state, spec)
     elif status in LEAVES_DEAD_LETTER:
@@ -46,18 +46,20 @@ def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[s
 
 
 def _steps_to_recover(state: RunState, spec: PipelineSpec) -> Iterator[str]:
-    stages, run = {stage.name: stage for stage in spec.stages}, state.run
+    run = state.run
     units = list(islice(explain.needing_person(state), _MOST_STEPS))
-    if not units or any(_resume_helps(state, unit, stages[unit.stage]) for unit in units):
+    if not units or any(_resume_helps(state, unit, unit.spec_in(spec)) for unit in units):
         yield f"headway resume {run.run_id}"
-    work_is_left = run.ending is None and any(unit.status in HELD_BACK for unit in state.stages.values())
+    work_is_left = run.ending is None and any(
+        unit.status in HELD_BACK for unit in state.units() if unit.index is None
+    )
     for unit in units:
         denial = "--undone" if needs_undone(state, unit) else "--not-happened"
         not_happened = f"{reconcile_command(state, unit)} {denial}"
         if unit.status is StageStatus.COMPENSATION_FAILED:
             yield not_happened
             continue
-        yield (happened := _happened_command(state, unit, stages[unit.stage]))
+        yield (happened := _happened_command(state, unit, unit.spec_in(spec)))
         yield not_happened
         if work_is_left:
             yield f"{happened} --fresh-deadline"
@@ -78,15 +80,14 @@ def _resume_helps(state: RunState, unit: Unit, stage: StageSpec) -> bool:
 def _steps_to_retry(state: RunState, spec: PipelineSpec) -> Iterator[str]:
     run_id, failed = state.run.run_id, explain.culprit(state)
     if failed is not None and failed.started_at is not None:
-        yield f"headway logs {run_id} {quote(failed.stage)}"
+        yield f"headway logs {run_id} {quote(failed.path)}"
         if failed.artifact_state is ArtifactState.PARTIAL_UNVERIFIED:
-            yield f"headway artifact {run_id} {quote(failed.stage)} --partial"
+            yield f"headway artifact {run_id} {quote(failed.path)} --partial"
     has_acted = any(unit.effect.state is not EffectState.NONE for unit in state.units())
     repeats = effects_that_retry_repeats(spec, state) if has_acted else []
-    stages = {stage.name: stage for stage in spec.stages}
     for unit in repeats[: _MOST_STEPS // 2]:
-        if failed_but_may_stand(state, unit, stages[unit.stage]):
-            yield _happened_command(state, unit, stages[unit.stage])
+        if failed_but_may_stand(state, unit, spec):
+            yield _happened_command(state, unit, unit.spec_in(spec))
     yield f"headway retry {run_id}" + f" --revision {state.run.revision} --repeat-effects" * bool(repeats)
 
 

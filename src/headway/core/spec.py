@@ -205,6 +205,10 @@ class StageSpec(_Spec, frozen=True):
         return self.name.rpartition("/")[0]
 
     @property
+    def used(self) -> Used | None:
+        return self.action.used if isinstance(self.action, Group) else None
+
+    @property
     def short_name(self) -> str:
         return self.name.rpartition("/")[2]
 
@@ -302,7 +306,3 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
         return any(s.isolation != "task" for s in calls) or any(
             s.gate.schema is not None for s in self.stages
         )
-
-    @cached_property
-    def output_stage(self) -> str:
-        return next((stage for stage in reversed(self.stages) if not stage.always), self.stages[-1]).name

@@ -5,14 +5,16 @@ Instants are Unix time. Field names and defaults are part of the stored format.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Literal, Self
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.core.failures import Failure, FailureKind
-from headway.core.paths import Addressed, split_path
+from headway.core.paths import Addressed, address
+from headway.core.spec import PipelineSpec, StageSpec
 from headway.core.status import ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 FINGERPRINT_CHARS = 16
@@ -173,11 +175,11 @@ class FanOutPart(_Part, frozen=True):
 
 
 class Unit(Addressed, omit_defaults=True, gc=False):
-    """A stage, or one item of a fan-out. Each has attempts, an artifact and a status of its own."""
+    """A stage, an item, a round or a step. Each has attempts, an artifact and a status of its own."""
 
     status: StageStatus = StageStatus.PENDING
     pending_status: StageStatus | None = None
-    """The status that it ends with unless another attempt is made. A fan-out's strategy decides its own."""
+    """The status that it ends with unless another attempt is made, or once the units inside it have ended."""
     started_at: float | None = None
     deadline_at: float | None = None
     finished_at: float | None = None
@@ -195,6 +197,20 @@ class Unit(Addressed, omit_defaults=True, gc=False):
     effect: EffectPart = EffectPart()
     approval: ApprovalPart = ApprovalPart()
     fan_out: FanOutPart = FanOutPart()
+    condition: bool | None = None
+    """This is the value of its `when`, or for a round that of `until`, once that has been evaluated."""
+    failed_at: str | None = None
+    """This is the path of the unit directly inside it that made it fail."""
+    spec: StageSpec | None = None
+    """Only a step has this, since the pipeline does not describe it."""
+
+    def spec_in(self, pipeline: PipelineSpec) -> StageSpec:
+        return self.spec or pipeline.by_name[self.stage]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has done all that was asked of it, which is nothing if its `when` was false."""
+        return self.is_validated or self.status is StageStatus.SKIPPED_CONDITION
 
     @property
     def is_validated(self) -> bool:
@@ -310,34 +326,60 @@ class RunState(Struct):
     input: bytes
     """The input is encoded as JSON."""
     stages: dict[str, Unit] = {}
-    """A stage with no unit yet is pending."""
+    """These are the stages at the top of the pipeline. A stage with no unit yet is pending."""
     items: dict[str, dict[int, Unit]] = {}
-    """The items that have started, by their fan-out's path and their index."""
+    """The items and rounds that have started, by their parent's path and their index."""
     attempts: dict[str, list[Attempt]] = {}
     """The attempts of each unit, by its path, oldest first."""
+    inner: dict[str, dict[str, Unit]] = {}
+    """The members of groups and the steps of stages, by their parent's path and their own."""
     last_entry: int = 0
     complete_entry_due: int = 0
     """The store keeps its position in the run's journal in these two fields."""
     clear_input: bytes | None = None
     """This is `input` with its secrets filled in, once the driver has needed that. It is never stored."""
 
+    def get(self, path: str) -> Unit | None:
+        at = address(path)
+        if not at.parent:
+            return self.stages.get(path)
+        if at.index is None:
+            return self.inner.get(at.parent, {}).get(path)
+        return self.items.get(at.parent, {}).get(at.index)
+
     def unit(self, path: str) -> Unit:
-        parent, index = split_path(path)
-        return self.stages[path] if index is None else self.items[parent][index]
+        if (unit := self.get(path)) is None:
+            raise KeyError(path)
+        return unit
 
     def put(self, unit: Unit) -> None:
         """Add the unit, in place of any other that has its path."""
-        parent, index = split_path(unit.path)
-        if index is None:
+        at = address(unit.path)
+        if not at.parent:
             self.stages[unit.path] = unit
+        elif at.index is None:
+            self.inner.setdefault(at.parent, {})[unit.path] = unit
         else:
-            self.items.setdefault(parent, {})[index] = unit
+            self.items.setdefault(at.parent, {})[at.index] = unit
+
+    def children(self, path: str) -> list[Unit]:
+        return [*self.items.get(path, {}).values(), *self.inner.get(path, {}).values()]
+
+    def below(self, path: str) -> Iterator[Unit]:
+        """Yield the units inside the one at `path`, at any depth, each before those that it holds."""
+        for child in self.children(path):
+            yield child
+            yield from self.below(child.path)
 
     def main_attempts(self, path: str) -> list[Attempt]:
         return [attempt for attempt in self.attempts.get(path, ()) if attempt.role is Role.MAIN]
 
+    def all_attempts(self) -> Iterator[Attempt]:
+        return chain.from_iterable(self.attempts.values())
+
     def units(self) -> list[Unit]:
-        return [*self.stages.values(), *(unit for items in self.items.values() for unit in items.values())]
+        nested: tuple[Mapping[Any, Unit], ...] = (*self.items.values(), *self.inner.values())
+        return [*self.stages.values(), *(unit for children in nested for unit in children.values())]
 
 
 def total_cost(state: RunState, live_calls: Iterable[CallRecord] = ()) -> float | None:

@@ -263,7 +263,7 @@ def _create(store: Store, request: Request, skipped: RunStatus | None) -> RunRec
 def _record_refusal(store: Store, record: RunRecord, refusal: str) -> None:
     """Store the refusal as the failure of the first stage, since a run's error is always that of a stage."""
     run, rows = record.state.run, RunRows()
-    run.ending_stage = name = record.spec.stages[0].name
+    run.ending_stage = name = record.spec.members()[0].name
     failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, mask(refusal))
     record.state.stages[name] = Unit(name, failure=failure)
     rows.add(record.state, True, record.state.stages.values(), ())

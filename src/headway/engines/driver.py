@@ -12,7 +12,7 @@ from typing import Any
 
 from headway.core import events
 from headway.core.coordinator import Coordinator
-from headway.core.decision import Decision, Lookup, Start, Stop
+from headway.core.decision import Decision, Evaluate, Lookup, Start, Stop
 from headway.core.errors import explained
 from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
@@ -63,7 +63,7 @@ class Driver:
         self._run = record.state.run
         self._graph = program.graph
         self._coordinator = Coordinator(program.graph, record.state)
-        self._lookups = Lookups(program.graph, record.state, record.artifacts)
+        self._lookups = Lookups(program, record.state, record.artifacts)
         self._jobs = JobMaker(store, program, record, self._lookups)
         self._loop = asyncio.get_running_loop()
         # Commits are shared between runs, so the caller's context variables would not reach a stage.
@@ -113,7 +113,7 @@ class Driver:
         if isinstance(first, events.Proceed):
             self._receive_cancels(signals)
         if first == events.Abandon() and not self.record.state.stages:
-            for stage in self.record.spec.stages:
+            for stage in self.record.spec.members():
                 if not stage.needs:
                     self.record.state.stages[stage.name] = Unit(stage.name, failure=_NEVER_TAKEN)
         self._coordinator.handle(first, self.now())
@@ -284,6 +284,8 @@ class Driver:
     async def _look_up(self, lookup: Lookup) -> None:
         if self._lookups.is_quick(lookup) and not self._store.db.remote:
             self.feed(self._lookups.answer(lookup))
+        elif isinstance(lookup, Evaluate):
+            self.feed(await self._lookups.answer_within(lookup, lookup.limit_at - self.now()))
         else:
             self.feed(await asyncio.to_thread(self._lookups.answer, lookup))
 

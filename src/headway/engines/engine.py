@@ -170,7 +170,8 @@ class Engine:
         program = self._dispatcher.prepare(programs.for_recovery(self.store, found, program), found)
         record = await self._waiter.claim_to_reopen(found)
         try:
-            unit_to_answer(record.state, program.graph.nodes[record.stage(stage).name].spec, answer)
+            record.stage(stage)
+            unit_to_answer(record.state, program.spec, answer)
             if output is not None:
                 answer.output = Artifact(
                     record.artifacts.put(output),

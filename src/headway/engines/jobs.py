@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any
 
 import msgspec
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from headway.core.errors import ArtifactError
@@ -14,8 +14,10 @@ from headway.core.events import Ended, Outcome
 from headway.core.gateway import wants_gateway
 from headway.core.graph import Graph
 from headway.core.keys import effect_key
+from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
-from headway.core.state import Artifact, Attempt, RunState, Unit
+from headway.core.spec import PREVIOUS
+from headway.core.state import Artifact, Attempt, Unit
 from headway.core.status import BUSY, Role
 from headway.engines.lookups import Lookups, artifact_failure
 from headway.execution.attempt_calls import gather_calls
@@ -24,29 +26,32 @@ from headway.execution.job import Executor, Job, StopSignal
 from headway.execution.usage import settle_usage, usage_path
 from headway.runtime.context import StageContext
 from headway.runtime.pipeline_secrets import secrets_of
-from headway.runtime.stored_secrets import SecretUnavailable, clear_input
+from headway.runtime.stored_secrets import SecretUnavailable
 from headway.store import Store
+from headway.store.scopes import Scopes
 from headway.store.threads import ask_store
 from headway.views.records import RunRecord
 
 
 class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
-    """Gives an attempt its artifacts. It can get only the validated ones of its ancestors in this run."""
+    """Gives an attempt its artifacts, by short name. It can get only the validated ones of its ancestors."""
 
     _graph: Graph
-    _state: RunState
-    whole: Unit
+    _scopes: Scopes
+    unit: Unit
+    """This is a stage, whose items all see the same, or else a round."""
     compensating: bool
     users: int = 0
     _cleanups: list[Callable[[], object]] = []
 
     def get(self, stage: str) -> Artifact | None:
-        if stage not in self._graph.nodes[self.whole.path].needs and stage not in self._ancestors:
-            return None
-        unit = self._state.stages[stage]
+        path = self.unit.path
+        if stage == PREVIOUS and self._is_in_a_loop:
+            return self._previous
+        is_needed = self.unit.is_top and stage in self._graph.nodes[path].needs
+        name = stage if is_needed else self._visible.get(stage)
         # A compensation that is tried again needs what its effect saw, though that has been withdrawn.
-        usable = unit.was_validated if self.compensating else unit.is_validated
-        return unit.artifact if usable else None
+        return None if name is None else self._scopes.artifact(path, name, or_withdrawn=self.compensating)
 
     def all(self) -> dict[str, Artifact]:
         return self._all
@@ -60,11 +65,20 @@ class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
 
     @cached_property
     def _all(self) -> dict[str, Artifact]:
-        return {name: artifact for name in sorted(self._ancestors) if (artifact := self.get(name))}
+        names = sorted({*self._visible, PREVIOUS} if self._is_in_a_loop else self._visible)
+        return {name: artifact for name in names if (artifact := self.get(name))}
 
     @cached_property
-    def _ancestors(self) -> set[str]:
-        return self._graph.ancestors(self.whole.path)
+    def _visible(self) -> dict[str, str]:
+        return self._graph.visible(self.unit.stage)
+
+    @cached_property
+    def _is_in_a_loop(self) -> bool:
+        return self._graph.enclosing_round(self.unit.path) is not None
+
+    @cached_property
+    def _previous(self) -> Artifact | None:
+        return self._scopes.previous(self.unit.path)
 
 
 class JobMaker:
@@ -87,7 +101,7 @@ class JobMaker:
         )
         self._program = program
         self._record = record
-        self._lookups = lookups
+        self._scopes = lookups.scopes
         self._inputs: dict[str, StageInputs] = {}
 
     async def run(
@@ -121,11 +135,10 @@ class JobMaker:
         state, store = self._record.state, self._store
         for *_, attempt in filter(None, state.attempts.values()):
             if attempt.finished_at is None:
-                stage = self._program.graph.nodes[attempt.stage].spec
-                context = replace(
-                    self._run_context, stage=attempt.stage, index=attempt.index, spend_stage=stage.spend
+                stage, context = (
+                    state.unit(attempt.path).spec_in(self._program.spec),
+                    self._context_of(attempt),
                 )
-                context.role, context.attempt = attempt.role, attempt.number
                 since = attempt.started_at if wants_gateway(stage, is_capped=context.is_capped) else None
                 usage = settle_usage(usage_path(store, state.run, attempt), store, context, since)
                 attempt.calls = gather_calls(store, context, usage.calls)
@@ -137,7 +150,9 @@ class JobMaker:
         state, run = self._record.state, job.run
         last = state.main_attempts(job.attempt.path)[-2]
         may_repeat = run.is_repeating_effects and last.started_at < (run.retried_at or 0.0)
-        needs = (state.stages.get(name) for name in self._program.graph.nodes[job.stage.name].needs)
+        nodes, path = self._program.graph.nodes, job.attempt.path
+        names = (need for name in (job.stage.name, *enclosing(job.stage.name)) for need in nodes[name].needs)
+        needs = (state.get(seen_from(path, name)) for name in names)
         if may_repeat or any(unit and (unit.finished_at or 0.0) > last.started_at for unit in needs):
             outdate = partial(outdate_children, self._store, job.context, may_repeat=may_repeat)
             await ask_store(self._store, outdate)
@@ -155,36 +170,30 @@ class JobMaker:
         self, attempt: Attempt, ends_at: float, stop: StopSignal, on_stopping: Callable[[], None]
     ) -> Job:
         """Build a job, to be given to `release` later. Raise `ArtifactError` if its item is unreadable."""
-        state = self._record.state
-        stage, index = self._program.graph.nodes[attempt.stage].spec, attempt.index
-        whole, unit = state.stages[stage.name], state.unit(attempt.path)
-        item = None if index is None else msgspec.json.decode(self._lookups.items(attempt.stage)[index])
-        context = replace(
-            self._run_context,
-            stage=stage.name,
-            attempt=attempt.number,
-            role=attempt.role,
-            key=effect_key(state.run, attempt, item),
-            ends_at=ends_at,
-            feedback=unit.feedback or whole.feedback,
-            spend_stage=stage.spend,
-            transcripts=stage.transcripts,
-            replays_calls=stage.replays_calls and attempt.role is Role.MAIN,
-            calls=[],
+        state, graph, path = self._record.state, self._program.graph, attempt.path
+        unit, at = state.unit(path), address(path)
+        stage, context = unit.spec_in(graph.spec), self._context_of(attempt)
+        items = {
+            each: decode(self._scopes.item(each)) for each in (path, *enclosing(path)) if graph.is_item(each)
+        }
+        if items:
+            context.item = items.get(graph.enclosing_item(path) or "")
+        # The key of a stage in a row covers every item around it, since a retry may change their lists.
+        context.key = effect_key(
+            state.run, attempt, list(items.values()) if context.unit or stage.group else context.item
         )
-        if index is not None:
-            context.item, context.index = item, index
-        if stage.effect is not None:
-            context.effect, context.idempotent = attempt.role is Role.MAIN, stage.effect.idempotent
+        context.ends_at, context.feedback = ends_at, self._feedback(unit)
         return Job(
             program=self._program,
             stage=stage,
             run=state.run,
             attempt=attempt,
             context=context,
-            input=self._input,
-            input_json=clear_input(state),
-            inputs=self._inputs_for(whole, attempt.role is Role.COMPENSATE),
+            input=self._scopes.input(path),
+            input_json=self._scopes.input_json(path),
+            inputs=self._inputs_for(
+                unit if stage.loop else state.unit(at.whole), attempt.role is Role.COMPENSATE
+            ),
             own_artifact=unit.artifact if unit.artifact and unit.effect_happened else None,
             artifacts=self._record.artifacts,
             store=self._store,
@@ -192,11 +201,39 @@ class JobMaker:
             on_stopping=on_stopping,
         )
 
+    def _context_of(self, attempt: Attempt) -> StageContext:
+        graph, path = self._program.graph, attempt.path
+        stage, is_main = self._record.state.unit(path).spec_in(graph.spec), attempt.role is Role.MAIN
+        context = replace(
+            self._run_context,
+            stage=address(path).whole,
+            attempt=attempt.number,
+            role=attempt.role,
+            spend_stage=stage.spend,
+            transcripts=stage.transcripts,
+            replays_calls=stage.replays_calls and is_main,
+            calls=[],
+        )
+        if not attempt.is_top:
+            context.index = address(graph.enclosing_item(path) or "").index
+            context.unit = "" if context.path == path else path
+        if stage.effect is not None:
+            context.effect, context.idempotent = is_main, stage.effect.idempotent
+        return context
+
+    def _feedback(self, unit: Unit) -> str | None:
+        """What a reviewer says of a group goes to its first stages."""
+        state, at = self._record.state, address(unit.path)
+        feedback = unit.feedback or state.unit(at.whole).feedback
+        if feedback is None and at.group and not self._program.graph.nodes[at.stage].needs:
+            return self._feedback(state.unit(at.group))
+        return feedback
+
     def release(self, job: Job) -> None:
         inputs = job.inputs
         assert isinstance(inputs, StageInputs)
         inputs.users -= 1
-        if not inputs.users and self._inputs.get(job.stage.name) is not inputs:
+        if not inputs.users and self._inputs.get(inputs.unit.path) is not inputs:
             inputs.close()
 
     def note_changes(self, units: Iterable[Unit]) -> None:
@@ -208,18 +245,14 @@ class JobMaker:
         for name in list(self._inputs):
             self._close_inputs(name)
 
-    @cached_property
-    def _input(self) -> Any:
-        return msgspec.json.decode(clear_input(self._record.state))
-
-    def _inputs_for(self, whole: Unit, compensating: bool) -> StageInputs:
-        inputs = self._inputs.get(whole.path)
-        if inputs is not None and (inputs.whole is not whole or inputs.compensating != compensating):
-            self._close_inputs(whole.path)
+    def _inputs_for(self, unit: Unit, compensating: bool) -> StageInputs:
+        inputs = self._inputs.get(unit.path)
+        if inputs is not None and (inputs.unit is not unit or inputs.compensating != compensating):
+            self._close_inputs(unit.path)
             inputs = None
         if inputs is None:
-            inputs = StageInputs(self._program.graph, self._record.state, whole, compensating)
-            self._inputs[whole.path] = inputs
+            inputs = StageInputs(self._program.graph, self._scopes, unit, compensating)
+            self._inputs[unit.path] = inputs
         inputs.users += 1
         return inputs
 

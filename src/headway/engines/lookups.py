@@ -1,70 +1,116 @@
-"""Reads artifacts for the coordinator: a fan-out's list and its results, and a reviewer's verdict."""
+"""Reads artifacts for the coordinator: lists and their results, conditions, and a reviewer's verdict."""
 
 from __future__ import annotations
 
-import codecs
+import asyncio
 import json
 from binascii import hexlify
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 from msgspec import Raw
 from msgspec.json import encode
 
-from headway.core.decision import CountItems, GatherItems, Lookup
-from headway.core.errors import ArtifactError
-from headway.core.events import Event, ItemsCounted, ItemsGathered, LookupFailed, VerdictRead
+from headway.core.decision import CountItems, Evaluate, GatherItems, Lookup
+from headway.core.errors import ArtifactError, UsageError
+from headway.core.events import Evaluated, Event, ItemsCounted, ItemsGathered, LookupFailed, VerdictRead
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.graph import Graph
 from headway.core.losses import Loss, failure_kind, losses
+from headway.core.paths import address, seen_from
+from headway.core.program import Program
+from headway.core.quantities import format_duration
+from headway.core.spec import Call, Expression
 from headway.core.state import Artifact, RunState
+from headway.core.status import StageStatus
 from headway.runtime.masking import mask
 from headway.runtime.stored_secrets import SecretUnavailable, clear_input, find_secrets, item_masker
+from headway.runtime.threads import in_daemon_thread
 from headway.runtime.typed_json import gathered_types
 from headway.store.artifacts import INLINE_BYTES, RunArtifacts
-from headway.store.item_lists import ItemLists
+from headway.store.scopes import Scopes
 
 MAX_REVIEW_CHARS = 100_000
 _QUICK_ITEMS = 200
 
 
 class Lookups:
-    def __init__(self, graph: Graph, state: RunState, artifacts: RunArtifacts) -> None:
-        self._graph = graph
+    def __init__(self, program: Program, state: RunState, artifacts: RunArtifacts) -> None:
+        self._program = program
+        self._graph = program.graph
         self._state = state
         self._artifacts = artifacts
-        self._lists = ItemLists(graph.spec, state, artifacts, partial(clear_input, state))
+        self.scopes = Scopes(program.graph, state, artifacts, partial(clear_input, state))
+        self._lists = self.scopes.lists
 
     def is_quick(self, lookup: Lookup) -> bool:
         """Return whether the lookup takes less time than handing it to a thread would."""
-        whole = self._state.stages[lookup.stage]
-        if lookup.stage in (files := self._state.run.files or {}) and files[lookup.stage].size > INLINE_BYTES:
+        unit = self._state.unit(lookup.path)
+        if isinstance(lookup, Evaluate):
+            condition = self._condition(lookup)
+            if not isinstance(condition, Expression):
+                return False
+            read = (self.scopes.artifact(lookup.path, name) for name in condition.reads)
+            return sum(artifact.body.size for artifact in read if artifact) <= INLINE_BYTES
+        if (file := (self._state.run.files or {}).get(unit.stage)) and file.size > INLINE_BYTES:
             return False
         if not isinstance(lookup, GatherItems):
-            return whole.input_bytes <= INLINE_BYTES
-        items = self._state.items[lookup.stage].values()
-        sizes = (unit.artifact.body.size for unit in items if unit.artifact)
-        return (whole.fan_out.count or 0) <= _QUICK_ITEMS and sum(sizes) <= INLINE_BYTES
+            return unit.input_bytes <= INLINE_BYTES
+        if (unit.fan_out.count or 0) > _QUICK_ITEMS:
+            return False
+        sizes = (item.artifact.body.size for item in self._state.items[lookup.path].values() if item.artifact)
+        return sum(sizes) <= INLINE_BYTES
 
     def answer(self, lookup: Lookup) -> Event:
         try:
             if isinstance(lookup, CountItems):
-                items, order = self._lists.of(lookup.stage)
-                return ItemsCounted(lookup.stage, len(items), dropped=len(items) - len(order))
+                items, order = self._lists.of(lookup.path)
+                return ItemsCounted(lookup.path, len(items), dropped=len(items) - len(order))
             if isinstance(lookup, GatherItems):
-                return ItemsGathered(lookup.stage, self._gather(lookup.stage))
-            return self._verdict(lookup.stage)
+                return ItemsGathered(lookup.path, self._gather(lookup.path))
+            if isinstance(lookup, Evaluate):
+                return self._evaluate(lookup)
+            return self._verdict(lookup.path)
         except (ArtifactError, SecretUnavailable) as error:
-            return LookupFailed(lookup.stage, artifact_failure(error))
+            return LookupFailed(lookup.path, artifact_failure(error))
 
-    def items(self, stage: str) -> Sequence[Raw]:
-        """Return each item as JSON, by index. Raise `ArtifactError` if there is no such list."""
-        return self._lists.of(stage).items
+    async def answer_within(self, lookup: Evaluate, seconds: float) -> Event:
+        """Evaluate a condition in a thread, which is left behind if it takes too long."""
+        answer = asyncio.wrap_future(in_daemon_thread(partial(self.answer, lookup)))
+        if (await asyncio.wait([answer], timeout=seconds))[0]:
+            return answer.result()
+        message = f"Its `{lookup.key}` gave no answer in {format_duration(seconds)}."
+        return LookupFailed(lookup.path, Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, message))
+
+    def _condition(self, lookup: Evaluate) -> Expression | Call:
+        stage = self._graph.nodes[address(lookup.path).stage].spec
+        condition = stage.loop.until if stage.loop and lookup.key == "until" else stage.when
+        assert condition is not None
+        return condition
+
+    def _evaluate(self, lookup: Evaluate) -> Evaluated:
+        condition, path, after = self._condition(lookup), lookup.path, lookup.key == "until"
+        try:
+            if isinstance(condition, Expression):
+                from headway.runtime.expressions import holds
+
+                return Evaluated(path, holds(condition.text, partial(self.scopes.value, path, after=after)))
+            from headway.execution.python.conditions import decide
+
+            value_of = partial(self.scopes.find, path, after=after)
+            return Evaluated(path, decide(self._program, condition, value_of, self._artifacts))
+        except UsageError as error:
+            raise ArtifactError(f"Its `{lookup.key}` failed: {error}") from None
+
+    @cached_property
+    def _nothing(self) -> Artifact:
+        """This stands for the output of a row in which no stage gave one."""
+        return Artifact(self._artifacts.put(b"null"), "json")
 
     def _gather(self, stage: str) -> Artifact:
         order, units = self._lists.of(stage).order, self._state.items[stage]
-        outputs = {i: artifact for i in order if i in units and (artifact := units[i].validated_artifact)}
+        outputs = {
+            i: units[i].artifact or self._nothing for i in order if i in units and units[i].is_validated
+        }
         files = {
             f"{i}/{path}": blob for i, out in outputs.items() for path, blob in (out.files or {}).items()
         }
@@ -77,7 +123,8 @@ class Lookups:
         items, order = self._lists.of(stage)
         # No stage will work with these copies of the items, so they need not keep their secrets.
         masked = item_masker()
-        shown: Callable[[Raw], Raw] = Raw if self._graph.nodes[stage].dependents else masked
+        node = self._graph.nodes[address(stage).stage]
+        shown: Callable[[Raw], Raw] = Raw if node.dependents or node.spec.group else masked
         yield b'{"results":['
         for position, (index, output) in enumerate(outputs.items()):
             yield b'%s{"index":%d,"item":%s,"output":' % (
@@ -88,54 +135,43 @@ class Lookups:
             yield from self._as_json(output)
             yield b"}"
         yield b'],"failures":['
-        fan_out, units = self._graph.nodes[stage].spec.fan_out, self._state.items[stage]
+        fan_out, units = node.spec.fan_out, self._state.items[stage]
+        skipped = {i for i, unit in units.items() if unit.status is StageStatus.SKIPPED_CONDITION}
         untried = "cancelled" if fan_out and fan_out.strategy == "quorum" else "timeout"
-        for position, index in enumerate(i for i in order if i not in outputs):
+        for position, index in enumerate(i for i in order if i not in outputs and i not in skipped):
             kind = failure_kind(units.get(index)) or untried
             yield b"," * bool(position) + encode({"index": index, "item": shown(items[index]), "kind": kind})
-        upstream = self._lost_upstream(fan_out.source if fan_out else None)
+        for position, index in enumerate(i for i in order if i in skipped):
+            yield b"," if position else b'],"skipped":['
+            yield encode({"index": index, "item": shown(items[index])})
+        upstream = self._lost_upstream(stage, fan_out.source if fan_out else None)
         for position, (name, item, kind) in enumerate(upstream):
-            value = None if item is None else masked(self.items(name)[item])
+            value = None if item is None else masked(self._lists.of(name).items[item])
             yield b"," if position else b'],"upstream_failures":['
             yield encode({"stage": name, "index": item, "item": value, "kind": kind})
-        yield b'],"partial":%s}' % encode(len(outputs) < len(items) or bool(upstream))
+        yield b'],"partial":%s}' % encode(len(outputs) + len(skipped) < len(items) or bool(upstream))
 
-    def _lost_upstream(self, source: str | None) -> list[Loss]:
+    def _lost_upstream(self, path: str, source: str | None) -> list[Loss]:
         """Return what was lost on the way to the list that `source` gave."""
         if source is None or source not in self._graph.nodes:
             return []
-        return list(losses(self._state, self._graph.spec, {source, *self._graph.ancestors(source)}))
+        among, group = {source, *self._graph.ancestors(source)}, address(seen_from(path, source)).group
+        return list(losses(self._state, self._graph.spec, among, group))
 
     def _as_json(self, artifact: Artifact) -> Iterator[bytes]:
-        if artifact.body.size <= INLINE_BYTES:
-            read: Callable[[], Iterable[bytes]] = [self._artifacts.read(artifact.body)].copy
-        else:
-            read = partial(self._artifacts.chunks, artifact.body)
-        if artifact.format == "json":
-            yield from read()
-        elif _is_text(read()):
-            yield b'"'
-            yield from (encode(text)[1:-1] for text in codecs.iterdecode(read(), "utf-8"))
-            yield b'"'
+        if (chunks := self.scopes.as_json(artifact)) is not None:
+            yield from chunks
         else:
             yield b'null,"output_hex":"'
-            yield from map(hexlify, read())
+            yield from map(hexlify, self._artifacts.chunks(artifact.body))
             yield b'"'
 
     def _verdict(self, stage: str) -> VerdictRead:
-        reviewer = self._graph.nodes[stage].spec.approver
-        artifact = self._state.stages[reviewer].artifact if reviewer else None
+        reviewer = self._graph.nodes[address(stage).stage].spec.approver
+        artifact = self.scopes.artifact(stage, reviewer) if reviewer else None
         assert artifact is not None
         review = self._artifacts.read(artifact.body)
         return VerdictRead(stage, _approves(review), mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
-
-
-def _is_text(chunks: Iterable[bytes]) -> bool:
-    try:
-        deque(codecs.iterdecode(chunks, "utf-8"), maxlen=0)
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def artifact_failure(error: ArtifactError | SecretUnavailable) -> Failure:

@@ -7,6 +7,7 @@ from typing import Any
 from headway.core import explain
 from headway.core.decision import Notice
 from headway.core.events import Event, Retry
+from headway.core.paths import address
 from headway.core.state import Attempt, Run
 from headway.core.status import RunStatus
 from headway.runtime.masking import mask, mask_json
@@ -51,7 +52,7 @@ def dead_letter(record: RunRecord) -> DeadLetter:
         run_id=record.run_id,
         pipeline=record.pipeline,
         run_status=record.status.value,
-        stage=culprit.stage if culprit else None,
+        stage=culprit.path if culprit else None,
         error=record.error or record.status.value,
         input=mask_json(record.input),
         error_history=history,
@@ -66,7 +67,7 @@ def alerts(record: RunRecord, notice: Notice, now: float) -> list[Alert]:
         return []
     state = record.state
     title = f"Headway: {record.pipeline}: {_TITLES.get(notice.kind, record.status.value)}"
-    what = record.error if notice.stage is None else explain.unit_line(state, state.stages[notice.stage])
+    what = record.error if notice.stage is None else explain.unit_line(state, state.unit(notice.stage))
     what = "\n".join(filter(None, [what, record.warning]))
     slot = f" (slot {iso(state.run.slot)})" if state.run.slot is not None else ""
     steps = record.next_steps or [f"headway show {record.run_id}"]
@@ -77,7 +78,7 @@ def alerts(record: RunRecord, notice: Notice, now: float) -> list[Alert]:
 def _history_entry(attempt: Attempt) -> dict[str, Any]:
     assert attempt.failure is not None
     return {
-        "stage": attempt.stage,
+        "stage": address(attempt.path).whole,
         "item": attempt.index,
         "role": attempt.role.value,
         "attempt_number": attempt.number,

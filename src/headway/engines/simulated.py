@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from headway.core import events
 from headway.core.coordinator import Coordinator
-from headway.core.decision import CountItems, Decision, GatherItems, Lookup, Start, Stop
+from headway.core.decision import CountItems, Decision, Evaluate, GatherItems, Lookup, Start, Stop
 from headway.core.events import Ended, Event, Outcome
 from headway.core.graph import Graph
 from headway.core.state import Artifact, Attempt, Run, RunState
@@ -34,12 +34,14 @@ class Behaviour(Struct, gc=False):
 class World(Protocol):
     def attempt(self, attempt: Attempt, state: RunState) -> Behaviour: ...
 
-    def count_items(self, stage: str, state: RunState) -> int: ...
+    def count_items(self, path: str, state: RunState) -> int: ...
 
-    def gather_items(self, stage: str, state: RunState) -> Artifact: ...
+    def gather_items(self, path: str, state: RunState) -> Artifact: ...
 
-    def approves(self, stage: str, state: RunState) -> bool:
-        """Return the verdict of the stage that approves `stage`."""
+    def approves(self, path: str, state: RunState) -> bool:
+        """Return the verdict of the stage that approves the one at `path`."""
+
+    def evaluate(self, lookup: Evaluate, state: RunState) -> events.Evaluated | events.LookupFailed: ...
 
 
 class Simulation:
@@ -131,12 +133,14 @@ class Simulation:
             self.send(events.Finished(attempt.path, outcome))
 
     def _look_up(self, asker: Coordinator, lookup: Lookup) -> None:
-        stage, world = lookup.stage, self._world
+        path, world = lookup.path, self._world
         if asker is not self._coordinator:
             return
         if isinstance(lookup, CountItems):
-            self.send(events.ItemsCounted(stage, world.count_items(stage, self.state)))
+            self.send(events.ItemsCounted(path, world.count_items(path, self.state)))
         elif isinstance(lookup, GatherItems):
-            self.send(events.ItemsGathered(stage, world.gather_items(stage, self.state)))
+            self.send(events.ItemsGathered(path, world.gather_items(path, self.state)))
+        elif isinstance(lookup, Evaluate):
+            self.send(world.evaluate(lookup, self.state))
         else:
-            self.send(events.VerdictRead(stage, world.approves(stage, self.state), "Not yet."))
+            self.send(events.VerdictRead(path, world.approves(path, self.state), "Not yet."))

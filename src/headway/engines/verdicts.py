@@ -27,29 +27,29 @@ def send_verdict(
             raise UsageError(f"There is nothing to decide: {explain.unit_line(record.state, unit)}")
         if digest is not None and digest != unit.approval.review_digest:
             raise UsageError(
-                f'What "{unit.stage}" would act on is not what that digest covers, so nothing was decided. '
+                f'What "{unit.path}" would act on is not what that digest covers, so nothing was decided. '
                 f"Look at it again: headway show {record.run_id}"
             )
         by = by or _user()
         if digest is None and _may_be_stale(record, unit, by, names_stage=stage is not None):
             raise UsageError(
-                f'Run {record.run_id} asked for an approval before, and "{unit.stage}" now waits with other '
+                f'Run {record.run_id} asked for an approval before, and "{unit.path}" now waits with other '
                 "work, so nothing was decided. Look at that work, then say that you mean it:\n"
-                f"  headway {'approve' if approved else 'reject'} {record.run_id} {quote(unit.stage)} "
+                f"  headway {'approve' if approved else 'reject'} {record.run_id} {quote(unit.path)} "
                 f"--digest {unit.approval.review_digest}"
             )
         for _, earlier in store.inbox.waiting_for(found):
             if isinstance(earlier, Decide) and earlier.digest == unit.approval.review_digest:
                 verb = "approved" if earlier.approved else "rejected"
-                raise UsageError(f'"{unit.stage}" was already {verb} by {earlier.by}.')
-        verdict = Decide(unit.stage, approved, unit.approval.review_digest, by, mask(note))
+                raise UsageError(f'"{unit.path}" was already {verb} by {earlier.by}.')
+        verdict = Decide(unit.path, approved, unit.approval.review_digest, by, mask(note))
         store.inbox.send(found, verdict)
     return record, verdict
 
 
 def _may_be_stale(record: RunRecord, unit: Unit, by: str, *, names_stage: bool) -> bool:
     """Return whether the verdict may be meant for an earlier request, which `by` did not settle in person."""
-    asked = [unit] if names_stage else record.state.stages.values()
+    asked = [unit] if names_stage else record.state.units()
     verdicts = [
         verdict for other in asked if other.approval.review_digest for verdict in other.approval.verdicts
     ]
@@ -67,7 +67,7 @@ def _user() -> str:
 
 
 def _only_waiting_stage(record: RunRecord) -> str:
-    waiting = [unit.stage for unit in record.state.stages.values() if unit.status is StageStatus.WAITING]
+    waiting = [unit.path for unit in record.state.units() if unit.status is StageStatus.WAITING]
     if not waiting:
         raise UsageError(f"Run {record.run_id} is {record.status}; no stage of it is waiting for approval.")
     if len(waiting) > 1:

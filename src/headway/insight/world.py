@@ -11,9 +11,10 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from headway.core import events, ledger
-from headway.core.decision import Decision
-from headway.core.events import Ended, Outcome
+from headway.core.decision import Decision, Evaluate
+from headway.core.events import Ended, Evaluated, Outcome
 from headway.core.graph import Graph
+from headway.core.paths import address
 from headway.core.spec import BudgetTier
 from headway.core.state import Artifact, Attempt, RunState
 from headway.core.status import Role
@@ -55,6 +56,7 @@ class SampledWorld:
         self._positions: dict[Distribution, int] = {}
 
     def play(self, graph: Graph, runs: int, seed: int) -> Iterator[RunState]:
+        self._graph = graph
         first, self._later = Random(f"{seed}/first"), Random(f"{seed}/later")
         tiered = [name for name, node in graph.nodes.items() if len(node.spec.budget) > 1]
         draws = self.draws | {name: self._draws_by_tier(graph, name) for name in tiered}
@@ -96,6 +98,12 @@ class SampledWorld:
 
     def gather_items(self, stage: str, state: RunState) -> Artifact:
         return ARTIFACT
+
+    def evaluate(self, lookup: Evaluate, state: RunState) -> Evaluated:
+        """Take the longest way that can succeed: run every branch, and every round."""
+        at = address(lookup.path)
+        loop = self._graph.nodes[at.stage].spec.loop
+        return Evaluated(lookup.path, lookup.key == "when" or loop is None or at.index == loop.rounds)
 
     def approves(self, stage: str, state: RunState) -> bool:
         return self._later.random() < self.evidence.approval_rates.get(stage, 1.0)

@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 
 from headway.core.errors import PermanentError, UsageError
+from headway.core.paths import variable_for as variable_for
 from headway.core.spec import INPUT
 from headway.core.suggestions import did_you_mean
 from headway.models import template_text
@@ -34,11 +35,6 @@ _environment = DataEnvironment(
     comment_end_string=template_text.COMMENT_END,
 )
 _environment.filters["tojson"] = to_json
-
-
-def variable_for(stage: str) -> str:
-    """Return a stage's name in templates: `fact-check` is `fact_check`, since a hyphen would be a minus."""
-    return stage.replace("-", "_")
 
 
 def check(template: str, known_names: Collection[str], inputs: Collection[str] | None = None) -> set[str]:

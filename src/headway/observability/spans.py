@@ -98,14 +98,15 @@ class RunSpans:
             attributes = {
                 "headway.stage": attempt.stage,
                 "headway.item": attempt.index,
+                "headway.path": attempt.path if "/" in attempt.stage else None,
                 "headway.role": attempt.role.value,
                 "headway.attempt": attempt.number,
                 "headway.limit_seconds": attempt.limit_at - attempt.started_at,
                 "headway.backoff_seconds": attempt.backoff,
             }
-            whole = self._state.stages[attempt.stage]
+            whole = self._state.stages[attempt.path.partition("/")[0]]
             # A reconcile or compensate that starts after its stage has ended goes under the run's span.
-            is_late = attempt.stage not in self._stages and whole.finished_at is not None
+            is_late = whole.path not in self._stages and whole.finished_at is not None
             is_late = is_late and attempt.started_at >= (whole.finished_at or 0.0)
             name = f"{'attempt' if attempt.role == 'main' else attempt.role.value} {attempt.stage}"
             parent = self._run() if is_late else self._stage(whole)

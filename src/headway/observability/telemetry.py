@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from headway.core.paths import address
 from headway.core.state import Attempt, Unit
 from headway.runtime.extras import needs_extra
 from headway.store.threads import ask_store
@@ -104,7 +105,7 @@ class Observer:
             self._log(self._opening, deadline_at=self._run.deadline_at)
             self._opening = None
         # Events are reported as they happened: an attempt ends, its stage ends, and the next ones start.
-        stages = [unit for unit in decision.units.values() if unit.index is None]
+        stages = [unit for unit in decision.units.values() if unit.is_top]
         for attempt in decision.attempts.values():
             if attempt.finished_at is not None:
                 self._attempt_finished(attempt)
@@ -148,7 +149,7 @@ class Observer:
 
 def _identity(attempt: Attempt) -> dict[str, Any]:
     return {
-        "stage": attempt.stage,
+        "stage": address(attempt.path).whole,
         "item": attempt.index,
         "role": attempt.role.value,
         "attempt": attempt.number,

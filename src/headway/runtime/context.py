@@ -26,6 +26,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     run_id: str
     pipeline: str
     stage: str
+    """In a group this is a path, such as `tickets/3/reply`."""
     attempt: int
     key: str
     ends_at: float
@@ -37,6 +38,8 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     feedback: str | None = None
     item: Any = None
     index: int | None = None
+    unit: str = ""
+    """This is the path of its unit, unless that is just `stage` followed by `index`."""
     effect: bool = False
     idempotent: bool = False
     spend_stage: float | None = None
@@ -61,7 +64,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def path(self) -> str:
         """Returns the path of its unit, such as `tickets/3`."""
-        return path_of(self.stage, self.index)
+        return self.unit or path_of(self.stage, self.index)
 
     @property
     def remaining(self) -> float:

@@ -26,8 +26,8 @@ _PART_OF = {field: part for part, fields in _PARTS.items() for field in fields.s
 def convert_rows(db: Database) -> None:
     # The first entry of each run is its input.
     _rewrite(db, "journal_entries", ["id"], _entry, only=f"id % {ENTRIES_PER_RUN} > 0")
-    _rewrite(db, "child_units", ["run", "parent", "position"], _unit)
-    _rewrite(db, "child_attempts", ["run", "parent", "position", "sequence"], _with_path)
+    _rewrite(db, "child_units", ["run", "parent", "position", "rest"], _unit)
+    _rewrite(db, "child_attempts", ["run", "parent", "position", "rest", "sequence"], _with_path)
 
 
 def _rewrite(

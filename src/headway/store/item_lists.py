@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -13,11 +12,14 @@ from msgspec import Raw
 from msgspec.json import decode, encode
 
 from headway.core.errors import ArtifactError
-from headway.core.spec import INPUT, MAX_ITEMS, FanOut, PipelineSpec
+from headway.core.paths import address, seen_from
+from headway.core.spec import MAX_ITEMS, FanOut, PipelineSpec
 from headway.core.state import Artifact, Blob, RunState
 from headway.core.suggestions import did_you_mean
 from headway.store.artifacts import RunArtifacts
 from headway.store.stored_rows import StoredRows
+
+_MOST_INNER_LISTS = 1024
 
 
 class ItemList(NamedTuple):
@@ -27,42 +29,65 @@ class ItemList(NamedTuple):
     """These are the indexes in the list's order. They ascend unless a retry has added items in between."""
 
 
-class ItemLists(msgspec.Struct, eq=False, dict=True):
-    _spec: PipelineSpec
-    _state: RunState
-    _artifacts: RunArtifacts
-    _read_input: Callable[[], bytes]
-    _lists: dict[str, tuple[tuple[Blob | None, ...], ItemList]] = {}
+class ItemLists:
+    """Reads lists by the path of their fan-out. `read_source` gives the JSON of a source that is no stage."""
 
-    def of(self, stage: str) -> ItemList:
+    def __init__(
+        self,
+        spec: PipelineSpec,
+        state: RunState,
+        artifacts: RunArtifacts,
+        read_source: Callable[[str, str], bytes | None],
+    ) -> None:
+        self._spec = spec
+        self._state = state
+        self._artifacts = artifacts
+        self._read_source = read_source
+        self._lists: dict[str, tuple[object, ItemList]] = {}
+        self._inner_lists: dict[str, tuple[object, ItemList]] = {}
+
+    def of(self, path: str) -> ItemList:
         """Raises `ArtifactError` if there is no such list."""
-        fan_out, source = self._fan_outs[stage], self.source_of(stage)
-        blobs = (*self._state.stages[stage].fan_out.earlier_lists, source.body if source else None)
+        whole, source = self._state.unit(path), self.source_of(path)
+        if (fan_out := whole.spec_in(self._spec).fan_out) is None:
+            raise ArtifactError(f"{path} no longer has a for_each.")
+        blobs = (*whole.fan_out.earlier_lists, source.body if source else None)
         if fan_out.file:
-            blobs = ((self._state.run.files or {})[stage],)
-        if stage not in self._lists or self._lists[stage][0] != blobs:
-            self._lists[stage] = blobs, _merged([self._read_list(fan_out, each) for each in blobs])
-        return self._lists[stage][1]
+            blobs = ((self._state.run.files or {})[whole.stage],)
+        version: object
+        if whole.is_top or fan_out.file:
+            lists, key, version = self._lists, whole.stage, blobs
+        else:
+            # An inner list may also come from values that changed when its group was redone.
+            lists, key, version = (
+                self._inner_lists,
+                path,
+                (blobs, self._state.unit(address(path).group).started_at),
+            )
+        if (known := lists.get(key)) is None or known[0] != version:
+            if len(self._inner_lists) > _MOST_INNER_LISTS:
+                self._inner_lists.clear()
+            known = lists[key] = version, _merged([self._read_list(path, fan_out, each) for each in blobs])
+        return known[1]
 
-    def source_of(self, stage: str) -> Artifact | None:
-        source = self._state.stages.get(self._fan_outs[stage].source or "")
+    def source_of(self, path: str) -> Artifact | None:
+        stage = self._spec.by_name.get(address(path).stage)
+        name = stage.fan_out.source if stage and stage.fan_out else None
+        source = self._state.get(seen_from(path, name)) if name in self._spec.by_name else None
         return source.artifact if source and source.was_validated else None
 
-    @cached_property
-    def _fan_outs(self) -> dict[str, FanOut]:
-        return {stage.name: stage.fan_out for stage in self._spec.stages if stage.fan_out}
-
-    def _read_list(self, fan_out: FanOut, blob: Blob | None) -> Sequence[Raw]:
+    def _read_list(self, path: str, fan_out: FanOut, blob: Blob | None) -> Sequence[Raw]:
         if fan_out.file and blob is not None:
             return StoredRows(self._artifacts, blob)
+        document: bytes | None
         if fan_out.source is None:
             document = encode(fan_out.items)
-        elif fan_out.source == INPUT:
-            document = self._read_input()
-        elif blob is None:
-            return []  # An optional stage left no list, and that blocks nothing.
+        elif fan_out.source not in self._spec.by_name:
+            document = self._read_source(path, fan_out.source)
         else:
-            document = self._artifacts.read(blob)
+            document = None if blob is None else self._artifacts.read(blob)
+        if document is None:
+            return []  # A stage that was optional or skipped left no list, and that blocks nothing.
         where = ".".join((fan_out.source or "its list", *fan_out.path))
         try:
             value = Raw(document)

@@ -50,16 +50,20 @@ MIGRATIONS: Sequence[Sequence[str | Callable[[Database], None]]] = [
     ],
     [
         "ALTER TABLE journal RENAME TO journal_entries",
-        "DROP INDEX items_unsuccessful",
-        "ALTER TABLE items RENAME TO child_units",
-        "ALTER TABLE child_units RENAME COLUMN stage TO parent",
-        "ALTER TABLE child_units RENAME COLUMN item TO position",
-        "ALTER TABLE item_attempts RENAME TO child_attempts",
-        "ALTER TABLE child_attempts RENAME COLUMN stage TO parent",
-        "ALTER TABLE child_attempts RENAME COLUMN item TO position",
+        # A unit's path is split into its first name, the number after that or else -1, and the rest.
+        """CREATE TABLE child_units (
+            run {integer}, parent {name}, position {integer}, rest {name}, status TEXT NOT NULL,
+            body TEXT NOT NULL, PRIMARY KEY (run, parent, position, rest)) {clustered}""",
+        """CREATE TABLE child_attempts (
+            run {integer}, parent {name}, position {integer}, rest {name}, sequence {integer},
+            body TEXT NOT NULL, PRIMARY KEY (run, parent, position, rest, sequence))""",
+        "INSERT INTO child_units SELECT run, stage, item, '', status, body FROM items",
+        "INSERT INTO child_attempts SELECT run, stage, item, '', sequence, body FROM item_attempts",
+        "DROP TABLE items",
+        "DROP TABLE item_attempts",
         format_1.convert_rows,
         """CREATE INDEX child_units_unsuccessful ON child_units (run, parent, position, status)
-            WHERE status <> 'SUCCEEDED' """,
+            WHERE status <> 'SUCCEEDED' AND rest = '' """,
         "ALTER TABLE runs ADD COLUMN idle_until {real}",
         """CREATE TABLE log_entries (
             id {integer} PRIMARY KEY, path {name} NOT NULL, role TEXT NOT NULL, attempt {integer} NOT NULL,

@@ -14,7 +14,7 @@ from headway.store.database import Database, from_json, where
 from headway.store.letters import LetterStatus
 from headway.store.runs import having_status, load_items
 
-_ITEMS = "run = ? AND parent = ? AND position >= ? AND position < ?"
+_ITEMS = "run = ? AND parent = ? AND position >= ? AND position < ? AND rest = ''"
 _BRIEF_CHARS = 4000
 
 

@@ -1,4 +1,4 @@
-"""Runs with their stages, items and attempts. Stages are in the journal; items, being many, have tables."""
+"""Runs with their units and attempts. The top stages are in the journal; the many inside them have tables."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from headway.core.errors import UsageError
+from headway.core.paths import split_at_item
 from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.core.state import Attempt, Run, RunState, Unit
@@ -24,11 +25,11 @@ _CHILD_TABLES = ("child_units", "child_attempts", "blobs", "inbox", "dead_letter
 _SAVE_RUN = """
     UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, idle_until = ?, body = ? WHERE number = ?"""
 _SAVE_ITEM = """
-    INSERT INTO child_units VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (run, parent, position) DO UPDATE SET status = excluded.status, body = excluded.body"""
+    INSERT INTO child_units VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (run, parent, position, rest) DO UPDATE SET status = excluded.status, body = excluded.body"""
 _SAVE_ITEM_ATTEMPT = """
-    INSERT INTO child_attempts VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (run, parent, position, sequence) DO UPDATE SET body = excluded.body"""
+    INSERT INTO child_attempts VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (run, parent, position, rest, sequence) DO UPDATE SET body = excluded.body"""
 
 
 def having_status(status: RunStatus | None) -> str:
@@ -41,17 +42,17 @@ def having_status(status: RunStatus | None) -> str:
 
 
 def load_items(db: Database, state: RunState, condition: str, values: Sequence[Any]) -> None:
-    """Reads the items that meet an SQL condition into `state`, with their attempts."""
+    """Reads the items that meet an SQL condition into `state`, with all inside them and their attempts."""
     for (body,) in db.stream(f"SELECT body FROM child_units WHERE {condition}", values):
         state.put(from_json(body, Unit))
     attempts: dict[str, list[Attempt]] = {}
     # Decoding gives each row its own copy of what a fan-out's 100,000 rows have in common.
     inputs: dict[Any, Any] = {}
-    sql = f"SELECT parent, position, body FROM child_attempts WHERE {condition} ORDER BY 1, 2, sequence"
-    for parent, position, body in db.stream(sql, values):
+    sql = f"SELECT body FROM child_attempts WHERE {condition} ORDER BY parent, position, rest, sequence"
+    for (body,) in db.stream(sql, values):
         attempt = from_json(body, Attempt)
         attempt.inputs = inputs.setdefault(attempt.inputs, attempt.inputs)
-        item = state.items.get(parent, {}).get(position)
+        item = state.get(attempt.path)
         if item is not None and attempt.artifact == item.artifact:
             attempt.path, attempt.artifact = item.path, item.artifact
         attempts.setdefault(attempt.path, []).append(attempt)
@@ -86,16 +87,16 @@ class RunRows(msgspec.Struct):
             )
         stages, stage_attempts, loose = [], [], dict(blobs or ())
         for unit in units:
-            if unit.index is None:
+            if unit.is_top:
                 stages.append(unit)
             else:
-                self.items.append((number, unit.stage, unit.index, unit.status.value, to_json(unit)))
+                self.items.append((number, *split_at_item(unit.path), unit.status.value, to_json(unit)))
         for attempt in attempts:
-            if attempt.index is None:
+            if attempt.is_top:
                 stage_attempts.append(attempt)
             else:
                 self.item_attempts.append(
-                    (number, attempt.stage, attempt.index, attempt.sequence, to_json(attempt))
+                    (number, *split_at_item(attempt.path), attempt.sequence, to_json(attempt))
                 )
         if stages or stage_attempts or run.finished_at is not None:
             self.entries.append(journal.next_entry(state, stages, stage_attempts, loose))

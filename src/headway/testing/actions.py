@@ -31,4 +31,10 @@ def with_actions(stage: StageSpec, change: Callable[[str, Action], Action]) -> S
         stage.effect, reconcile=changed.get(Role.RECONCILE), compensate=changed.get(Role.COMPENSATE)
     )
     gate = replace(stage.gate, check=changed.get(GATE))
-    return replace(stage, action=changed[Role.MAIN], gate=gate, reset=changed.get(Role.RESET), effect=effect)
+    return replace(
+        stage,
+        action=changed.get(Role.MAIN, stage.action),
+        gate=gate,
+        reset=changed.get(Role.RESET),
+        effect=effect,
+    )

@@ -22,25 +22,15 @@ _HELD_BACK = {
 def omissions(state: RunState, spec: PipelineSpec) -> Iterator[str]:
     """Yield a sentence about unused attempts, and one for each cleanup stage that did not finish."""
     culprit = explain.culprit(state)
-    for stage in spec.stages:
-        if culprit is not None and culprit.stage == stage.name:
-            unit = _item_behind(state, culprit)
-            if why := _why_not_retried(state, unit, stage):
-                used = f"{unit.retry.tries:,} of {stage.retry.attempts:,} attempts"
-                yield f"{explain.unit_name(unit)} stopped after {used}: {why}"
+    if culprit is not None and (unit := explain.origin(state, culprit)).stage in spec.by_name:
+        stage = unit.spec_in(spec)
+        if why := _why_not_retried(state, unit, stage):
+            used = f"{unit.retry.tries:,} of {stage.retry.attempts:,} attempts"
+            yield f"{explain.unit_name(unit)} stopped after {used}: {why}"
     for stage in spec.stages:
         if stage.always and (cleanup := state.stages.get(stage.name)) and cleanup.status in _HELD_BACK:
             what = "was skipped" if cleanup.pending_status is None else "did not finish"
             yield f"The cleanup stage {stage.name} {what}: {_HELD_BACK[cleanup.status]}."
-
-
-def _item_behind(state: RunState, unit: Unit) -> Unit:
-    """Return the item whose error a fan-out reported as its own, or else the unit itself."""
-    if unit.fan_out.count is not None and unit.failure is not None:
-        for item in state.items.get(unit.stage, {}).values():
-            if item.failure and unit.failure.message.endswith(f"Item {item.index}: {item.failure.message}"):
-                return item
-    return unit
 
 
 def _why_not_retried(state: RunState, unit: Unit, stage: StageSpec) -> str | None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from headway.core.errors import UsageError
 from headway.core.explain import unit_name
+from headway.core.graph import Kind
+from headway.core.paths import is_within, path_of
 from headway.core.state import Artifact, Attempt, Blob, Run, Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
@@ -73,7 +75,7 @@ def choose_unit(record: RunRecord, stage: str, item: int | None = None) -> Stage
     row = record.state.items.get(stage, {}).get(item)
     if row is not None:
         return StageRecord(record, row)  # A redo may have shortened the list, or an edit removed it.
-    if not any(spec.fan_out for spec in record.spec.stages if spec.name == stage):
+    if whole.kind is not Kind.FAN_OUT:
         raise UsageError(f'Stage "{stage}" has no for_each, so it has no items. Leave out --item.')
     count = whole.row.fan_out.count
     if count is not None and item >= count:
@@ -151,7 +153,7 @@ def choose_attempts(
         row
         for rows in record.state.attempts.values()
         for row in rows
-        if stage in (None, row.stage) and item in (None, row.index)
+        if stage is None or is_within(row.path, path_of(stage, item))
         if attempt is None or (row.number == attempt and row.role is Role.MAIN)
     ]
     if attempt is not None and not chosen and record.finished_at:
@@ -177,8 +179,8 @@ def time_used(unit: Unit, now: float) -> tuple[float, float] | None:
 
 
 def stage_units(record: RunRecord) -> list[Unit]:
-    """Return a unit for every stage, in the order written."""
-    return [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.stages]
+    """Return a unit for every stage at the top, in the order written."""
+    return [record.state.stages.get(stage.name) or Unit(stage.name) for stage in record.spec.members()]
 
 
 def last_moment(record: RunRecord, now: float) -> float:

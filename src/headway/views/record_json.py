@@ -11,6 +11,7 @@ from msgspec.json import encode
 from msgspec.structs import asdict
 
 from headway.core.errors import ArtifactError
+from headway.core.graph import Kind
 from headway.views.hidden_secrets import secrets_to_hide
 
 if TYPE_CHECKING:
@@ -107,8 +108,14 @@ def _output(run: RunRecord) -> tuple[Any, bool]:
 
 
 def _without_items(stage: StageRecord, logged: set[str]) -> dict[str, Any]:
+    inner: dict[str, Any] = {}
+    if (kind := stage.kind) is Kind.GROUP:
+        inner["stages"] = {name: of_stage(member, logged) for name, member in stage.stages.items()}
+    elif kind is Kind.LOOP:
+        inner["rounds"] = [of_stage(each, logged) for each in stage.rounds]
     return {
         **_fields(stage, _STAGE_FIELDS),
+        **inner,
         "verdicts": list(map(_of_row, stage.verdicts)),
         "steps": [step.to_dict() for step in stage.steps] if stage.row.path in logged else [],
         "attempts": list(map(of_attempt, stage.attempts)),

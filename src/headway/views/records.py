@@ -13,16 +13,19 @@ from headway.core import explain
 from headway.core.calls import for_the_journal
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.failures import Failure
+from headway.core.graph import Graph, Kind, kind_at, kinds_of
 from headway.core.losses import loss_lines, losses
 from headway.core.next_steps import next_steps
+from headway.core.outputs import output_path
+from headway.core.paths import address, member_path
 from headway.core.spec import PipelineSpec
 from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask_json
 from headway.store.artifacts import RunArtifacts
-from headway.store.item_lists import ItemLists
 from headway.store.log.rows import LogRows
+from headway.store.scopes import Scopes
 from headway.views import record_json
 from headway.views.hidden_secrets import secrets_to_hide
 from headway.views.spend_notes import attempt_warnings
@@ -98,13 +101,14 @@ class AttemptRecord(_Fallible):
 
 
 class StageRecord(_Fallible):
-    """A stage, or one item of a fan-out (then `index` is set)."""
+    """A stage, or one item of a fan-out or round of a loop (then `index` is set)."""
 
     def __init__(self, run: RunRecord, row: Unit) -> None:
         super().__init__(row.failure)
         self._run = run
         self.row = row
-        self.name = row.stage
+        self.path = row.path
+        self.name = row.stage.rpartition("/")[2]
         self.index = row.index
         self.status = row.status
         self.artifact_state = row.artifact_state
@@ -148,9 +152,28 @@ class StageRecord(_Fallible):
         except UnicodeDecodeError:
             return data
 
+    @property
+    def kind(self) -> Kind | None:
+        """What it holds, or None if the pipeline no longer has its stage."""
+        stage = self._run.spec.by_name.get(self.row.stage)
+        return None if stage is None else kind_at(self.path, kinds_of(stage))
+
+    @property
+    def stages(self) -> dict[str, StageRecord]:
+        """The stages of a group. With `for_each` or `until`, each item or round has its own."""
+        members = self._run.spec.members(self.row.stage) if self.kind is Kind.GROUP else []
+        paths = {stage.short_name: member_path(self.path, stage.name) for stage in members}
+        return {name: StageRecord(self._run, self._run.state.get(p) or Unit(p)) for name, p in paths.items()}
+
+    @property
+    def rounds(self) -> list[StageRecord]:
+        """The rounds of a loop that have started, in order."""
+        rows = self._run.state.items.get(self.path, {}) if self.kind is Kind.LOOP else {}
+        return [StageRecord(self._run, rows[n]) for n in sorted(rows) if rows[n].started_at is not None]
+
     def each_item(self) -> Iterator[StageRecord]:
         """Yield every item that was started, in order."""
-        rows = self._run.state.items.get(self.name, {}) if self.index is None else {}
+        rows = {} if self.kind is Kind.LOOP else self._run.state.items.get(self.path, {})
         for index in sorted(rows):
             if self.row.fan_out.count is None or index < self.row.fan_out.count:
                 yield StageRecord(self._run, rows[index])
@@ -159,14 +182,14 @@ class StageRecord(_Fallible):
         return record_json.of_stage(self, self._run.logged_paths())
 
     def __repr__(self) -> str:
-        return f"<Stage {self.name} {self.status}>"
+        return f"<Stage {self.path} {self.status}>"
 
 
 class _ItemValues:
     """Reads the values of a run's items, with their secrets masked."""
 
     def __init__(self, run: RunRecord) -> None:
-        self._lists = lists = ItemLists(run.spec, run.state, run.artifacts, lambda: run.state.input)
+        self._lists = lists = Scopes(Graph(run.spec), run.state, run.artifacts, lambda: run.state.input).lists
         self._secrets = cache(lambda of: secrets_to_hide(run.state.run, run.artifacts, lists.source_of(of)))
 
     def masked(self, stage: str, index: int | None) -> Any:
@@ -300,21 +323,25 @@ class RunRecord:
 
     @property
     def stages(self) -> dict[str, StageRecord]:
-        return {stage.name: self.stage(stage.name) for stage in self.spec.stages}
+        return {stage.name: self.stage(stage.name) for stage in self.spec.members()}
 
     def stage(self, name: str) -> StageRecord:
-        row = self.state.stages.get(name)
-        if row is None and all(stage.name != name for stage in self.spec.stages):
-            raise UsageError(explain.no_such_stage(name, self.spec))
+        """Return a stage by its name, or any unit by its path, such as `tickets/3/reply`."""
+        row, at = self.state.get(name), address(name)
+        if row is None:
+            if at.stage not in self.spec.by_name:
+                raise UsageError(explain.no_such_stage(name, self.spec))
+            if at.parent and not Graph(self.spec).can_have(name):
+                raise UsageError(explain.no_such_path(name, self.spec))
         return StageRecord(self, row or Unit(name))
 
     @property
     def output_stage(self) -> StageRecord:
-        return self.stage(self.spec.output_stage)
+        return self.stage(output_path(self.spec, self.state))
 
     @property
     def output(self) -> Any:
-        """The validated artifact of the last stage that is not `always`."""
+        """The validated artifact of the last stage that is neither `always` nor skipped by its `when`."""
         return self.output_stage.output
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The state machine of a run. From the run's state and an event, it decides rows to commit and orders.
 
-`flow` starts stages, `fan_out` starts items, and `attempts` decides what each of them does next. `outcomes`
-applies the end of an attempt, and `saga` compensates and ends the run. `reopening` and `retrying` go on with
-a run that has ended. Throughout, `whole` is the unit of a stage itself, as opposed to that of an item.
+`flow` starts units. `groups`, `fan_out` and `loops` follow those that hold others, and `attempts` decides
+what the rest do next. `outcomes` applies the end of an attempt, and `saga` compensates and ends the run.
+`reopening` and `retrying` go on with a run that has ended. Throughout, `whole` is the unit of a stage itself,
+as opposed to that of an item or a round.
 """
 
 from __future__ import annotations
@@ -11,14 +12,16 @@ from math import inf
 
 from headway.core import events, losses
 from headway.core.backoff import ITEMS_PER_EXTRA_RETRY as ITEMS_PER_EXTRA_RETRY
-from headway.core.coordinator import approval, attempts, fan_out, outcomes, reopening, retrying
+from headway.core.coordinator import approval, attempts, conditions, fan_out, outcomes, reopening, retrying
 from headway.core.coordinator.flow import Flow
 from headway.core.coordinator.saga import Saga
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.decision import Decision, Notice
 from headway.core.graph import Graph
+from headway.core.paths import address
 from headway.core.state import Approval, RunState, Unit, total_cost
-from headway.core.status import LEAVES_DEAD_LETTER, ArtifactState, RunStatus, StageStatus
+from headway.core.status import LEAVES_DEAD_LETTER, RunStatus, StageStatus
+from headway.core.status import ArtifactState as ArtifactState
 
 
 class Coordinator:
@@ -62,7 +65,6 @@ class Coordinator:
     def _take_over(self) -> None:
         work = self._work
         self._taken_over = True
-        self._flow.restart()
         for path, attempt in list(work.live.items()):
             outcomes.finish(
                 work, work.state.unit(path), events.Outcome(events.Ended.LOST, calls=attempt.calls)
@@ -104,8 +106,8 @@ class Coordinator:
             case events.Stopping():
                 work.mark_stopping(self.state.unit(event.path))
             case events.LookupDone():
-                work.looking_up.discard(event.stage)
-                self._lookup_done(self.state.stages[event.stage], event)
+                work.looking_up.discard(event.path)
+                self._lookup_done(self.state.unit(event.path), event)
             case events.Decide():
                 self._decide(event)
             case events.Cancel():
@@ -134,25 +136,26 @@ class Coordinator:
         match event:
             case events.ItemsCounted():
                 fan_out.record_count(work, unit, event)
-                self._flow.recount(unit)
+                self._flow.reconsider(unit)
             case events.ItemsGathered():
                 gathered = (*unit.fan_out.gathered, (event.artifact.fingerprint, work.now))
                 unit.fan_out = unit.fan_out.updated(gathered=gathered)
-                unit.artifact, unit.artifact_state = event.artifact, ArtifactState.VALIDATED
-                unit.feedback = unit.failure = None
-                work.end(unit, StageStatus.SUCCEEDED)
-            case events.LookupFailed() if unit.finished_at is None:
-                unit.failure = event.failure
-                work.end(unit, StageStatus.FAILED)
+                work.succeed(unit, event.artifact)
+                unit.pending_status = StageStatus.SUCCEEDED
+            case events.Evaluated():
+                self._flow.evaluated(unit, event.holds)
+            case events.LookupFailed() if (waiter := conditions.waiting_for(work, unit)).finished_at is None:
+                waiter.failure = event.failure
+                work.end(waiter, StageStatus.FAILED)
             case events.VerdictRead() if unit.status is StageStatus.PENDING:
                 reviewer = work.stage_of(unit).approver
-                review = self.state.stages[reviewer].artifact if reviewer else None
+                review = work.seen_from(unit, reviewer).artifact if reviewer else None
                 assert reviewer is not None and review is not None
                 note = "" if event.approved else event.review
                 self._verdict(unit, Approval(event.approved, reviewer, review.fingerprint, work.now, note))
 
     def _decide(self, event: events.Decide) -> None:
-        work, unit = self._work, self.state.stages.get(event.stage)
+        work, unit = self._work, self.state.get(event.stage)
         if unit is None or unit.status is not StageStatus.WAITING:
             return
         if unit.approval.review_digest == event.digest and work.now <= (unit.wake_at or -inf):
@@ -161,7 +164,7 @@ class Coordinator:
 
     def _verdict(self, unit: Unit, verdict: Approval) -> None:
         if approval.record(self._work, unit, verdict):
-            self._flow.restart()
+            self._flow.restart(address(unit.path).group)
         elif verdict.approved:
             self._flow.advance(unit)
 

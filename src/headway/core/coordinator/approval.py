@@ -7,6 +7,7 @@ from headway.core.coordinator import attempts, renewal
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.decision import Notice, ReadVerdict
 from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.paths import address
 from headway.core.spec import HUMAN, Redo
 from headway.core.state import Approval, Unit
 from headway.core.status import StageStatus
@@ -15,8 +16,8 @@ from headway.core.status import StageStatus
 def request(work: WorkingState, unit: Unit, approver: str) -> None:
     if approver == HUMAN:
         return _wait_for_person(work, unit)
-    if work.state.stages[approver].is_validated:
-        return work.look_up(ReadVerdict(unit.stage))
+    if work.seen_from(unit, approver).validated_artifact is not None:
+        return work.look_up(ReadVerdict(unit.path))
     _refuse(work, unit, f"{approver} gave no verdict.")
 
 
@@ -38,45 +39,47 @@ def record(work: WorkingState, unit: Unit, verdict: Approval) -> bool:
     unit.fan_out = unit.fan_out.updated(count=None)
     loop = work.graph.with_descendants(redo.stage) & work.graph.ancestors(unit.stage)
     for name in sorted(loop):
-        renewal.renew_stage(work, name, same_budget=True)
-    work.state.stages[redo.stage].feedback = verdict.note or f"{verdict.by} did not approve."
+        renewal.renew_stage(work, work.seen_from(unit, name))
+    work.seen_from(unit, redo.stage).feedback = verdict.note or f"{verdict.by} did not approve."
     return True
 
 
 def _can_redo(work: WorkingState, unit: Unit, redo: Redo) -> bool:
-    if work.run.ending_stage in work.graph.with_descendants(redo.stage):
+    group = work.parent_of(unit)
+    failed_at = work.run.ending_stage if group is None else group.failed_at
+    if failed_at is not None and address(failed_at).stage in work.graph.with_descendants(redo.stage):
         return False  # The run has failed there, and a redo would leave it failed with nothing to retry.
-    node, first = work.nodes[redo.stage], work.state.stages[redo.stage]
+    node, first = work.nodes[redo.stage], work.seen_from(unit, redo.stage)
     budget_left = ledger.budget_of(node.spec, first.input_bytes) - renewal.time_spent(first)
     return (
         not work.forbids_attempt(unit, work.stage_of(unit))
         and budget_left > node.spec.min_attempt
-        and work.run.deadline_at - work.now > node.held + node.reserved_downstream
+        and work.group_ends_at(unit) - work.now > node.held + node.reserved_downstream
     )
 
 
-def wait_ends_at(work: WorkingState, unit: Unit) -> float:
+def wait_ends_at(work: WorkingState, unit: Unit, group_ends_at: float) -> float:
     """Return when the wait for a person ends, which is while the stage can still start with its reserve."""
     node = work.nodes[unit.stage]
     held = node.held or node.spec.min_attempt + work.run.grace
-    return work.run.deadline_at - node.reserved_downstream - held
+    return group_ends_at - node.reserved_downstream - held
 
 
 def _wait_for_person(work: WorkingState, unit: Unit) -> None:
-    node, until = work.nodes[unit.stage], wait_ends_at(work, unit)
+    node, until = work.nodes[unit.stage], wait_ends_at(work, unit, work.group_ends_at(unit))
     if work.now >= until:
         unit.failure = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "Nobody approved it in time.")
         return work.end(unit, attempts.out_of_time_status(node.spec))
     if unit.status is not StageStatus.WAITING:
         # A redo may give the same draft again, and a verdict sent twice must not count for both.
         suffix = f"-{unit.approval.redos}" if unit.approval.redos else ""
-        unit.approval = unit.approval.updated(review_digest=work.review_digest(unit.stage) + suffix)
+        unit.approval = unit.approval.updated(review_digest=work.review_digest(unit) + suffix)
         work.move(unit, StageStatus.WAITING)
-        work.decision.notices.append(Notice("waiting", unit.stage))
+        work.decision.notices.append(Notice("waiting", unit.path))
     work.sleep(unit, until)
 
 
 def _refuse(work: WorkingState, unit: Unit, why: str) -> None:
     unit.failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, why, rejected=True)
-    work.decision.notices.append(Notice("rejected", unit.stage))
+    work.decision.notices.append(Notice("rejected", unit.path))
     work.end(unit, StageStatus.REJECTED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from headway.core import ledger
 from headway.core.coordinator.working_state import WorkingState
-from headway.core.spec import Effect, StageSpec
+from headway.core.spec import Effect, Rate, StageSpec
 from headway.core.state import Unit
 from headway.core.status import EffectState, Role, StageStatus
 
@@ -59,8 +59,8 @@ def _status_if_blocked(work: WorkingState, unit: Unit, stage: StageSpec, due: fl
     if work.forbids_attempt(unit, stage):
         return StageStatus.CANCELLED
     # Only a cleanup stage can start before its ancestors are settled, and so outlive what was approved.
-    reviewed = work.state.stages[unit.stage].approval.review_digest if stage.always else None
-    if reviewed is not None and not reviewed.startswith(work.review_digest(unit.stage)):
+    reviewed = work.whole_of(unit).approval.review_digest if stage.always and unit.spec is None else None
+    if reviewed is not None and not reviewed.startswith(work.review_digest(work.whole_of(unit))):
         return StageStatus.REJECTED
     assert unit.deadline_at is not None
     if ledger.attempt_limit(stage, due, unit.deadline_at) is None:
@@ -74,7 +74,17 @@ def _status_if_blocked(work: WorkingState, unit: Unit, stage: StageSpec, due: fl
 
 def _due_at(work: WorkingState, unit: Unit) -> float:
     due = max(work.now, unit.retry.retry_at)
-    return due if unit.index is None else max(due, work.state.stages[unit.stage].fan_out.next_slot_at)
+    return due if unit.index is None else max(due, _slot_at(work, unit))
+
+
+def _slot_at(work: WorkingState, unit: Unit) -> float:
+    """A `rate` paces the attempts of plain items. An item that holds other units took a slot to begin."""
+    return work.whole_of(unit).fan_out.next_slot_at if work.graph.is_item(unit.path) else 0.0
+
+
+def take_slot(work: WorkingState, whole: Unit, rate: Rate) -> None:
+    whole.fan_out = whole.fan_out.updated(next_slot_at=work.now + rate.interval)
+    work.mark_changed(whole)
 
 
 def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: float) -> None:
@@ -90,14 +100,14 @@ def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: flo
     assert unit.deadline_at is not None
     limit = ledger.attempt_limit(stage, work.now, unit.deadline_at)
     assert limit is not None
-    whole = work.state.stages[unit.stage]
+    whole, node = work.whole_of(unit), work.nodes[unit.stage]
     attempt = work.start(unit, Role.MAIN, limit)
     if stage.budget:
         budget = ledger.budget_of(stage, whole.input_bytes) - whole.spent
         attempt.remaining_stage = (whole.started_at or 0.0) + budget - work.now
     else:
         attempt.remaining_stage = unit.deadline_at - work.now
-    attempt.reserved_downstream = work.nodes[unit.stage].reserved_downstream
+    attempt.reserved_downstream = node.reserved_downstream + node.reserved_outside
     if unit.retry.backoff:
         attempt.backoff = unit.retry.backoff
         unit.retry = unit.retry.updated(backoff=0.0)
@@ -105,17 +115,17 @@ def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: flo
     work.move(unit, StageStatus.RUNNING)
     if stage.effect is not None:
         work.decision.sync = True  # This row is the effect's intent.
-    if stage.fan_out is not None and stage.fan_out.rate is not None:
-        whole.fan_out = whole.fan_out.updated(next_slot_at=work.now + stage.fan_out.rate.interval)
-        work.mark_changed(whole)
+    if stage.fan_out is not None and stage.fan_out.rate is not None and stage.loop is None:
+        take_slot(work, whole, stage.fan_out.rate)
 
 
 def _reset(work: WorkingState, unit: Unit, stage: StageSpec) -> None:
     work.move(unit, StageStatus.RESETTING)
     start_recovery(work, unit, Role.RESET)
-    reserved = work.nodes[unit.stage].reserved_downstream
-    if reserved and unit.index is None and unit.effect.state not in _UNSETTLED:
-        work.sleep(unit, work.run.deadline_at - reserved - work.run.grace / 10)
+    node = work.nodes[unit.stage]
+    holds_up_others = node.reserved_downstream or node.reserved_outside
+    if holds_up_others and not work.graph.is_item(unit.path) and unit.effect.state not in _UNSETTLED:
+        work.sleep(unit, work.group_ends_at(unit) - node.reserved_downstream - work.run.grace / 10)
 
 
 def _settle_doubt(work: WorkingState, unit: Unit, effect: Effect, blocked_as: StageStatus | None) -> None:

@@ -1,42 +1,51 @@
-"""Walks the graph of stages, and starts each one when those that it needs have ended."""
+"""Takes each unit's next step, at any depth. A stage starts when those that it needs have ended."""
 
 from __future__ import annotations
 
 from collections import deque
 
-from headway.core.coordinator import approval, attempts
-from headway.core.coordinator.endings import blocks_dependents, record_failure
+from headway.core.coordinator import approval, attempts, conditions
+from headway.core.coordinator.endings import record_failure
 from headway.core.coordinator.fan_out import FanOutProgress, has_items_to_start
+from headway.core.coordinator.groups import GroupProgress
+from headway.core.coordinator.loops import LoopProgress
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.decision import CountItems
-from headway.core.graph import Node
+from headway.core.graph import Kind, Node
+from headway.core.paths import address, member_path
 from headway.core.spec import HUMAN
 from headway.core.state import Unit
 from headway.core.status import BUSY, StageStatus
 
 _NOT_STARTED = (StageStatus.PENDING, StageStatus.WAITING)
+_Progress = GroupProgress | FanOutProgress | LoopProgress
 
 
 class Flow:
-    """A stage is *ready* when all that it needs are passed, and *passed* when it is ready and has ended."""
+    """Each busy unit that holds others has a progress, which is built from the rows when it is needed."""
 
     def __init__(self, work: WorkingState) -> None:
         self._work = work
-        self._fans: dict[str, FanOutProgress] = {}
-        self._unmet: dict[str, int] = {}
-        self._passed: set[str] = set()
-        self._blocked: set[str] = set()
+        self._progress: dict[str, _Progress] = {}
         self._ready: deque[str] = deque()
+        self._run = GroupProgress(work, None, self._ready)
         self._saw_halt = (False, False)
 
     def is_done(self) -> bool:
-        return len(self._passed) == len(self._work.nodes)
+        return self._run.is_done()
 
-    def restart(self) -> None:
-        """Walk from the roots again, past whatever has ended."""
-        self._unmet = {name: len(node.needs) for name, node in self._work.nodes.items()}
-        self._passed, self._blocked = set(), set()
-        self._ready = deque(name for name, count in self._unmet.items() if not count)
+    def restart(self, group: str = "") -> None:
+        """Walk a group, or by default the run, from its first stages again, past whatever has ended."""
+        if group:
+            self.reconsider(self._work.state.unit(group))
+        else:
+            self._run = GroupProgress(self._work, None, self._ready)
+
+    def reconsider(self, unit: Unit) -> None:
+        """Go on with a unit whose row, or the rows inside it, changed behind its progress."""
+        self._progress.pop(unit.path, None)
+        if unit.finished_at is None:
+            self.advance(unit)
 
     def drain(self) -> None:
         """Do all that can be done now. Ends come first, so that no effect starts after a failure."""
@@ -44,79 +53,92 @@ class Flow:
         while True:
             if work.just_ended:
                 self._ended(work.just_ended.popleft())
+            elif work.just_decided:
+                for unit in work.busy_inside(work.just_decided.popleft()):
+                    self._wake(unit)
             elif self._saw_halt != (halt := (work.run.ending is not None, bool(work.doubts))):
                 self._saw_halt = halt
                 self.wake_all()
             elif self._ready:
-                self.advance(work.stage_unit(self._ready.popleft()))
+                self.advance(work.unit_at(self._ready.popleft()))
             else:
                 return
 
     def wake_all(self) -> None:
         for unit in list(self._work.busy.values()):
+            self._wake(unit)
+
+    def _wake(self, unit: Unit) -> None:
+        if unit.status in BUSY:
             self.advance(unit)
 
     def advance(self, unit: Unit) -> None:
         """Take the unit's next step, if one is due. Call this at any time, on any unit."""
         work = self._work
-        if unit.index is not None:
-            if unit.status in BUSY:
-                attempts.advance(work, unit)
+        if unit.status in BUSY and unit.status not in _NOT_STARTED:
+            if work.kind(unit) is Kind.ACTION:
+                return attempts.advance(work, unit)
+            return self._progress_of(unit).advance()
+        holder = self._holder_of(unit)
+        if holder is None:
             return
-        node = work.nodes[unit.path]
-        if unit.status in _NOT_STARTED:
-            if not self._unmet[unit.path] and unit.path not in work.live:
-                self._start_if_allowed(unit, node)
-        elif unit.status not in BUSY:
-            self._pass(unit, node)
-        elif node.spec.fan_out is None:
-            attempts.advance(work, unit)
+        if not isinstance(holder, GroupProgress):
+            holder.advance()
+        elif unit.status not in _NOT_STARTED:
+            holder.child_ended(unit)
+            holder.advance()
+        elif holder.is_ready(unit) and unit.path not in work.live:
+            self._start_if_allowed(unit, is_blocked=unit.stage in holder.blocked)
+
+    def evaluated(self, unit: Unit, holds: bool) -> None:
+        work = self._work
+        unit.condition = holds
+        work.mark_changed(unit)
+        if unit.status is StageStatus.PENDING and not holds:
+            work.end(unit, StageStatus.SKIPPED_CONDITION)
+        elif work.graph.is_item(unit.path):
+            self._begin(unit)
         else:
-            self._fan(unit).advance()
+            self.advance(unit)
 
-    def _fan(self, whole: Unit) -> FanOutProgress:
-        if whole.path not in self._fans:
-            spec = self._work.stage_of(whole).fan_out
-            assert spec is not None
-            self._fans[whole.path] = FanOutProgress(self._work, whole, spec)
-        return self._fans[whole.path]
+    def _holder_of(self, unit: Unit) -> _Progress | None:
+        """Return the progress of the unit's parent, unless that has ended or the unit is a step."""
+        at = address(unit.path)
+        if not at.parent:
+            return self._run
+        parent = None if at.is_step else self._work.busy.get(at.parent)
+        return None if parent is None else self._progress_of(parent)
 
-    def recount(self, whole: Unit) -> None:
-        self._fans.pop(whole.path, None)
-        if whole.finished_at is None:
-            self.advance(whole)
+    def _progress_of(self, unit: Unit) -> _Progress:
+        if (progress := self._progress.get(unit.path)) is None:
+            work, stage, kind = self._work, self._work.stage_of(unit), self._work.kind(unit)
+            if kind is Kind.FAN_OUT and stage.fan_out:
+                progress = FanOutProgress(work, unit, stage.fan_out, self._begin)
+            elif kind is Kind.LOOP and stage.loop:
+                progress = LoopProgress(work, unit, stage.loop, self._begin)
+            else:
+                progress = GroupProgress(work, unit, self._ready)
+            self._progress[unit.path] = progress
+        return progress
 
     def _ended(self, unit: Unit) -> None:
-        work = self._work
-        if unit.index is None:
-            self._fans.pop(unit.path, None)
-            record_failure(work, unit, unit.status)
-            self._pass(unit, work.nodes[unit.path])
-            return
-        if unit.stage in self._fans:
-            self._fans[unit.stage].item_ended(unit)
-        if (whole := work.state.stages[unit.stage]).status in BUSY:
-            self._fan(whole).advance()
+        self._progress.pop(unit.path, None)
+        record_failure(self._work, unit, unit.status)
+        if (holder := self._holder_of(unit)) is not None:
+            holder.child_ended(unit)
+            holder.advance()
 
-    def _pass(self, unit: Unit, node: Node) -> None:
-        name = unit.path
-        if name in self._passed or self._unmet[name]:
+    def _start_if_allowed(self, unit: Unit, *, is_blocked: bool) -> None:
+        work, node = self._work, self._work.nodes[unit.stage]
+        stage = node.spec
+        if unit.path in work.looking_up:
             return
-        self._passed.add(name)
-        blocks = name in self._blocked or blocks_dependents(self._work, unit, node.spec)
-        for dependent in node.dependents:
-            if blocks:
-                self._blocked.add(dependent)
-            self._unmet[dependent] -= 1
-            if not self._unmet[dependent]:
-                self._ready.append(dependent)
-
-    def _start_if_allowed(self, unit: Unit, node: Node) -> None:
-        work, stage = self._work, node.spec
-        if unit.path in self._blocked and not stage.always and not work.run.cancels:
+        if is_blocked and not stage.always and not work.run.cancels:
             work.end(unit, StageStatus.SKIPPED_DEPENDENCY)
         elif work.forbids_attempt(unit, stage):
             work.end(unit, StageStatus.CANCELLED)
+        elif conditions.is_undecided(work, unit):
+            conditions.evaluate(work, unit, "when")
         elif stage.approver is not None and unit.approval.approved_digest is None:
             self._seek_approval(unit, node, stage.approver)
         else:
@@ -128,27 +150,45 @@ class Flow:
         if fan_out is None or approver != HUMAN or unit.status is StageStatus.WAITING:
             approval.request(work, unit, approver)
         elif unit.fan_out.count is None:
-            unit.input_bytes = self._input_bytes(node)
+            unit.input_bytes = self._input_bytes(unit, node)
             work.mark_changed(unit)
-            work.look_up(CountItems(unit.stage))
+            work.look_up(CountItems(unit.path))
         elif has_items_to_start(work, unit, fan_out):
             approval.request(work, unit, approver)
         else:
             self._start_stage(unit, node)
 
-    def _input_bytes(self, node: Node) -> int:
-        given = (self._work.state.stages[need].validated_artifact for need in node.needs)
-        return self._work.run.input_bytes + sum(artifact.size for artifact in given if artifact)
+    def _input_bytes(self, unit: Unit, node: Node) -> int:
+        """Return the size of what the stage needs, added to that of what its group was given."""
+        state, group = self._work.state, address(unit.path).group
+        size = state.unit(address(group).whole).input_bytes if group else state.run.input_bytes
+        given = (state.unit(member_path(group, need)).validated_artifact for need in node.needs)
+        return size + sum(artifact.size for artifact in given if artifact)
 
     def _start_stage(self, unit: Unit, node: Node) -> None:
         work = self._work
         if work.paused:
             return
         if unit.deadline_at is None:
-            unit.input_bytes = self._input_bytes(node)
+            unit.input_bytes = self._input_bytes(unit, node)
             work.start_clock(unit)
-        if node.spec.fan_out is None:
+        self._run_body(unit)
+
+    def _begin(self, unit: Unit) -> None:
+        """Start an item or a round, which has the time that is left to its stage."""
+        work = self._work
+        unit.started_at = work.now if unit.started_at is None else unit.started_at
+        unit.deadline_at = work.whole_of(unit).deadline_at
+        work.mark_changed(unit)
+        if conditions.is_undecided(work, unit):
+            conditions.evaluate(work, unit, "when")
+        else:
+            self._run_body(unit)
+
+    def _run_body(self, unit: Unit) -> None:
+        work = self._work
+        if work.kind(unit) is Kind.ACTION:
             attempts.advance(work, unit)
         else:
             work.move(unit, StageStatus.RUNNING)
-            self._fan(unit).advance()
+            self._progress_of(unit).advance()

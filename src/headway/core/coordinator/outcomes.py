@@ -33,7 +33,7 @@ def finish(work: WorkingState, unit: Unit, outcome: Outcome) -> None:
     stage = work.stage_of(unit)
     if not outcome.confirmed_dead:
         work.run.unconfirmed = work.decision.run_changed = True
-        work.record_ending(RunStatus.FAILED, unit.stage)
+        work.record_ending(RunStatus.FAILED, unit.path.partition("/")[0])
         if outcome.ended is Ended.OK:
             outcome = replace(outcome, ended=Ended.FAILED, failure=_STILL_ALIVE, acted=True)
     _record(work, attempt, outcome, stage)
@@ -86,7 +86,7 @@ def _main_ended(work: WorkingState, unit: Unit, attempt: Attempt, outcome: Outco
     if outcome.ended is Ended.OK:
         if stage.effect is not None:
             mark_done(work, unit)
-        return _succeed(work, unit, outcome.artifact)
+        return work.succeed(unit, outcome.artifact)
 
     previous, unit.failure = unit.failure, attempt.failure or unit.failure
     unit.pending_status = StageStatus.FAILED if outcome.ended is Ended.LOST else attempt.status
@@ -152,12 +152,6 @@ def adopt_output(work: WorkingState, unit: Unit, output: Artifact | None) -> Non
     unit.artifact_state = ArtifactState.NONE if output is None else ArtifactState.PARTIAL_UNVERIFIED
 
 
-def _succeed(work: WorkingState, unit: Unit, artifact: Artifact | None) -> None:
-    unit.artifact, unit.artifact_state = artifact, ArtifactState.VALIDATED
-    unit.failure = unit.pending_status = unit.feedback = None
-    work.end(unit, StageStatus.SUCCEEDED)
-
-
 def _reset_ended(work: WorkingState, unit: Unit, attempt: Attempt) -> None:
     _close_recovery(unit)
     unit.retry = unit.retry.updated(reset_due=False)
@@ -186,7 +180,7 @@ def _verify_ended(work: WorkingState, unit: Unit, attempt: Attempt) -> None:
     by_person = unit.effect.answered_by_person
     unit.effect = unit.effect.updated(verify_due=False, answered_by_person=False)
     if attempt.status is StageStatus.SUCCEEDED:
-        _succeed(work, unit, attempt.artifact)
+        work.succeed(unit, attempt.artifact)
     elif by_person:
         # A forgotten or mistyped --output must not set off compensation: the person can answer again.
         unit.failure = _with_cause(None, "Give its output with --output; this was refused", attempt.failure)

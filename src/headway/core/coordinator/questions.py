@@ -6,26 +6,21 @@ because acting on it could repeat an effect.
 
 from __future__ import annotations
 
-from shlex import quote
-
 from headway.core import explain
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.errors import UsageError
 from headway.core.events import Answer
-from headway.core.paths import Addressed
-from headway.core.spec import StageSpec
+from headway.core.paths import Addressed, enclosing
+from headway.core.spec import PipelineSpec
 from headway.core.state import Question, RunState, Unit
 from headway.core.status import EffectState, Role, StageStatus
 
 
-def failed_but_may_stand(state: RunState, unit: Unit, stage: StageSpec) -> bool:
+def failed_but_may_stand(state: RunState, unit: Unit, spec: PipelineSpec) -> bool:
     """Return whether an effect failed the run with an error or at its gate, yet may have done its work."""
-    failed = (StageStatus.FAILED, StageStatus.TIMED_OUT)
-    return (
-        unit.status in failed
-        and state.stages[unit.stage].status in failed
-        and unit.effect.state in (EffectState.HALF_DONE, EffectState.DONE)
-        and not stage.optional
+    return unit.effect.state in (EffectState.HALF_DONE, EffectState.DONE) and all(
+        each.status in (StageStatus.FAILED, StageStatus.TIMED_OUT) and not each.spec_in(spec).optional
+        for each in (unit, *map(state.unit, enclosing(unit.path)))
     )
 
 
@@ -35,8 +30,8 @@ def last_attempt_number(state: RunState, unit: Unit) -> int:
 
 def remember_open_questions(work: WorkingState) -> None:
     """Record the open questions before an ended run changes, since late answers to them may still come."""
-    for unit in (unit for name in work.nodes for unit in work.units_of(name)):
-        if unit.fan_out.count is None and _is_open(work.state, unit, work.stage_of(unit)):
+    for unit in work.state.units():
+        if unit.stage in work.nodes and _is_open(work.state, unit, work.graph.spec):
             question = Question(last_attempt_number(work.state, unit), _is_about_undoing(unit))
             if question not in unit.effect.questions:
                 unit.effect = unit.effect.updated(questions=(*unit.effect.questions, question))
@@ -52,9 +47,8 @@ def needs_undone(state: RunState, unit: Unit) -> bool:
 
 def reconcile_command(state: RunState, unit: Unit) -> str:
     """Return the command that answers the unit's present question, less the answer itself."""
-    item = "" if unit.index is None else f" --item {unit.index}"
     attempt = last_attempt_number(state, unit)
-    return f"headway reconcile {state.run.run_id} {quote(unit.stage)}{item} --attempt {attempt}"
+    return f"headway reconcile {state.run.run_id} {explain.unit_arguments(unit)} --attempt {attempt}"
 
 
 def answer_command(state: RunState, unit: Unit, answer: Answer) -> str:
@@ -63,23 +57,25 @@ def answer_command(state: RunState, unit: Unit, answer: Answer) -> str:
     return f"{reconcile_command(state, unit)} {'--undone' if answer.undone else '--not-happened'}"
 
 
-def unit_to_answer(state: RunState, stage: StageSpec, answer: Answer) -> Unit:
+def unit_to_answer(state: RunState, spec: PipelineSpec, answer: Answer) -> Unit:
     """Return the unit that the answer is about. Raise `UsageError` unless its question is open now."""
 
     def takes_answer(unit: Unit) -> bool:
         is_contradicted = unit.effect_happened and not answer.happened
-        return unit.status in explain.NEEDS_PERSON or (
-            failed_but_may_stand(state, unit, stage) and not is_contradicted
-        )
+        return explain.needs_person(unit) or (failed_but_may_stand(state, unit, spec) and not is_contradicted)
 
-    run_id, items, item = state.run.run_id, state.items.get(stage.name, {}), Addressed(answer.path).index
-    unit = state.stages.get(stage.name) if item is None else items.get(item)
+    run_id, unit = state.run.run_id, state.get(answer.path)
     if state.run.finished_at is None:
         raise UsageError(f"Run {run_id} has not ended. Go on with it first: headway resume {run_id}")
-    if item is None and (open_items := [index for index, each in items.items() if takes_answer(each)]):
-        listed = ", ".join(map(str, sorted(open_items)[:20]))
-        raise UsageError(f'"{stage.name}" runs once per item. Say which with --item: {listed}.')
-    if unit is None or not takes_answer(unit):
+    if inside := [
+        each for each in state.below(answer.path) if each.stage in spec.by_name and takes_answer(each)
+    ]:
+        if all(each.path == f"{answer.path}/{each.index}" and not each.spec_in(spec).loop for each in inside):
+            listed = ", ".join(map(str, sorted(each.index or 0 for each in inside)[:20]))
+            raise UsageError(f'"{answer.path}" runs once per item. Say which with --item: {listed}.')
+        listed = ", ".join(each.path for each in inside[:20])
+        raise UsageError(f'The question is about an effect inside "{answer.path}". Name it: {listed}.')
+    if unit is None or unit.stage not in spec.by_name or not takes_answer(unit):
         name = explain.unit_name(Addressed(answer.path))
         status = unit.status if unit else StageStatus.PENDING
         raise UsageError(f"{name} of run {run_id} is {status}, not in doubt. See: headway show {run_id}")
@@ -115,8 +111,8 @@ def _refuse_if_stale(state: RunState, unit: Unit, answer: Answer) -> None:
         )
 
 
-def _is_open(state: RunState, unit: Unit, stage: StageSpec) -> bool:
-    return unit.status in explain.NEEDS_PERSON or failed_but_may_stand(state, unit, stage)
+def _is_open(state: RunState, unit: Unit, spec: PipelineSpec) -> bool:
+    return explain.needs_person(unit) or failed_but_may_stand(state, unit, spec)
 
 
 def _is_about_undoing(unit: Unit) -> bool:

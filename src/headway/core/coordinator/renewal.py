@@ -23,17 +23,16 @@ def would_repeat(unit: Unit, stage: StageSpec) -> bool:
     return unit.effect.state is EffectState.DONE
 
 
-def renew_stage(work: WorkingState, name: str, *, same_budget: bool) -> None:
-    old, *items = work.units_of(name)
-    renew(work, old).spent = time_spent(old) if same_budget else 0.0
-    for unit in items:
-        renew(work, unit)
+def renew_stage(work: WorkingState, whole: Unit) -> None:
+    """Have the stage and all inside it done again, in what is left of its budget."""
+    for unit in work.with_inner(whole):
+        renew(work, unit).spent = time_spent(whole) if unit is whole else 0.0
 
 
 def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
     """Replace the unit with a pending one that has no artifact or approval, but keeps its history."""
     gathered = (replace(old.artifact, files=None),) if old.fan_out.gathered and old.artifact else ()
-    unit = Unit(old.path)
+    unit = Unit(old.path, spec=old.spec)
     unit.retry = unit.retry.updated(reset_due=old.retry.reset_due)
     unit.effect = unit.effect.updated(
         key_epoch=old.effect.key_epoch + new_key, questions=old.effect.questions

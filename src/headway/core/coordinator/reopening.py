@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from headway.core import explain
 from headway.core.coordinator import late_answers, outcomes, questions, renewal, saga
-from headway.core.coordinator.endings import ends_run
+from headway.core.coordinator.endings import failure_passed_on, record_failure
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Answer
-from headway.core.paths import Addressed
+from headway.core.graph import Kind
+from headway.core.paths import address
 from headway.core.state import Unit
 from headway.core.status import BUSY, HELD_BACK, EffectState, RunStatus, StageStatus
 
@@ -18,19 +20,19 @@ _UNDONE = (StageStatus.COMPENSATING, StageStatus.COMPENSATED, StageStatus.COMPEN
 
 def answer(work: WorkingState, event: Answer) -> None:
     """Apply an answer. If it is stale or would time the run out, raise `UsageError` and change nothing."""
-    unit = questions.unit_to_answer(work.state, work.nodes[Addressed(event.path).stage].spec, event)
+    unit = questions.unit_to_answer(work.state, work.graph.spec, event)
     had_failed = unit.status not in explain.NEEDS_PERSON
-    ending = _ending_now(work, answered=unit.stage if had_failed else None)
+    ending = _ending_now(work, answered=unit.path.partition("/")[0] if had_failed else None)
     settles_compensation = unit.status is StageStatus.COMPENSATION_FAILED
     if ending is None and not (settles_compensation or event.fresh_deadline or event.allow_timeout):
         late_answers.refuse_if_out_of_time(work, unit, event)
 
     _reopen_run(work, ending)
-    if had_failed and unit.index is not None:
-        whole = work.state.stages[unit.stage]
-        whole.pending_status = whole.failure = None
-        late_answers.resume_clock(work, whole)
-        work.move(whole, StageStatus.RUNNING)
+    if had_failed:
+        for holder in reversed(list(work.around(unit))):
+            holder.pending_status = holder.failure = holder.failed_at = None
+            late_answers.resume_clock(work, holder)
+            work.move(holder, StageStatus.RUNNING)
     work.record_answer(unit, event.happened)
     if settles_compensation:
         saga.mark_compensated(work, unit)
@@ -42,11 +44,13 @@ def answer(work: WorkingState, event: Answer) -> None:
         unit.effect = unit.effect.updated(state=EffectState.NONE, settles_at=None, verify_due=False)
         unit.retry = unit.retry.updated(next_attempt="due", retry_at=0.0, backoff=0.0)
         _resume_unit(work, unit)
+    if had_failed:
+        _record_other_failures(work, unit)
     for other in work.state.units():
         # Closing an ownerless run leaves these undecided, though they need no person.
         if other.status is StageStatus.IN_DOUBT and work.undoes_doubt(other):
             _resume_unit(work, other)
-    _restart_held_back(work, redone=set() if event.happened else {unit.stage})
+    _restart_held_back(work, redone=[] if event.happened else [unit, *work.around(unit)])
     if event.fresh_deadline:
         _give_fresh_deadline(work)
 
@@ -58,13 +62,21 @@ def try_again(work: WorkingState) -> None:
         if unit.status is StageStatus.COMPENSATION_FAILED:
             work.move(unit, StageStatus.COMPENSATING)
             continue
-        if _any_is_busy(work, work.graph.ancestors(unit.stage)):
+        if any(_any_is_busy(work, u, work.graph.ancestors(u.stage)) for u in (unit, *work.around(unit))):
             continue
         effect = work.stage_of(unit).effect
         if effect is not None and effect.idempotent and not unit.effect.verify_due:
             unit.retry = unit.retry.updated(next_attempt="due")
         _resume_unit(work, unit)
-    _restart_held_back(work, redone=set())
+    _restart_held_back(work, redone=[])
+
+
+def _record_other_failures(work: WorkingState, answered: Unit) -> None:
+    """Fail the groups around an answered effect again, if another of their stages had failed as well."""
+    for holder in work.around(answered):
+        if work.kind(holder) is Kind.GROUP:
+            for member in work.members_of(holder.path).values():
+                record_failure(work, member, member.status)
 
 
 def _ending_now(work: WorkingState, answered: str | None) -> RunStatus | None:
@@ -78,35 +90,38 @@ def _ending_now(work: WorkingState, answered: str | None) -> RunStatus | None:
         return run.ending
     by_live_process = run.unconfirmed or stages[run.ending_stage].status is StageStatus.IN_DOUBT
     cause_is_gone = run.ending_stage == answered or (by_live_process and run.ending is RunStatus.FAILED)
-    if not cause_is_gone or any(_fails_run(work, stages[name]) for name in work.nodes if name != answered):
+    others = (stages[name] for name in work.graph.members() if name != answered)
+    if not cause_is_gone or any(_fails_run(work, unit) for unit in others):
         return run.ending
     return RunStatus.CANCELLED if run.cancels else None
 
 
 def _has_lost_its_work(work: WorkingState, unit: Unit) -> bool:
     """An optional effect that failed is undone even in a run that succeeds, so it does not count."""
-    is_spare = work.stage_of(unit).optional and not work.state.stages[unit.stage].was_validated
-    return unit.status in _UNDONE and not is_spare
+    wholes = (each for each in (unit, *work.around(unit)) if each.index is None)
+    return unit.status in _UNDONE and not any(
+        work.stage_of(u).optional and not u.was_validated for u in wholes
+    )
 
 
 def _fails_run(work: WorkingState, unit: Unit) -> bool:
     status = unit.status
     if work.wants_doubt_undone(unit):
         status = StageStatus.FAILED
-    elif status is StageStatus.IN_DOUBT and unit.fan_out.count is not None:
+    elif status is StageStatus.IN_DOUBT and work.kind(unit) is not Kind.ACTION:
         status = unit.pending_status or status
-    return ends_run(work, unit, status) is not None
+    return failure_passed_on(work, unit, status) is not None
 
 
 def _give_fresh_deadline(work: WorkingState) -> None:
     work.run.deadline_at, work.run.retried_at = work.now + work.graph.spec.deadline, work.now
-    for unit in work.state.units():
+    for unit in _outermost_first(work.state.units()):
         if unit.finished_at is None and unit.deadline_at is not None:
             unit.spent = 0.0
             if unit.index is None:
                 work.start_clock(unit)
             else:
-                unit.deadline_at = work.state.stages[unit.stage].deadline_at
+                unit.deadline_at = work.whole_of(unit).deadline_at
             work.mark_changed(unit)
 
 
@@ -122,47 +137,57 @@ def _reopen_run(work: WorkingState, ending: RunStatus | None) -> None:
 
 
 def _resume_unit(work: WorkingState, unit: Unit) -> None:
-    whole = work.state.stages[unit.stage]
-    if whole is unit:
-        late_answers.resume_clock(work, whole)
-    elif whole.status is StageStatus.IN_DOUBT:
-        late_answers.resume_clock(work, whole)
-        work.move(whole, StageStatus.RUNNING)
-    unit.finished_at = unit.wake_at = None
-    unit.deadline_at = whole.deadline_at
+    for holder in reversed(list(work.around(unit))):
+        if holder.status is StageStatus.IN_DOUBT:
+            late_answers.resume_clock(work, holder)
+            work.move(holder, StageStatus.RUNNING)
+    late_answers.resume_clock(work, unit)
+    unit.wake_at = None
     work.move(unit, StageStatus.RECONCILING)
 
 
-def _restart_held_back(work: WorkingState, redone: set[str]) -> None:
+def _restart_held_back(work: WorkingState, redone: list[Unit]) -> None:
     """Let the stages that only a doubt held back run now, and run the cleanup stages again after them."""
     if work.run.ending is not None or work.doubts:
         return
-    for unit in work.state.units():
-        if unit.status in HELD_BACK and unit.stage in work.nodes and _can_go_on(work, unit):
-            if unit.index is None:
-                late_answers.resume_clock(work, unit)
-            unit.finished_at = None
+    for unit in _outermost_first(unit for unit in work.state.units() if unit.status in HELD_BACK):
+        if unit.stage in work.nodes and _can_go_on(work, unit):
+            late_answers.resume_clock(work, unit)
             work.move(unit, StageStatus.PENDING)
-            redone.add(unit.stage)
-    for name, node in work.nodes.items():
+            redone += [unit, *work.around(unit)]
+    by_group = defaultdict[str, set[str]](set)
+    for unit in redone:
+        by_group[address(unit.path).group].add(unit.stage)
+    for group, names in by_group.items():
+        _redo_cleanups(work, group, names)
+
+
+def _redo_cleanups(work: WorkingState, group: str, redone: set[str]) -> None:
+    for name, unit in work.members_of(group).items():
+        node = work.nodes[name]
         if redone.isdisjoint(node.needs):
             continue
         redone.add(name)
-        unit = work.state.stages[name]
-        time_is_left = work.run.deadline_at - work.now > node.held + node.reserved_downstream
-        is_cleanup = node.spec.always and node.spec.effect is None and not node.dependents
-        if is_cleanup and time_is_left and unit.is_validated:
-            renewal.renew_stage(work, name, same_budget=True)
+        time_is_left = work.group_ends_at(unit) - work.now > node.held + node.reserved_downstream
+        is_cleanup = node.spec.always and not node.has_effects and not node.dependents
+        if is_cleanup and time_is_left and unit.is_complete and _is_in_open_holders(work, unit):
+            renewal.renew_stage(work, unit)
 
 
-def _any_is_busy(work: WorkingState, stages: Iterable[str]) -> bool:
+def _outermost_first(units: Iterable[Unit]) -> list[Unit]:
+    return sorted(units, key=lambda unit: unit.path.count("/"))
+
+
+def _any_is_busy(work: WorkingState, unit: Unit, stages: Iterable[str]) -> bool:
     """A cleanup stage can be in doubt along with a stage before it, and the two must not go on at once."""
-    return any(work.state.stages[name].status in BUSY for name in stages)
+    return any(work.seen_from(unit, name).status in BUSY for name in stages)
 
 
 def _can_go_on(work: WorkingState, unit: Unit) -> bool:
-    if unit.index is None:
-        return not _any_is_busy(work, work.graph.descendants(unit.stage))
-    whole = work.state.stages[unit.stage]
-    is_open = whole.status in (StageStatus.RUNNING, StageStatus.PENDING, *HELD_BACK)
-    return is_open and whole.pending_status is None
+    later = work.graph.descendants(unit.stage) if unit.index is None else ()
+    return _is_in_open_holders(work, unit) and not _any_is_busy(work, unit, later)
+
+
+def _is_in_open_holders(work: WorkingState, unit: Unit) -> bool:
+    is_open = (StageStatus.RUNNING, StageStatus.PENDING)
+    return all(each.status in is_open and each.pending_status is None for each in work.around(unit))

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 from shlex import quote
 
-from msgspec.structs import replace
-
 from headway.core import explain
 from headway.core.coordinator import questions, renewal
-from headway.core.coordinator.endings import blocks_dependents
-from headway.core.coordinator.missing_items import MissingItems, made_up_before
 from headway.core.coordinator.renewal import would_repeat
+from headway.core.coordinator.retry_plan import RetryPlan
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.errors import UsageError
 from headway.core.events import Retry
 from headway.core.graph import Graph
-from headway.core.spec import PipelineSpec, StageSpec
+from headway.core.paths import address, seen_from, way_to
+from headway.core.spec import PipelineSpec
 from headway.core.state import RunState, Unit
-from headway.core.status import RunStatus, StageStatus
+from headway.core.status import RunStatus
 
 
 def reopen(work: WorkingState, event: Retry) -> None:
     """Apply a retry. If it could repeat or forget an effect, raise `UsageError` and change nothing."""
     _check_settled(work, event)
-    to_redo, missing = _plan_retry(work, event)
+    plan = RetryPlan(work, event)
+    to_redo = plan.to_redo
     repeats = [unit for unit in to_redo if would_repeat(unit, work.stage_of(unit))]
     if repeats:
         _check_repeat_is_meant(work, event, repeats[0])
+    if event.failed_items and not plan.has_failed_items:
+        raise UsageError(f"Run {work.run.run_id} has no failed items. Leave out --failed-items.")
     if not to_redo:
         raise UsageError(f"Run {work.run.run_id} has nothing left to do. To redo a stage, add --from STAGE.")
 
@@ -34,7 +35,7 @@ def reopen(work: WorkingState, event: Retry) -> None:
     _withdraw_reviews(work, to_redo)
     for unit in to_redo:
         renewal.renew(work, unit, new_key=would_repeat(unit, work.stage_of(unit)))
-    missing.apply()
+    plan.missing.apply()
     run, spec = work.run, work.graph.spec
     if run.status is RunStatus.SUCCEEDED:
         run.final_completions = work.completions
@@ -64,37 +65,20 @@ def _check_repeat_is_meant(work: WorkingState, event: Retry, unit: Unit) -> None
 
 
 def _withdraw_reviews(work: WorkingState, to_redo: list[Unit]) -> None:
-    replaced = {unit.stage for unit in to_redo if unit.is_validated}
+    replaced = {unit.path for unit in to_redo if unit.is_validated}
     for unit in to_redo:
         asked, verdicts = unit.approval.review_digest, unit.approval.verdicts
         is_unanswered = asked is not None and all(verdict.digest != asked for verdict in verdicts)
-        if is_unanswered and not replaced.isdisjoint(work.graph.ancestors(unit.stage)):
+        reviewed = work.graph.visible(unit.stage).values() if is_unanswered else ()
+        if any(seen_from(unit.path, name) in replaced for name in reviewed):
             unit.approval = unit.approval.updated(review_withdrawn=True)
 
 
 def effects_that_retry_repeats(spec: PipelineSpec, state: RunState) -> list[Unit]:
     """Return the effects for which a plain retry would be refused, if the pipeline is unchanged."""
     work = WorkingState(Graph(spec), state)
-    to_redo, _ = _plan_retry(work, Retry("", spec))
+    to_redo = RetryPlan(work, Retry("", spec)).to_redo
     return [unit for unit in to_redo if would_repeat(unit, work.stage_of(unit))]
-
-
-def _plan_retry(work: WorkingState, event: Retry) -> tuple[list[Unit], MissingItems]:
-    before = {stage.name: stage for stage in event.previous.stages}
-    stale = {
-        name for name in work.nodes if name == event.from_stage or _is_stale(work, name, before.get(name))
-    }
-    whole_stages, leftovers = _stages_to_redo(work, event, stale)
-    unfinished = (made_up_before(work) & (whole_stages | leftovers)) - work.graph.with_descendants(*stale)
-    whole_stages -= unfinished
-    missing = MissingItems(work, whole_stages, unfinished, event)
-    to_redo = [
-        unit
-        for name in work.nodes
-        for unit in work.units_of(name)
-        if name in whole_stages or (name in leftovers and not unit.is_validated)
-    ]
-    return list({unit.path: unit for unit in to_redo + missing.to_redo}.values()), missing
 
 
 def _check_settled(work: WorkingState, event: Retry) -> None:
@@ -114,55 +98,23 @@ def _check_settled(work: WorkingState, event: Retry) -> None:
         raise UsageError(f"Run {run.run_id} must be put right first. {explain.cause(state)}\n  {steps}")
     if spec.name != run.pipeline:
         raise UsageError(f'Run {run.run_id} is of pipeline "{run.pipeline}", not "{spec.name}".')
-    if event.from_stage is not None and event.from_stage not in work.nodes:
-        raise UsageError(explain.no_such_stage(event.from_stage, spec))
-    started = {attempts[0].stage for attempts in state.attempts.values()}
+    if event.from_stage is not None:
+        _check_start(work, event.from_stage)
     for old in event.previous.stages:
         node = work.nodes.get(old.name)
-        if old.effect is not None and old.name in started and (node is None or node.spec.effect is None):
+        is_gone = old.effect is not None and (node is None or node.spec.effect is None)
+        if is_gone and any(attempt.stage == old.name for attempt in state.all_attempts()):
             raise UsageError(
                 f'The effect "{old.name}" was started by run {run.run_id}, and is no longer an effect of the '
                 "pipeline, so a retry could repeat or forget it. Put it back, or start a new run."
             )
 
 
-def _stages_to_redo(work: WorkingState, event: Retry, stale: set[str]) -> tuple[set[str], set[str]]:
-    """Return the stages to redo outright, and those to finish while keeping their validated items."""
-    graph = work.graph
-    unfinished = {name for name in graph.nodes if not work.stage_unit(name).is_validated}
-    units = map(work.stage_unit, unfinished)
-    blocking = (u.stage for u in units if u.discarded or blocks_dependents(work, u, work.stage_of(u)))
-    redone = graph.with_descendants(*stale, *blocking)
-    # An optional stage is tried again, unless finished work was built on its absence or its effect acted.
-    for name in unfinished - redone:
-        built_on = (d for d in graph.descendants(name) - redone if not graph.nodes[d].spec.always)
-        has_acted = any(would_repeat(u, graph.nodes[name].spec) for u in work.units_of(name))
-        if unfinished.issuperset(built_on) and (event.repeat_effects or not has_acted):
-            redone.add(name)
-    redone = graph.with_descendants(*redone)
-    if not event.repeat_effects:
-        redone -= {name for name in redone - {event.from_stage} if _is_finished_cleanup_effect(work, name)}
-    whole = {name for name in redone if name in stale or not redone.isdisjoint(graph.nodes[name].needs)}
-    return whole, redone - whole
-
-
-def _is_stale(work: WorkingState, name: str, old: StageSpec | None) -> bool:
-    """Return whether the stage's work cannot be kept, because it is new or its list or gate was edited."""
-    new = work.nodes[name].spec
-    if old is None or _items_of(old) != _items_of(new):
-        return True
-    if new.gate == replace(old.gate, repairs=new.gate.repairs) or not work.stage_unit(name).is_validated:
-        return False
-    # Once an effect has acted on it, checking it afresh would only repeat that effect.
-    users = work.graph.with_descendants(name)
-    return not any(unit.effect_happened for user in users for unit in work.units_of(user))
-
-
-def _items_of(stage: StageSpec) -> object:
-    return stage.fan_out and (stage.fan_out.source, stage.fan_out.path, stage.fan_out.items)
-
-
-def _is_finished_cleanup_effect(work: WorkingState, name: str) -> bool:
-    node, unit = work.nodes[name], work.stage_unit(name)
-    finished = unit.is_validated or (unit.status is StageStatus.SUCCEEDED and not node.dependents)
-    return node.spec.always and finished and any(u.effect_happened for u in work.units_of(name))
+def _check_start(work: WorkingState, start: str) -> None:
+    at = address(start)
+    if at.stage not in work.nodes or at.is_step:
+        raise UsageError(explain.no_such_stage(start, work.graph.spec))
+    if start != at.stage and work.state.get(start) is None:
+        inside = work.state.below(start.partition("/")[0])
+        if not any(way_to(unit.path, start) == [] for unit in inside):
+            raise UsageError(f'Run {work.run.run_id} has no "{start}". See: headway show {work.run.run_id}')

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from headway.core.coordinator import attempts
 from headway.core.coordinator.working_state import WorkingState
+from headway.core.graph import Kind
+from headway.core.paths import enclosing
 from headway.core.state import Unit
 from headway.core.status import ArtifactState, EffectState, Role, RunStatus, StageStatus
+
+_UNDONE = (StageStatus.COMPENSATED, StageStatus.COMPENSATION_FAILED)
 
 
 class Saga:
@@ -28,29 +34,35 @@ class Saga:
                 return RunStatus.NEEDS_ATTENTION
             self._compensate(self._due[-1])
             return None
-        self._update_fan_out_statuses()
+        self._update_holders()
         if work.run.unconfirmed or any(u.status is StageStatus.COMPENSATION_FAILED for u in self._effects()):
             return RunStatus.NEEDS_ATTENTION
         return work.run.ending or RunStatus.SUCCEEDED
 
     def _end_if_incomplete(self) -> None:
         """Fail the run if a required stage has no result, as can happen when an ownerless run was closed."""
-        for name, node in self._work.nodes.items():
-            if not node.spec.optional and not self._work.state.stages[name].was_validated:
+        for name, node in self._work.graph.members().items():
+            unit = self._work.state.stages[name]
+            if not (node.spec.optional or unit.is_complete or unit.discarded):
                 return self._work.record_ending(RunStatus.FAILED, name)
 
     def _effects(self) -> list[Unit]:
         work = self._work
-        units = (unit for name in work.graph.compensable for unit in work.units_of(name))
-        return [u for u in units if u.effect.state is not EffectState.NONE and not work.is_final(u)]
+        acted = (u for u in work.state.units() if u.effect.state is not EffectState.NONE)
+        return [u for u in acted if _is_compensable(work, u) and not work.is_final(u)]
 
     def _is_due(self, unit: Unit) -> bool:
         if unit.status is StageStatus.COMPENSATION_FAILED or unit.effect.state is EffectState.NONE:
             return False
         if unit.effect.state is EffectState.DONE:
-            return self._work.run.ending is not None or unit.status is not StageStatus.SUCCEEDED
+            return self._work.run.ending is not None or self._is_part_of_a_failure(unit)
         effect = self._work.stage_of(unit).effect
         return unit.effect.state is EffectState.DOUBT or (effect is not None and effect.compensate_in_doubt)
+
+    def _is_part_of_a_failure(self, unit: Unit) -> bool:
+        """Return whether the effect, or a row, group or loop around it, failed in a run that goes on."""
+        holders = (each for each in self._work.around(unit) if self._work.kind(each) is not Kind.FAN_OUT)
+        return unit.status is not StageStatus.SUCCEEDED or not all(each.was_validated for each in holders)
 
     def _compensate(self, unit: Unit) -> None:
         work = self._work
@@ -63,27 +75,36 @@ class Saga:
         work.decision.sync = True  # A power cut must not forget the ending once an effect is being undone.
         attempts.start_recovery(work, unit, Role.COMPENSATE)
 
-    def _update_fan_out_statuses(self) -> None:
-        work = self._work
-        for name in work.graph.compensable:
-            whole = work.state.stages[name]
-            statuses = {unit.status for unit in work.state.items.get(name, {}).values()}
+    def _update_holders(self) -> None:
+        """Give each fan-out, loop and group the status that compensating the units inside it calls for."""
+        work, inside = self._work, defaultdict[str, set[StageStatus]](set)
+        for unit in work.state.units():
+            if unit.status in _UNDONE and _is_compensable(work, unit) and work.kind(unit) is Kind.ACTION:
+                for path in enclosing(unit.path):
+                    inside[path].add(unit.status)
+        for path, statuses in inside.items():
+            holder = work.state.unit(path)
             if StageStatus.COMPENSATION_FAILED in statuses:
-                work.move(whole, StageStatus.COMPENSATION_FAILED)
-            elif StageStatus.COMPENSATED in statuses and (
-                whole.status is StageStatus.COMPENSATION_FAILED
-                or (whole.status is StageStatus.SUCCEEDED and whole.discarded)
+                work.move(holder, StageStatus.COMPENSATION_FAILED)
+            elif holder.status is StageStatus.COMPENSATION_FAILED or (
+                holder.status is StageStatus.SUCCEEDED and holder.discarded
             ):
-                work.move(whole, StageStatus.SUCCEEDED if whole.is_validated else StageStatus.COMPENSATED)
+                work.move(holder, StageStatus.SUCCEEDED if holder.is_validated else StageStatus.COMPENSATED)
+
+
+def _is_compensable(work: WorkingState, unit: Unit) -> bool:
+    effect = work.stage_of(unit).effect if unit.stage in work.nodes else None
+    return effect is not None and effect.compensate is not None
 
 
 def mark_compensated(work: WorkingState, unit: Unit) -> None:
-    if unit.is_validated:
-        _discard(work, unit)
-        whole = work.state.stages[unit.stage]
-        if unit.index is None or whole.is_validated:
-            for name in sorted(work.graph.with_descendants(unit.stage)):
-                _discard(work, work.state.stages[name])
+    for each in (unit, *work.around(unit)):
+        if not each.is_validated:
+            break
+        _discard(work, each)
+        if each.index is None and each.spec is None:
+            for name in sorted(work.graph.descendants(each.stage)):
+                _discard(work, work.seen_from(each, name))
     next_epoch = unit.effect.key_epoch + 1
     unit.effect = unit.effect.updated(state=EffectState.NONE, settles_at=None, key_epoch=next_epoch)
     if unit.failure is not None and work.last_attempt(unit, Role.COMPENSATE, skip=1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from hashlib import blake2b, sha256
 from heapq import heappop, heappush
 
@@ -10,10 +11,11 @@ import msgspec
 
 from headway.core import ledger
 from headway.core.decision import Decision, Lookup, Start, Stop
-from headway.core.graph import Graph
+from headway.core.graph import Graph, Kind
+from headway.core.paths import address, enclosing, member_path, seen_from
 from headway.core.spec import StageSpec
-from headway.core.state import Attempt, RunState, Unit
-from headway.core.status import BUSY, NEXT_STATUSES, EffectState, Role, RunStatus, StageStatus
+from headway.core.state import Artifact, Attempt, RunState, Unit
+from headway.core.status import BUSY, NEXT_STATUSES, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 _REVIEW_DIGEST_CHARS = 16
 
@@ -35,6 +37,9 @@ class WorkingState:
         self.waiting: set[str] = set()
         self.looking_up: set[str] = set()
         self.just_ended: deque[Unit] = deque()
+        self.just_decided: deque[Unit] = deque()
+        """These units hold others, which have yet to learn that the outcome no longer depends on them."""
+        self.planned_units = 0
         self.completions = state.run.final_completions
         self.only_closing = False
         """The run is only being closed, so nothing of the pipeline's may be started."""
@@ -42,6 +47,7 @@ class WorkingState:
         """The run is about to change hands: what is due to start is left for its next owner."""
         self._timers: list[tuple[float, str]] = []
         for unit in state.units():
+            self.planned_units += 1
             self.completions = max(self.completions, unit.effect.completion)
             if unit.stage in self.nodes:
                 self._track(unit)
@@ -52,13 +58,46 @@ class WorkingState:
                 self.live[path] = attempts[-1]
 
     def stage_of(self, unit: Unit) -> StageSpec:
-        return self.nodes[unit.stage].spec
+        return unit.spec or self.nodes[address(unit.path).stage].spec
 
-    def stage_unit(self, name: str) -> Unit:
-        unit = self.state.stages.get(name)
-        if unit is None:
-            unit = self.state.stages[name] = Unit(name)
+    def kind(self, unit: Unit) -> Kind:
+        return self.graph.kind(unit.path)
+
+    def unit_at(self, path: str) -> Unit:
+        """Return the unit, which is made as a pending one if it has no row yet."""
+        if (unit := self.state.get(path)) is None:
+            self.state.put(unit := Unit(path))
         return unit
+
+    def parent_of(self, unit: Unit) -> Unit | None:
+        parent = address(unit.path).parent
+        return self.state.unit(parent) if parent else None
+
+    def whole_of(self, unit: Unit) -> Unit:
+        """Return the stage that an item or a round is part of, or else the unit itself."""
+        at = address(unit.path)
+        return self.state.unit(at.whole) if at.depth else unit
+
+    def around(self, unit: Unit) -> Iterator[Unit]:
+        """Yield the units that hold this one, innermost first."""
+        return map(self.state.unit, enclosing(unit.path))
+
+    def seen_from(self, unit: Unit, stage: str) -> Unit:
+        """Return the unit that a stage has in the same row and round as `unit`."""
+        return self.unit_at(seen_from(unit.path, stage))
+
+    def members_of(self, group: str) -> dict[str, Unit]:
+        """Return the units of the stages in the group at this path, or at the top, by their full names."""
+        names = self.graph.members(group and address(group).stage)
+        return {name: self.unit_at(member_path(group, name)) for name in names}
+
+    def with_inner(self, unit: Unit) -> list[Unit]:
+        """Return the unit and those inside it, except steps and the stages that an edit has removed."""
+        return [unit, *(u for u in self.state.below(unit.path) if u.spec is None and u.stage in self.nodes)]
+
+    def busy_inside(self, unit: Unit) -> list[Unit]:
+        prefix = f"{unit.path}/"
+        return [each for path, each in self.busy.items() if path.startswith(prefix)]
 
     def mark_changed(self, unit: Unit) -> None:
         self.decision.units[unit.path] = unit
@@ -80,16 +119,18 @@ class WorkingState:
             self.busy[path] = unit
         else:
             self.busy.pop(path, None)
-        if self.stage_of(unit).effect is None:
-            return
         if status is StageStatus.WAITING:
             self.waiting.add(path)
         else:
             self.waiting.discard(path)
-        if status is StageStatus.IN_DOUBT and unit.fan_out.count is None and not self.undoes_doubt(unit):
+        if self.is_in_doubt(unit) and unit.effect.state is not EffectState.NONE:
             self.doubts.add(path)
         else:
             self.doubts.discard(path)
+
+    def is_in_doubt(self, unit: Unit) -> bool:
+        """Return whether the unit is, or holds, an effect in doubt that only an answer can settle."""
+        return unit.status is StageStatus.IN_DOUBT and not self.undoes_doubt(unit)
 
     def undoes_doubt(self, unit: Unit) -> bool:
         """Return whether the unit's doubt is settled by compensating, for which its process must be dead."""
@@ -113,16 +154,29 @@ class WorkingState:
 
     def latest_end(self, unit: Unit) -> float:
         """Return the last instant at which the stage may end and still leave later stages their reserves."""
-        return self.run.deadline_at - self.nodes[unit.stage].reserved_downstream - self.run.grace
+        return self.group_ends_at(unit) - self.nodes[unit.stage].reserved_downstream - self.run.grace
 
-    def units_of(self, name: str) -> list[Unit]:
-        """Return the stage's own unit, followed by those of its items."""
-        return [self.stage_unit(name), *self.state.items.get(name, {}).values()]
+    def group_ends_at(self, unit: Unit) -> float:
+        """Return what serves the unit's stage as the deadline: the run's, or its group's plus the grace."""
+        if not (group := address(unit.path).group):
+            return self.run.deadline_at
+        whole = self.state.unit(address(group).whole)
+        return (self.latest_end(whole) if whole.deadline_at is None else whole.deadline_at) + self.run.grace
+
+    def has_time(self, unit: Unit, start: float, deadline_at: float) -> bool:
+        """Return whether the unit, or the first stages inside it, could make an attempt at `start`."""
+        lead = self.nodes[unit.stage].lead
+        return ledger.attempt_limit(self.stage_of(unit), start, deadline_at - lead) is not None
 
     def end(self, unit: Unit, status: StageStatus) -> None:
         unit.finished_at, unit.wake_at = self.now, None
         self.move(unit, status)
         self.just_ended.append(unit)
+
+    def succeed(self, unit: Unit, artifact: Artifact | None) -> None:
+        unit.artifact, unit.artifact_state = artifact, ArtifactState.VALIDATED
+        unit.failure = unit.pending_status = unit.feedback = None
+        self.end(unit, StageStatus.SUCCEEDED)
 
     def record_ending(self, status: RunStatus, stage: str | None) -> None:
         """Record why the run cannot succeed, unless an earlier cause has been recorded."""
@@ -135,23 +189,30 @@ class WorkingState:
         unit.effect = unit.effect.updated(completion=self.completions)
 
     def forbids_attempt(self, unit: Unit, stage: StageSpec) -> bool:
-        """Return whether a cancel, an ending, a doubt elsewhere or a fan-out's strategy stops the unit."""
+        """Return whether a cancel, a failure, a doubt elsewhere or a fan-out's strategy stops the unit."""
         if self.run.cancels > stage.always:
             return True
-        if stage.effect is not None:
-            if not stage.always and self.run.ending is not None:
+        decided = [] if unit.is_top else [u for u in self.around(unit) if u.pending_status is not None]
+        # No row is begun if its effects would only be held back.
+        if stage.effect is not None or (stage.fan_out is not None and self.nodes[stage.name].has_effects):
+            in_failed_group = any(self.kind(each) is Kind.GROUP for each in decided)
+            if not stage.always and (self.run.ending is not None or in_failed_group):
                 return True
             if unit.effect.state is EffectState.DOUBT:
                 return False  # Only an idempotent effect gets this far, and its retry settles the doubt.
             if not stage.always and self.doubts:
                 return True
-        return unit.index is not None and self.state.stages[unit.stage].pending_status is not None
+        return bool(decided) and any(self.is_called_off(unit, by=each) for each in decided)
 
-    def review_digest(self, stage: str) -> str:
+    def is_called_off(self, unit: Unit, by: Unit) -> bool:
+        """Return whether the outcome of `by` makes the unit needless. A row still runs its cleanup stages."""
+        return self.kind(by) is Kind.FAN_OUT and (unit.stage == by.stage or not self.stage_of(unit).always)
+
+    def review_digest(self, whole: Unit) -> str:
         """Return a digest that changes with anything that the stage will be handed, and with each retry."""
-        ancestors = (self.state.stages[name] for name in sorted(self.graph.ancestors(stage)))
-        reviewed = [(u.stage, u.artifact) for u in ancestors if u.is_validated]
-        covered = msgspec.json.encode((self.run.run_id, self.run.times_retried, stage, reviewed))
+        ancestors = (self.seen_from(whole, name) for name in sorted(self.graph.visible(whole.stage).values()))
+        reviewed = [(u.path, u.artifact) for u in ancestors if u.is_validated]
+        covered = msgspec.json.encode((self.run.run_id, self.run.times_retried, whole.path, reviewed))
         return sha256(covered).hexdigest()[:_REVIEW_DIGEST_CHARS]
 
     def start(self, unit: Unit, role: Role, limit_at: float) -> Attempt:
@@ -199,8 +260,8 @@ class WorkingState:
         return True
 
     def look_up(self, lookup: Lookup) -> None:
-        if lookup.stage not in self.looking_up:
-            self.looking_up.add(lookup.stage)
+        if lookup.path not in self.looking_up:
+            self.looking_up.add(lookup.path)
             self.decision.orders.append(lookup)
 
     def jitter(self, attempt: Attempt) -> float:

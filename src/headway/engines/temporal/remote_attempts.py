@@ -32,8 +32,8 @@ class _FanOut:
         state = RunState(run, store.runs.input(run))
         journal.replay(store.db, state)
         self.record = RunRecord(state, program.spec, RunArtifacts(store.db, store.files, run))
-        lookups = Lookups(program.graph, state, self.record.artifacts)
-        lookups.items(stage)
+        lookups = Lookups(program, state, self.record.artifacts)
+        lookups.scopes.lists.of(stage)
         self.jobs = JobMaker(store, program, self.record, lookups)
         self.users = 0
 

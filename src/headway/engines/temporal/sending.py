@@ -68,7 +68,12 @@ class SendingExecutor(AttemptExecutor):
         self._no_offers_until = 0.0
 
     async def execute(self, job: Job) -> Outcome:
-        if job.attempt.index is None or job.attempt.role is not Role.MAIN:
+        if (
+            job.stage.group
+            or job.stage.loop
+            or job.attempt.index is None
+            or job.attempt.role is not Role.MAIN
+        ):
             return await super().execute(job)
         timings = self._timings.setdefault(job.inputs, _ItemTimings(os.urandom(12).hex()))
         patience = min(_MOST_PATIENCE_SECONDS, (job.context.ends_at - steady()) * _PATIENCE_SHARE)

@@ -118,7 +118,7 @@ def logs(request: Request) -> Response:
 def artifact(request: Request) -> Response:
     wanted = query_of(request, _OutputQuery)
     record = RunRecord.load(service_of(request).store, run_in(request))
-    stage = wanted.stage or record.spec.output_stage
+    stage = wanted.stage or record.output_stage.path
     with refused_as(404):
         chosen = queries.choose_artifact(
             record, stage, item=wanted.item, partial=wanted.partial, attempt=wanted.attempt
