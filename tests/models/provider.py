@@ -15,6 +15,8 @@ class Request:
     headers: dict
     body: dict
     at: float = field(default_factory=time.monotonic)
+    query: str = ""
+    data: bytes = b""
 
     @property
     def dialect(self):
@@ -64,6 +66,7 @@ class Provider:
     async def _handle(self, http):
         body = await http.json() if http.content_type == "application/json" and http.can_read_body else {}
         request = Request(http.path, {name.lower(): value for name, value in http.headers.items()}, body)
+        request.query, request.data = http.query_string, await http.read()
         self.requests.append(request)
         queue = self._behaviours.get(body.get("model")) or self._behaviours.get("*") or [say("fine")]
         return await (queue.pop(0) if len(queue) > 1 else queue[0])(request, http)

@@ -86,13 +86,43 @@ def test_a_redirect_is_not_followed(provider):
     assert not elsewhere.requests
 
 
-def test_a_missing_sdk_is_named(provider):
-    entry = provider.entry("anthropic/m")
-    code = f"import sys, headway; sys.modules['anthropic'] = None; headway.Models([{entry}]).ask('Hi')"
+def test_a_chain_needs_no_sdk_and_leaves_nothing_on_stderr(provider):
+    entries = [provider.entry("anthropic/m"), provider.entry("openai/m")]
+    code = f"""
+import sys, headway
+sys.modules.update(dict.fromkeys(["anthropic", "openai"]))
+for entry in {entries}:
+    print(headway.Models([entry]).ask("Hi"))
+"""
 
-    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
-    assert '"anthropic" extra' in failed.stderr.splitlines()[-1]
+    assert (ended.stdout, ended.stderr) == ("fine\nfine\n", "")
+
+
+def test_the_sdks_own_settings_go_to_the_address_that_the_sdk_would_use(provider, monkeypatch):
+    for variable, value in {
+        **SECRETS,
+        "OPENAI_BASE_URL": provider.url,
+        "ANTHROPIC_BASE_URL": provider.url,
+    }.items():
+        monkeypatch.setenv(variable, value)
+
+    Models("openai/m").ask("Hello")
+    Models("anthropic/m").ask("Hello")
+
+    to_openai, to_anthropic = (request.headers for request in provider.requests)
+    assert (
+        to_openai.items()
+        >= {
+            "openai-organization": "secret-organization",
+            "openai-project": "secret-project",
+            "x-gateway": "secret-header",
+            "authorization": "Bearer secret-gateway",
+        }.items()
+    )
+    assert to_anthropic.items() >= {"x-api-key": "secret-anthropic", "x-gateway": "secret-header"}.items()
+    assert "secret-organization" not in str(to_anthropic)
 
 
 def test_the_repr_of_a_call_context_has_no_variables():

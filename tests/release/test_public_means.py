@@ -14,7 +14,6 @@ ALLOWED = {
     # The `headway` command's process is its own.
     "cli/__init__.py": {"sys.unraisablehook", "setattr(sys)"},
     # The model SDKs have no public way to govern a client.
-    "models/clients.py": {"_custom_headers"},
     "models/govern.py": {"_client", "_utils"},
 }
 

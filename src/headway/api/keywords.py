@@ -26,6 +26,7 @@ class PipelineOptions(TypedDict, total=False):
     retry_quota: int | None
     models: Chain | None
     gateway: Gateway | None
+    hedge: bool | Duration | None
     transcripts: bool | None
     replay: bool | None
     spend: Mapping[str, float] | None
@@ -67,6 +68,7 @@ class StageOptions(_FlowOptions, total=False):
     gate: Function | Mapping[str, Any] | None
     models: Chain | None
     gateway: Gateway | None
+    hedge: bool | Duration | None
     transcripts: bool | None
     replay: bool | None
     env: Mapping[str, str] | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,10 +17,10 @@ from headway.core.quantities import Duration
 from headway.core.spec import ModelEntry, RetryPolicy
 from headway.core.state import CallRecord
 from headway.models import waiting
-from headway.models.attempt import ChainAttempt
 from headway.models.callers import CallContext
-from headway.models.chain_options import read_chain
+from headway.models.chain_options import HEDGE, read_chain
 from headway.models.failure_memory import FailureMemory
+from headway.models.prompt_chain import ask_chain
 from headway.models.reply_parsers import ReplyParser, parser_for
 from headway.models.request import Message, ModelRequest
 from headway.models.scripted import active_replies
@@ -29,6 +30,8 @@ from headway.policies.deadline import cut_off_in_time, remaining
 from headway.policies.retry import retry
 from headway.policies.stage import current_store, stage_to_charge
 from headway.runtime.blocking import run_blocking
+from headway.runtime.gateway_variables import without_gateway
+from headway.runtime.option_errors import under
 from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
 
 _T = TypeVar("_T")
@@ -63,7 +66,10 @@ class Models:
         cap: Duration = _DEFAULT.cap,
         within: Duration | None = None,
         repairs: int = 1,
+        hedge: bool | Duration = False,
     ) -> None:
+        with under("hedge"):
+            self._hedge: bool | float = HEDGE.read(hedge)
         self.entries = read_chain(entries)
         self._repairs = repairs
         self._retry: dict[str, Any] = {"attempts": attempts, "base": base, "cap": cap, "within": within}
@@ -72,7 +78,7 @@ class Models:
 
     def __reduce__(self) -> tuple[Callable[..., Models], tuple[Any, ...]]:
         """Pickle only the options, since a stage's globals are sent to its worker."""
-        return partial(Models, repairs=self._repairs, **self._retry), (list(self.entries),)
+        return partial(Models, repairs=self._repairs, hedge=self._hedge, **self._retry), (list(self.entries),)
 
     @overload
     def ask(self, prompt: Prompt, *, system: str | None = ..., schema: type[_T]) -> Answer[_T]: ...
@@ -84,9 +90,7 @@ class Models:
 
     def ask(self, prompt: Prompt, *, system: str | None = None, schema: Any = None) -> Answer[Any]:
         """Return an answer, or raise `AllModelsFailed`. `schema` is a type for pydantic, or a JSON Schema."""
-        return self._retried_ask_blocking(
-            _Query(self.entries, _messages(prompt, system), schema, self._repairs)
-        )
+        return self._retried_ask_blocking(self._query(prompt, system, schema))
 
     @overload
     async def aask(self, prompt: Prompt, *, system: str | None = ..., schema: type[_T]) -> Answer[_T]: ...
@@ -97,14 +101,22 @@ class Models:
     ) -> Answer[Any]: ...
 
     async def aask(self, prompt: Prompt, *, system: str | None = None, schema: Any = None) -> Answer[Any]:
-        return await self._retried_ask(_Query(self.entries, _messages(prompt, system), schema, self._repairs))
+        return await self._retried_ask(self._query(prompt, system, schema))
+
+    def _query(self, prompt: Prompt, system: str | None, schema: Any) -> _Query:
+        return _Query(self.entries, _messages(prompt, system), schema, self._repairs, self._hedge)
 
 
 class _Query:
     """A query holds the state of one `ask` across all its attempts and repairs."""
 
     def __init__(
-        self, entries: Sequence[ModelEntry], messages: list[Message], schema: Any, repairs: int
+        self,
+        entries: Sequence[ModelEntry],
+        messages: list[Message],
+        schema: Any,
+        repairs: int,
+        hedge: bool | float,
     ) -> None:
         stage_context = stage_to_charge()
         self._entries = entries
@@ -116,7 +128,7 @@ class _Query:
         self._context = CallContext(
             store=current_store(),
             stage_context=stage_context,
-            environment=os.environ,
+            environment=without_gateway(os.environ),
             supervisor=_StandaloneSupervisor(),
             policy=_DEFAULT,
             is_cut_off=lambda: remaining() < 0.01,
@@ -125,14 +137,15 @@ class _Query:
             or not stage_context.effect
             or not any(entry.agent for entry in entries),
             starts_late=stage_context is not None and bool(stage_context.index),
+            hedge=hedge,
         )
         self._memory = FailureMemory(self._context.store, stage_context)
 
     async def attempt_with_repairs(self) -> Answer[Any]:
         while True:
-            attempt = ChainAttempt(self._entries, self._request, self._context, self._memory, self._calls)
+            asking = self._entries, self._request, self._context, self._memory, self._calls
             try:
-                return self._answer(await attempt.run(self._check))
+                return self._answer(await ask_chain(*asking, self._check))
             except AllModelsFailed as failed:
                 complaints = [
                     str(error) for _, error in failed.errors if classify(error).kind is FailureKind.GATE
@@ -163,6 +176,8 @@ class _Query:
 
 async def _ask(query: _Query) -> Answer[Any]:
     claim_recording()
+    # A blocking call's loop has stood still since the last one, and must first see which connections closed.
+    await asyncio.sleep(0)
     async with cut_off_in_time():
         return await query.attempt_with_repairs()
 

@@ -13,7 +13,7 @@ from headway.authoring.shell import SHELL, ShellText
 from headway.core.errors import UsageError
 from headway.core.quantities import parse_size
 from headway.core.spec import HUMAN, INPUT, ITEM, MAX_ITEMS, MAX_ROUNDS, BudgetTier, Call, Command
-from headway.models.chain_options import CHAIN
+from headway.models.chain_options import CHAIN, HEDGE
 from headway.runtime import option_kinds
 from headway.runtime.environment import check_references
 from headway.runtime.json_data import Unquoted, as_json, as_written, describe
@@ -206,6 +206,7 @@ STAGE_KEYS: Keys = {
     "gate": (table(GATE_KEYS, "{json: true}"), "What the artifact must pass before it is handed on."),
     "models": (CHAIN, "A prompt's own chain, or the models that a program's requests fall back to."),
     "gateway": (_GATEWAY, "Whether its programs' model requests go through Headway; live holds no stream."),
+    "hedge": (HEDGE, "Whether a model that is slow to begin is raced by the next, or after how long."),
     "transcripts": (FLAG, "Whether its model requests and replies are kept."),
     "replay": (
         FLAG,
@@ -268,6 +269,7 @@ PIPELINE_KEYS: Keys = {
     "retry_quota": (_COUNT, "Retries in the whole run, at all layers."),
     "models": (CHAIN, "The chain that prompts are sent to, in order."),
     "gateway": (_GATEWAY, "Whether programs' model requests go through Headway. By default, under a cap."),
+    "hedge": (HEDGE, "Whether a model that is slow to begin is raced by the next, or after how long."),
     "transcripts": (FLAG, "Whether model requests and replies are kept. Without them, no call is replayed."),
     "replay": (FLAG, "Whether interrupted attempts' model calls are replayed. By default, not commands'."),
     "spend": (table(SPEND_KEYS, "{run: 2.00, day: 20}"), "Caps on cost."),

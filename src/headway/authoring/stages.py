@@ -109,6 +109,7 @@ class StageBuilder:
             gate=gate,
             models=self._models(options) if isinstance(action, Prompt) else self._fallbacks(options),
             gateway=self._gateway(options),
+            hedge=options.get("hedge", self._settings.get("hedge", False)),
             transcripts=self._transcripts(options),
             replay=options.get("replay", self._settings.get("replay")),
             isolation=self._isolation(name, options) if isinstance(action, Call) else "process",

@@ -125,6 +125,7 @@ class ModelEntry(_Spec, frozen=True):
     price: Price | None = None
     params: dict[str, Any] = {}
     allow_denials: bool = False
+    api: Literal["chat", "responses"] | None = None
 
 
 Strategy = Literal["fail_fast", "best_effort", "quorum"]
@@ -187,6 +188,8 @@ class StageSpec(_Spec, frozen=True):
     transcripts: bool = True
     replay: bool | None = None
     """This is the stage's own setting, or else the pipeline's. `replays_calls` applies the defaults."""
+    hedge: bool | float = False
+    """This is True to hedge after a delay that is learnt, or else that delay."""
     spend: float | None = None
     env: dict[str, str] = {}
     cwd: str | None = None

@@ -17,9 +17,9 @@ from headway.execution.python.function import Purpose, failure_from
 from headway.execution.python.tasks import run_task
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, refusal
-from headway.models.attempt import ChainAttempt
 from headway.models.callers import CallContext
 from headway.models.failure_memory import FailureMemory
+from headway.models.prompt_chain import ask_chain
 from headway.models.script_caller import ANY_MODEL
 from headway.models.scripted import active_replies
 from headway.runtime.json_in_text import extract_json
@@ -73,9 +73,10 @@ class PromptRun:
             time_for_retries=lambda: stage_ends_at - self._scope.clock.wall(),
             may_repeat=stage.effect is None or stage.effect.idempotent,
             starts_late=stage.fan_out is not None and (context.index or 0) >= stage.fan_out.concurrency,
+            hedge=stage.hedge,
         )
         memory = FailureMemory(job.store, context, across_attempts=True)
-        reply = await ChainAttempt(entries, await request_for(self._scope), call_context, memory).run()
+        reply = await ask_chain(entries, await request_for(self._scope), call_context, memory, [])
         is_json = stage.gate.json or stage.gate.schema is not None
         return extract_json(reply) if is_json else reply
 

@@ -12,10 +12,11 @@ import threading
 from math import inf
 from weakref import WeakKeyDictionary
 
-from headway.models.clients import MAX_CONNECTIONS
 from headway.runtime.clock import active_clock
 from headway.store import Store
 
+MAX_CONNECTIONS = 200
+"""This limit is for one entry. It stays under the 256 open files that macOS allows by default."""
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30.0
 _RECENTLY = 90.0  # This is longer than the minute over which most rate limits are counted.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -10,15 +13,15 @@ from headway.core.breaker import BreakerRules, Refusal
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.core.quantities import format_duration
 from headway.models import rates, spend
-from headway.models.adaptive_concurrency import limiter_for
+from headway.models.adaptive_concurrency import MAX_CONNECTIONS, limiter_for
 from headway.models.callers import CallContext, Caller
-from headway.models.clients import MAX_CONNECTIONS
 from headway.models.request import ModelError, Usage
 from headway.models.timeout_attribution import TimeoutHistory
 from headway.policies.shared_breakers import SharedBreaker
 from headway.policies.stage import off_the_loop
 from headway.runtime.clock import active_clock
 
+_T = TypeVar("_T")
 BREAKER_RULES = BreakerRules(failures=3, recovery=60.0, probes=1, obey_waits=True)
 _BRIEF_WAIT = 10.0
 _AT_SERVER_LIMIT = "it is at the server's rate limit"
@@ -55,9 +58,11 @@ class Busy(Struct, frozen=True):
     wait: float | None = None
 
 
-class EntryAdmission:
-    def __init__(self, caller: Caller, context: CallContext) -> None:
+class EntryAdmission(Generic[_T]):
+    def __init__(self, caller: Caller[_T], context: CallContext, is_last_resort: bool = False) -> None:
         self.caller = caller
+        self.is_last_resort = is_last_resort
+        """A program is not kept waiting for a breaker: if no entry is available, its own is asked anyway."""
         self.limiter = limiter_for(context.store, caller.identity)
         self._context = context
         self._breaker = SharedBreaker(context.store, caller.identity, BREAKER_RULES)
@@ -70,11 +75,26 @@ class EntryAdmission:
         caps = (stage.run_id, stage.stage) if stage and stage.is_capped else None
         return self.caller.identity, self.caller.entry.rate, caps
 
-    async def try_admit(self) -> Permit | Unavailable | Busy:
+    async def try_admit(self, *, past_breaker: bool = False) -> Permit | Unavailable | Busy:
         """Return a permit to `release` later, or why there is none. Raise if a spend cap refuses."""
-        return await off_the_loop(self._context.store, self._admit, undo=self._release_unused)
+        return await off_the_loop(
+            self._context.store, partial(self._admit, past_breaker), self._release_unused
+        )
 
-    def _admit(self) -> Permit | Unavailable | Busy:
+    async def admit_if(self, condition: Callable[[], bool]) -> Permit | None:
+        """Return a permit if there is one at once, and `condition`, which may use the store, then holds."""
+
+        def admit() -> Permit | None:
+            with ExitStack() as undo:
+                undo.callback(self._release_unused, outcome := self._admit(False))
+                if isinstance(outcome, Permit) and condition():
+                    undo.pop_all()
+                    return outcome
+            return None
+
+        return await off_the_loop(self._context.store, admit, self._release_unused)
+
+    def _admit(self, past_breaker: bool) -> Permit | Unavailable | Busy:
         store, stage, rate = self._context.store, self._context.stage_context, self.caller.entry.rate
         now = active_clock.get().steady()
         if now < self.limiter.paused_until:
@@ -85,7 +105,9 @@ class EntryAdmission:
             undo.callback(self.limiter.release)
             epoch = self._breaker.admit()
             if isinstance(epoch, Refusal):
-                if epoch.kind is not FailureKind.TIMEOUT or not self._timeouts.has_more_time():
+                if not (
+                    past_breaker or (epoch.kind is FailureKind.TIMEOUT and self._timeouts.has_more_time())
+                ):
                     why = f"its breaker is open ({epoch.kind})"
                     return Unavailable(why, epoch.retry_after, epoch.kind, epoch.message)
                 epoch = _BREAKER_BYPASSED
@@ -129,6 +151,6 @@ class EntryAdmission:
             and self.limiter.was_concurrent(permit.issued_at)
         )
 
-    def _release_unused(self, outcome: Permit | Unavailable | Busy) -> None:
+    def _release_unused(self, outcome: object) -> None:
         if isinstance(outcome, Permit):
             self.release(outcome, Usage(at_most=0.0), served=False, fault=None)

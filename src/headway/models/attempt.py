@@ -3,108 +3,92 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from math import inf
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.core.errors import PermanentError, StoreError, UsageError
-from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.errors import PermanentError
+from headway.core.failures import FailureClass
 from headway.core.spec import ModelEntry
 from headway.core.state import CallRecord
-from headway.models import bodies, clients, waiting
+from headway.models import waiting
 from headway.models.admission import EntryAdmission, Permit, Unavailable
-from headway.models.agents.caller import AgentCaller
-from headway.models.api import ApiCaller
+from headway.models.call import Call
 from headway.models.callers import CallContext, Caller
 from headway.models.chain_failure import FailedEntry, summarize
 from headway.models.failure_memory import FailureMemory
+from headway.models.hedging import History, SharedHistory
 from headway.models.limits import limit_of
-from headway.models.providers import name_of, split_model
-from headway.models.request import ModelError, ModelRequest, Usage
-from headway.models.script_caller import ScriptCaller
-from headway.models.scripted import active_replies
+from headway.models.request import ModelError
 from headway.models.timeout_attribution import FAIR_TIME
-from headway.policies.calls import announce_call, record_call
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
 from headway.policies.stage import off_the_loop
 from headway.runtime.clock import active_clock
 
+_T = TypeVar("_T")
 _DEFAULT_MODEL_SECONDS, _DEFAULT_AGENT_SECONDS = 600.0, 3600.0
 _MOST_REQUEUES = 10
-_CUT_OFF = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "It was still answering when time ran out.")
 
 
-class ChainAttempt(Struct):
-    """A chain attempt tries the entries in order, and appends a record of each request to `calls`."""
+class Unusable(Struct, frozen=True):
+    """This stands for an entry that cannot be asked at all, as for want of a key."""
 
-    entries: Sequence[ModelEntry]
-    request: ModelRequest
+    entry: ModelEntry
+    error: Exception
+
+
+class ChainAttempt(Struct, Generic[_T]):
+    """A chain attempt tries the callers in order. It adds each request to `calls`, the answered one last."""
+
+    callers: Sequence[Caller[_T] | Unusable]
     context: CallContext
     memory: FailureMemory
-    calls: list[CallRecord] = []
-    _admissions: dict[int, EntryAdmission] = {}
+    calls: list[CallRecord]
+    for_program: bool = False
+    """The first caller is a program's own choice. It has no default time limit, and is the last resort."""
+    streams: bool = True
+    loading_seconds: float = 0.0
+    is_over: bool = False
+    """A request failed after which no other may be sent, in this attempt or another."""
+    _admissions: dict[int, EntryAdmission[_T]] = {}
     _pending: list[int] = []
     _failed: dict[int, FailedEntry] = {}
     _requeues: int = 0
-    _loading_seconds: float = 0.0
     _reset_due: bool = False
-    __repr__ = object.__repr__  # The context holds the environment, which a traceback must not show.
+    __repr__ = object.__repr__  # The callers hold keys, which a traceback must not show.
 
-    async def run(self, check: Callable[[str], object] = lambda _: None) -> str:
-        """Return the first reply that `check` does not reject by raising, or raise `AllModelsFailed`."""
-        began = active_clock.get().steady()
-        if active_replies.get() is None:
-            # Import for the whole chain before any entry's time starts, so that a fallback follows at once.
-            await clients.load(self._libraries())
-        self._loading_seconds = active_clock.get().steady() - began
-        await off_the_loop(self.context.store, self.memory.load)
+    async def run(self) -> _T:
+        """Return the first answer, or raise `AllModelsFailed`."""
         self._prepare_entries()
         try:
-            while (admitted := await self._next_entry()) is not None:
-                if (reply := await self._ask(*admitted, check)) is not None:
-                    return reply
-                if not (self.context.may_repeat or self._failed[admitted[0]].failure.harmless):
-                    break
+            while not self.is_over and (admitted := await self._next_entry()) is not None:
+                ask = self._ask_with_hedge if self._is_hedged(admitted[0]) else self._ask
+                if (call := await ask(admitted[0], self._call_to(*admitted))) is not None:
+                    return call.answer
         finally:
             for admission in self._admissions.values():
                 admission.limiter.remove_user()
+        entries = [caller.entry for caller in self.callers]
         failed = [self._failed[position] for position in sorted(self._failed)]
-        raise summarize(failed, self.entries, [self.entries[at] for at in self._pending], self.context)
-
-    def _libraries(self) -> set[str]:
-        libraries: set[str] = set()
-        stage = self.context.stage_context
-        for entry in self.entries:
-            provider = split_model(entry.model)[0] if entry.model else None
-            if provider is not None:
-                libraries.add(provider.sdk)
-            needs_price = provider.price_list if provider else stage and stage.is_capped
-            if needs_price and entry.price is None:
-                libraries.add(clients.PRICE_LIST)
-        return libraries
-
-    def _caller_for(self, entry: ModelEntry) -> Caller:
-        if (script := active_replies.get()) is not None:
-            return ScriptCaller(entry, self.request, self.context, script)
-        return (AgentCaller if entry.agent else ApiCaller)(entry, self.request, self.context)
+        unasked = [] if self.context.may_repeat else [entries[at] for at in self._pending]
+        raise summarize(failed, entries, unasked, self.context)
 
     def _prepare_entries(self) -> None:
-        for position, entry in enumerate(self.entries):
-            try:
-                caller = self._caller_for(entry)
-                bodies.refuse_if_too_long(entry, self.request)
-            except (PermanentError, UsageError, ModelError) as error:
-                self._skip(position, error)
-                continue
-            known = self.memory.failed.get(caller.identity) or self.memory.failed.get(str(position))
-            if known is not None:
+        for position, caller in enumerate(self.callers):
+            if isinstance(caller, Unusable):
+                self._skip(position, caller.error)
+            elif known := self.memory.failed.get(caller.identity) or self.memory.failed.get(str(position)):
                 self._skip(position, ModelError.of(known))
             else:
-                self._admissions[position] = EntryAdmission(caller, self.context)
+                is_last_resort = self.for_program and position == 0
+                self._admissions[position] = EntryAdmission(caller, self.context, is_last_resort)
         for admission in self._admissions.values():
             admission.limiter.add_user()
         self._pending = sorted(
@@ -144,55 +128,93 @@ class ChainAttempt(Struct):
                 del self._failed[position]
         return bool(self._pending)
 
-    async def _ask(self, position: int, permit: Permit, check: Callable[[str], object]) -> str | None:
-        admission, clock, usage = self._admissions[position], active_clock.get(), Usage()
-        entry, left = admission.caller.entry, remaining()
-        limit = limit_of(entry, [self.entries[later] for later in self._pending], left)
-        if limit == inf:
+    def _call_to(self, position: int, permit: Permit) -> Call[_T]:
+        admission, left = self._admissions[position], remaining()
+        entry = admission.caller.entry
+        limit = limit_of(entry, [self.callers[later].entry for later in self._pending], left)
+        if limit == inf and not admission.is_last_resort:
             limit = _DEFAULT_AGENT_SECONDS if entry.agent else _DEFAULT_MODEL_SECONDS
-        # The limit of the whole attempt is enforced from outside, and a second timer would only race it.
-        ends_at = inf if limit >= left else clock.steady() + limit
-        started_at = clock.wall()
-        served, failure = False, None
-        self.context.supervisor.progress()
-        announce_call(name_of(entry), started_at, repeat=bool(self.calls))
+        # A fan-out or slow imports may leave so little time that a timeout is not the entry's fault.
+        was_shortened = self.context.starts_late or limit < self.loading_seconds
+        return Call(
+            admission,
+            permit,
+            self.context,
+            # The limit of the whole attempt is enforced from outside, and a second timer would only race it.
+            ends_at=inf if limit >= left else active_clock.get().steady() + limit,
+            is_time_fair=not was_shortened or limit >= (entry.timeout or FAIR_TIME),
+            on_fault=partial(self.memory.record, admission.caller.identity, str(position)),
+        )
+
+    async def _ask(self, position: int, call: Call[_T]) -> Call[_T] | None:
+        """Make the call, and return it if it was answered."""
         try:
-            text = await admission.caller.call(usage, ends_at)
-            if not text.strip():
-                raise ModelError.of_kind(FailureKind.SERVER_ERROR, "The reply was empty.")
-            check(text)
-            served = True
-            return text
-        except asyncio.CancelledError:
-            failure = _CUT_OFF if self.context.is_cut_off() else None
-            raise
-        except (StoreError, AssertionError):
-            raise
-        except Exception as error:
-            failure = admission.caller.explain(error, classify(error, self.context.policy), usage)
-            by_own_load = admission.is_caused_by_own_load(permit, failure)
-            self._failed[position] = FailedEntry(entry, error, failure, by_own_load)
-            self._reset_due = True
-            return None
+            await call.make(repeat=bool(self.calls) or call.is_hedge)
         finally:
-            call = usage.as_record(name_of(entry), started_at, served, failure, repeat=bool(self.calls))
-            self.calls.append(call)
-            record_call(call)
-            if failure and failure.kind is FailureKind.TIMEOUT and self._had_too_little_time(entry, limit):
-                failure = None
+            if call.record is not None:
+                self.calls.append(call.record)
+        if call.failed is None:
+            return call
+        self._failed[position], self._reset_due = call.failed, True
+        self.is_over |= call.usage.is_final or not (self.context.may_repeat or call.failed.failure.harmless)
+        return None
 
-            def report_outcome() -> None:
-                admission.release(permit, usage, served=served, fault=failure)
-                if failure is not None:
-                    self.memory.record(admission.caller.identity, str(position), failure)
+    def _is_hedged(self, position: int) -> bool:
+        stage = self.context.stage_context
+        is_effect = stage is not None and stage.effect
+        return bool(self.context.hedge) and not is_effect and self.callers[position].entry.model is not None
 
-            await off_the_loop(self.context.store, report_outcome)
+    async def _ask_with_hedge(self, position: int, first: Call[_T]) -> Call[_T] | None:
+        """Ask the next entry too, if this one is slow to begin. The first whole reply wins."""
+        store, hedge = self.context.store, self.context.hedge
+        shared = SharedHistory(store, self._admissions[position].caller.identity, streams=self.streams)
+        began, running = active_clock.get().steady(), {asyncio.create_task(self._ask(position, first)): first}
+        try:
+            await asyncio.sleep(0)  # The call must start, or its permit would not be released.
+            delay = (await off_the_loop(store, shared.read)).delay() if hedge is True else hedge
+            ended, _ = await asyncio.wait(running, timeout=delay)
+            if (
+                not ended
+                and first.usage.first_token_at is None
+                and (second := await self._admit_hedge(shared))
+            ):
+                call = self._call_to(*second)
+                call.is_hedge, running[asyncio.create_task(self._ask(second[0], call))] = True, call
+            winner = await self._first_answer(running)
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running)
+            took = None if (at := first.usage.first_token_at) is None else at - began
+            await off_the_loop(store, lambda: shared.update(lambda history: history.add_call(took)))
+        self.calls.sort(key=lambda record: winner is not None and record is winner.record)
+        return winner
 
-    def _had_too_little_time(self, entry: ModelEntry, limit: float) -> bool:
-        """Tell whether a fan-out or slow imports left so little time that a timeout is not the entry's."""
-        was_shortened = self.context.starts_late or limit < self._loading_seconds
-        return was_shortened and limit < (entry.timeout or FAIR_TIME)
+    async def _admit_hedge(self, shared: SharedHistory) -> tuple[int, Permit] | None:
+        """Admit the next model that can be asked at once. A hedge never waits, for a cap or anything else."""
+        store = self.context.store
+        if not (await off_the_loop(store, shared.read)).may_hedge():
+            return None
+        for position in [at for at in self._pending if self.callers[at].entry.model is not None]:
+            with suppress(PermanentError):
+                if permit := await self._admissions[position].admit_if(
+                    partial(shared.update, History.take_hedge)
+                ):
+                    self._pending.remove(position)
+                    return position, permit
+        return None
+
+    async def _first_answer(self, running: dict[asyncio.Task[Call[_T] | None], Call[_T]]) -> Call[_T] | None:
+        waiting_for = set(running)
+        while waiting_for:
+            ended, waiting_for = await asyncio.wait(waiting_for, return_when=asyncio.FIRST_COMPLETED)
+            answers = [task.result() for task in ended if not task.cancelled()]
+            if (winner := next(filter(None, answers), None)) or self.is_over:
+                for task in waiting_for:
+                    running[task].is_unwanted = True
+                return winner
+        return None
 
     def _skip(self, position: int, error: Exception) -> None:
         failure = replace(classify(error), harmless=True)
-        self._failed[position] = FailedEntry(self.entries[position], error, failure, asked=False)
+        self._failed[position] = FailedEntry(self.callers[position].entry, error, failure, asked=False)

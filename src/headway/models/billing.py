@@ -6,8 +6,11 @@ from headway.core.classify.marks import chain
 from headway.core.classify.vocabulary import NEVER_SENT
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureKind
 
-# The SDKs' HTTP library also raises these two before it sends anything.
-_NEVER_SENT = NEVER_SENT | {"ProxyError", "UnsupportedProtocol"}
+# aiohttp, and the HTTP library of a governed client, also raise these before they send anything.
+_NEVER_SENT = NEVER_SENT | {
+    *("ProxyError", "UnsupportedProtocol", "ConnectionTimeoutError", "ClientProxyConnectionError"),
+    *("ClientConnectorCertificateError", "ClientConnectorSSLError", "InvalidUrlClientError", "CannotSend"),
+}
 
 
 def is_unbilled(error: BaseException, failure: Failure) -> bool:

@@ -10,23 +10,26 @@ from headway.core.failures import FailureKind
 from headway.core.spec import ModelEntry
 from headway.models import schemas
 from headway.models.endpoints import Endpoint
-from headway.models.request import ModelError, ModelRequest, text_of
+from headway.models.providers import Api, apis_of
+from headway.models.request import Message, ModelError, ModelRequest, text_of
 
 Body = dict[str, Any]
 _CHARS_PER_TOKEN = 4
+_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
+_MERGED = ("output_config", "text")
+"""These fields of `params` are merged with a schema."""
 
 
 def body_of(entry: ModelEntry, model: str, endpoint: Endpoint, request: ModelRequest) -> Body:
     """Build the body of a request. A field that `params` sets to null is left out."""
-    if endpoint.sdk == "anthropic":
-        body = _messages_body(entry, endpoint, request)
-    else:
-        body = _chat_body(entry, endpoint, request)
-    limit_fields = ("max_tokens",) if endpoint.sdk == "anthropic" else ("max_tokens", "max_completion_tokens")
+    api = apis_of(entry)[0]
+    body = _WRITERS[api](entry, endpoint, request)
+    field = reply_limit_field(api, model, endpoint.url)
+    limit_fields = ("max_tokens", "max_completion_tokens") if api == "chat" else (field,)
     if all(entry.params.get(key) is None for key in limit_fields):
         room = entry.context_tokens - likely_tokens(request) if entry.context_tokens else entry.max_tokens
-        body[reply_limit_field(model, endpoint.url)] = min(entry.max_tokens, room)
-    params = {key: value for key, value in entry.params.items() if key != "output_config" or key not in body}
+        body[field] = min(entry.max_tokens, room)
+    params = {key: value for key, value in entry.params.items() if key not in _MERGED or key not in body}
     body = {"model": model, "stream": True, **body, **params}
     return {key: value for key, value in body.items() if value is not None}
 
@@ -38,8 +41,7 @@ def _chat_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest) -> 
         if "response_format" in entry.params or (_is_openai(endpoint.url) and schema.get("type") != "object"):
             request = schemas.with_schema_in_prompt(request)
         else:
-            described = {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
-            body["response_format"] = {"type": "json_schema", "json_schema": described}
+            body["response_format"] = {"type": "json_schema", "json_schema": _described(schema)}
     return {"messages": request.messages, **body}
 
 
@@ -62,11 +64,44 @@ def _messages_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest)
     return {"messages": request.turns, **body}
 
 
-def reply_limit_field(model: str, url: str) -> str:
+def _responses_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest) -> Body:
+    body: Body = {"store": False}  # Unlike Chat Completions, this API keeps a request unless told not to.
+    if (schema := request.schema) is not None:
+        text = entry.params.get("text", {})
+        if text is None or "format" in text or (_is_openai(endpoint.url) and schema.get("type") != "object"):
+            request = schemas.with_schema_in_prompt(request)
+        else:
+            body["text"] = {"format": {"type": "json_schema", **_described(schema)}, **text}
+    return {"input": list(map(_as_input, request.messages)), **body}
+
+
+def _as_input(message: Message) -> Message:
+    """Give the text parts of a message the names that they have in the Responses API."""
+    if not isinstance(parts := message["content"], list):
+        return message
+    kind = "output_text" if message["role"] == "assistant" else "input_text"
+    renamed = [part | {"type": kind} if part.get("type") == "text" else part for part in parts]
+    return message | {"content": renamed}
+
+
+def _described(schema: schemas.Schema) -> Body:
+    return {"name": "answer", "schema": schema, "strict": schemas.is_strict(schema)}
+
+
+_WRITERS = {"chat": _chat_body, "responses": _responses_body, "messages": _messages_body}
+
+
+def reply_limit_field(api: Api, model: str, url: str) -> str:
     """Return the name of the field that limits the reply's length."""
+    if api != "chat":
+        return "max_output_tokens" if api == "responses" else "max_tokens"
     # OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores `max_completion_tokens`.
-    is_reasoning = re.match(r"o\d|gpt-[5-9]", model)
-    return "max_completion_tokens" if is_reasoning or _is_openai(url) else "max_tokens"
+    return "max_completion_tokens" if _REASONING_MODEL.match(model) or _is_openai(url) else "max_tokens"
+
+
+def longest_reply(model: str) -> int:
+    """Return the limit for a request that needs one and has none. Most models of its kind accept it."""
+    return 100_000 if _REASONING_MODEL.match(model) else 16_384
 
 
 def _is_openai(url: str) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from math import inf
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -21,6 +21,8 @@ from headway.store import Store
 
 if TYPE_CHECKING:
     from headway.runtime.supervisor import Supervisor
+
+_T = TypeVar("_T", covariant=True)
 
 
 class CallContext(Struct, kw_only=True):
@@ -39,13 +41,15 @@ class CallContext(Struct, kw_only=True):
     """This is false for an effect that is not idempotent."""
     starts_late: bool = False
     """This is true for a fan-out item that waited for others, and so may have little time left."""
+    hedge: bool | float = False
+    """This is True to hedge after a delay that is learnt, or else that delay in seconds."""
 
     def __repr__(self) -> str:
         """Leave the environment out, since it holds keys and tracebacks may show locals."""
         return f"CallContext({self.stage_context.stage if self.stage_context else ''})"
 
 
-class Caller(Protocol):
+class Caller(Protocol[_T]):
     """A caller sends one request to one entry. Its constructor raises if it cannot, as without a key."""
 
     entry: ModelEntry
@@ -55,7 +59,7 @@ class Caller(Protocol):
     def hold(self, stage_context: StageContext) -> Hold | None:
         """Reserve the request's highest possible cost under the spend caps, as `spend.hold` does."""
 
-    async def call(self, usage: Usage, ends_at: float) -> str:
+    async def call(self, usage: Usage, ends_at: float) -> _T:
         """Return the reply by `ends_at`, on `Clock.steady`. That is infinite if an outer limit is first."""
 
     def explain(self, error: Exception, failure: Failure, usage: Usage) -> Failure:
@@ -64,13 +68,13 @@ class Caller(Protocol):
 
 
 @asynccontextmanager
-async def until(ends_at: float) -> AsyncIterator[None]:
-    """Limit the time of a whole call, since the SDKs' own timeout limits only each read."""
+async def until(ends_at: float) -> AsyncIterator[asyncio.Timeout]:
+    """Limit the time of a whole call, however steadily its reply drips in."""
     seconds = ends_at - active_clock.get().steady()
     limit = asyncio.timeout(None if seconds == inf else seconds)
     try:
         async with limit:
-            yield
+            yield limit
     except TimeoutError:
         if limit.expired():
             raise out_of_time(seconds) from None

@@ -27,7 +27,10 @@ class FailedEntry(Struct, frozen=True):
 def summarize(
     failed: list[FailedEntry], chain: Sequence[ModelEntry], unasked: list[ModelEntry], context: CallContext
 ) -> AllModelsFailed:
-    lines = [f"{_label(each.entry, chain)} [{each.failure.kind}]: {each.failure.message}" for each in failed]
+    lines = [
+        f"{_label(each.entry, chain)} [{each.failure.kind}]: {each.failure.message}".lstrip()
+        for each in failed
+    ]
     skipped = "It was not asked, since the effect may already have happened."
     lines += [f"{name_of(entry)}: {skipped}" for entry in unasked]
     message = mask(lines[0] if len(lines) == 1 else "\n  ".join(["No model answered.", *lines]))

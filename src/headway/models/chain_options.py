@@ -15,7 +15,7 @@ from headway.runtime import option_kinds
 from headway.runtime.option_errors import OptionError, under
 from headway.runtime.option_kinds import ANY_TEXT, POSITIVE_DURATION, RATE, TEXT, Kind, number
 
-_ONLY_WITH = {"model": ("base_url", "api_key_env", "params"), "agent": ("args", "allow_denials")}
+_ONLY_WITH = {"model": ("base_url", "api_key_env", "params", "api"), "agent": ("args", "allow_denials")}
 
 
 def _check_url(url: str) -> None:
@@ -36,6 +36,10 @@ def _entry(options: dict[str, Any]) -> ModelEntry:
         for key in keys:
             if key in options and owner not in options:
                 raise OptionError(f'only an entry with "{owner}" takes it. Take it out.', key)
+    if "api" in options:
+        provider, _ = split_model(options["model"])
+        if provider.sdk != "openai" or options["api"] not in provider.apis:
+            raise OptionError(f"{options['model']} cannot be asked in that API. Take it out.", "api")
     return ModelEntry(**options)
 
 
@@ -62,6 +66,7 @@ ENTRY_KEYS: option_kinds.Keys = {
         option_kinds.TEXT_WITH_VARIABLES.checked(_check_url),
         "The server, if not the provider's own.",
     ),
+    "api": (option_kinds.one_of("chat", "responses"), "Which of OpenAI's APIs the model is asked in."),
     "api_key_env": (TEXT.checked(_check_variable), "The environment variable that holds the key."),
     "timeout": (POSITIVE_DURATION, "Limit on one whole call."),
     "max_tokens": (number(1, whole=True), "Limit on the reply."),
@@ -92,6 +97,12 @@ def _read_entry(value: object) -> ModelEntry:
 
 _ENTRY = Kind(_read_entry, _WRITTEN_ENTRY.schema)
 CHAIN = option_kinds.list_of(_ENTRY, or_one=True).checked(_check_not_empty)
+
+
+HEDGE = Kind(
+    lambda value: value if isinstance(value, bool) else POSITIVE_DURATION.read(value),
+    {"anyOf": [{"type": "boolean"}, POSITIVE_DURATION.schema]},
+)
 
 
 def read_chain(entries: object) -> tuple[ModelEntry, ...]:

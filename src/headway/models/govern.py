@@ -15,7 +15,7 @@ from msgspec import Struct
 from headway.core.errors import DeadlineExceeded, UsageError
 from headway.core.quantities import Duration
 from headway.core.spec import Price, RetryPolicy
-from headway.models import clients, response_hooks, waiting
+from headway.models import loading, prices, response_hooks, waiting
 from headway.models.chain_options import read_chain
 from headway.models.metering import Meter
 from headway.models.providers import Sdk
@@ -154,7 +154,7 @@ def _send(call: _Call) -> Any:
 async def _send_async(call: _Call) -> Any:
     meter = call.meter()
     if meter.needs_price_list:
-        await clients.load([clients.PRICE_LIST])
+        await loading.first_in_thread("prices", prices.load_list)
     since = active_clock.get().steady()
     while not await meter.hold_async():
         _refuse_if_late()

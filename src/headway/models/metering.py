@@ -62,7 +62,7 @@ class Meter:
             raise spend.unpriced(f"{self._model} at {self._path}")
         writes = self._path.endswith(_WRITING_PATHS)
         if writes and worst_cases.reply_limit(self._body) is None:
-            field = bodies.reply_limit_field(str(self._model), self._base_url)
+            field = bodies.reply_limit_field("chat", str(self._model), self._base_url)
             self.extra_json = {
                 "max_output_tokens" if self._path.endswith("/responses") else field: _REPLY_TOKENS
             }

@@ -1,7 +1,8 @@
-"""This module lists the providers, with the SDK, URL and key variables of each."""
+"""This module lists the providers, with the protocols, URL and key variables of each."""
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -11,7 +12,13 @@ from headway.core.spec import ModelEntry
 from headway.core.suggestions import did_you_mean
 
 Sdk = Literal["openai", "anthropic"]
+Api = Literal["chat", "responses", "messages"]
 ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+_RESPONSES_ONLY = re.compile(
+    r"(o\d|gpt-\d).*-(pro|codex|deep-research|cyber|law|healthcare|rosalind)\b"
+    r"|computer-use-|codex-|gpt-(daybreak|rosalind)"
+)
+_CHAT_EXTRAS = ("n", "audio", "modalities", "logprobs", "logit_bias", "web_search_options")
 
 
 class Provider(Struct, frozen=True):
@@ -21,6 +28,10 @@ class Provider(Struct, frozen=True):
     key_variables: tuple[str, ...] = ()
     price_list: str | None = None
     """This is the provider's id in genai-prices."""
+    apis: tuple[Api, ...] = ("chat", "responses")
+    """A prompt uses the first."""
+    ignored_fields: dict[Api, tuple[str, ...]] = {}
+    """It accepts these fields, which shape the answer, and does not heed them."""
 
 
 PROVIDERS = {
@@ -30,22 +41,36 @@ PROVIDERS = {
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", ANTHROPIC_TOKEN),
         "anthropic",
+        ("messages", "chat"),
+        {"chat": (*_CHAT_EXTRAS, "response_format", "tools.function.strict")},
     ),
     "openai": Provider(
         "openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai"
     ),
-    "ollama": Provider("openai", "http://127.0.0.1:11434/v1", "OLLAMA_HOST"),
+    "ollama": Provider(
+        "openai",
+        "http://127.0.0.1:11434/v1",
+        "OLLAMA_HOST",
+        apis=("chat", "responses", "messages"),
+        ignored_fields={
+            "chat": (*_CHAT_EXTRAS, "tool_choice"),
+            "responses": ("tool_choice",),
+            "messages": ("tool_choice", "output_config.format", "output_format"),
+        },
+    ),
     "gemini": Provider(
         "openai",
         "https://generativelanguage.googleapis.com/v1beta/openai",
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         price_list="google",
+        apis=("chat",),
     ),
     "openrouter": Provider(
         "openai",
         "https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
         price_list="openrouter",
+        apis=("chat", "responses", "messages"),
     ),
 }
 
@@ -59,6 +84,16 @@ def split_model(model: str) -> tuple[Provider, str]:
             f"The providers are {', '.join(PROVIDERS)}." + (did_you_mean(prefix, PROVIDERS) if name else "")
         )
     return PROVIDERS[prefix], name
+
+
+def apis_of(entry: ModelEntry) -> tuple[Api, ...]:
+    """Return the protocols that an entry can be asked in. A prompt uses the first."""
+    provider, name = split_model(entry.model or "")
+    if entry.api is not None:
+        return (entry.api,)
+    return (
+        ("responses",) if provider is PROVIDERS["openai"] and _RESPONSES_ONLY.match(name) else provider.apis
+    )
 
 
 def name_of(entry: ModelEntry) -> str:

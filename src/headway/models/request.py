@@ -9,7 +9,8 @@ from msgspec import Struct
 from headway.core.errors import HeadwayError
 from headway.core.failures import Failure, FailureKind, class_of
 from headway.core.state import CallRecord
-from headway.models.prices import Tariff, Tokens
+from headway.models.prices import Tariff, Tokens, cost_of
+from headway.policies.transcripts import Transcript
 from headway.runtime.clock import active_clock
 
 Message = dict[str, Any]
@@ -56,11 +57,22 @@ class Usage(Struct):
     cost: float | None = None
     at_most: float | None = None
     """This bounds an unknown cost. Without it, spend caps are charged the whole worst case."""
+    transcript: Transcript | None = None
+    first_token_at: float | None = None
+    """This is an instant on `Clock.steady`."""
+    is_final: bool = False
+    """No other request may follow if this one fails, as when a program has seen part of its reply."""
+    tool: str | None = None
+    """This names a request that is not to a model, in its record."""
+
+    def note_first_token(self) -> None:
+        if self.first_token_at is None:
+            self.first_token_at = active_clock.get().steady()
 
     def count(self, tokens: Tokens | None, tariff: Tariff | None) -> None:
         self.tokens = tokens
-        if tokens is not None and tariff is not None:
-            self.cost = tariff.cost(tokens)
+        if tokens is not None:
+            self.cost = cost_of(tokens, tariff)
 
     def charge(self, worst_case: float) -> float:
         if self.cost is not None:
@@ -71,7 +83,8 @@ class Usage(Struct):
         self, model: str, started_at: float, served: bool, failure: Failure | None, *, repeat: bool
     ) -> CallRecord:
         return CallRecord(
-            model=model,
+            model=model or None,
+            tool=self.tool,
             status="SUCCEEDED" if served else "FAILED",
             failure_kind=failure.kind if failure else None,
             cost_usd=self.cost,
@@ -84,7 +97,7 @@ class Usage(Struct):
 
 
 class ModelError(HeadwayError):
-    """An entry failed though no SDK raised, as with an empty reply. `classify` reads `failure`."""
+    """An entry failed, as with an error status or an empty reply. `classify` reads `failure`."""
 
     def __init__(self, message: str, failure: Failure | None = None) -> None:
         super().__init__(message)

@@ -15,7 +15,7 @@ ANY_MODEL = ModelEntry(model="scripted")
 """In a test, this entry answers a prompt that has no chain."""
 
 
-class ScriptCaller(Caller):
+class ScriptCaller(Caller[str]):
     def __init__(
         self, entry: ModelEntry, request: ModelRequest, context: CallContext, script: ReplyScript
     ) -> None:

@@ -7,6 +7,7 @@ not wait for it. A child run spends under its parents' caps as well as its own.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -78,12 +79,19 @@ def unbounded(cause: str, advice: str) -> SpendRefused:
     return SpendRefused(f"{cause}, so the spend cap could not hold and the call was not made. {advice}")
 
 
-def hold(store: Store, context: StageContext, worst_case: float) -> Hold | None:
-    """Reserve `worst_case`. Return None if calls in flight block it, and raise if waiting cannot help."""
-    wanted = Hold(os.urandom(8).hex(), worst_case, _caps(store, context))
+def hold(store: Store, context: StageContext, worst_case: float | Callable[[float], float]) -> Hold | None:
+    """Reserve `worst_case`. Return None if calls in flight block it, and raise if waiting cannot help.
+
+    A function is given what is left under the caps, and returns the worst case of a call that is cut to fit.
+    """
+    caps = _caps(store, context)
     # Reading every cap first spares waiting calls a write, and finds a refusal behind a cap that is busy.
-    if not all([_fits(cap, _read(cap), worst_case, context) for cap in wanted.caps]):  # noqa: C419
+    balances = [_balance(cap, _read(cap), context) for cap in caps]
+    if callable(worst_case):
+        worst_case = worst_case(min(left for left, _ in balances))
+    if not all([_fits(cap, each, worst_case) for cap, each in zip(caps, balances, strict=True)]):  # noqa: C419
         return None
+    wanted = Hold(os.urandom(8).hex(), worst_case, caps)
     with ExitStack() as undo:
         for cap in wanted.caps:
             if not _take(cap, wanted, context):
@@ -187,7 +195,7 @@ def _take(cap: _Cap, wanted: Hold, context: StageContext) -> bool:
 
     def change(account: _Account | None) -> tuple[_Account, bool]:
         account = account or _Account()
-        if fits := _fits(cap, account, wanted.amount, context):
+        if fits := _fits(cap, _balance(cap, account, context), wanted.amount):
             account.holds[wanted.id], account.holders[wanted.id] = (wanted.amount, ends_at), holder
         return account, fits
 
@@ -221,10 +229,10 @@ def _balance(cap: _Cap, account: _Account, context: StageContext) -> tuple[float
     return cap.limit - account.spent - lost, in_flight
 
 
-def _fits(cap: _Cap, account: _Account, amount: float, context: StageContext) -> bool:
+def _fits(cap: _Cap, balance: tuple[float, float], amount: float) -> bool:
     if amount == 0:
         return True
-    left, in_flight = _balance(cap, account, context)
+    left, in_flight = balance
     if amount > left + _ROUNDING:
         or_ask_less = ", or lower max_tokens" if left > _ROUNDING else ""
         raise SpendRefused(

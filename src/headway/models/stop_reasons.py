@@ -22,6 +22,10 @@ SERVER_FAULTS = {
         FailureKind.SERVER_ERROR,
     ),
 }
+ANSWERS = frozenset(
+    {*FINISHED, *CUT_SHORT, *TOOL_USE, *_FILTERED, "model_context_window_exceeded", "compaction"}
+)
+"""A program that wrote its own request is given a reply that ends with any of these."""
 FAILURES = {
     **dict.fromkeys(CUT_SHORT, (FailureKind.CONTEXT_LENGTH, "The reply was cut short. Raise max_tokens.")),
     "model_context_window_exceeded": (

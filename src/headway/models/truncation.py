@@ -6,9 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from headway.core.failures import FailureKind
 from headway.models.bodies import likely_tokens_in
 from headway.models.prices import Tokens
+from headway.models.relay.json_body import BadRequest, decoded, raw_json
+from headway.models.relay.messages import Request, Transport
 from headway.models.request import Message, ModelError, text_of
 
 _SMALLEST_DEFAULT_CONTEXT = 2048
@@ -18,9 +22,9 @@ _OLLAMA_ADVICE = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, or shorten t
 
 
 def messages_in(body: Mapping[str, Any]) -> list[Message]:
-    """Return the role and text of each message in a request of either API."""
+    """Return the role and text of each message in a request of any API."""
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    given = body.get("messages")
+    given = body.get("messages") or body.get("input")
     return [
         {"role": message.get("role"), "content": text_of(message.get("content"))}
         for message in [*system, *(given if isinstance(given, list) else ())]
@@ -54,9 +58,9 @@ class OllamaContext:
     A server that has only the compatible API gives no answer, and then nothing is raised.
     """
 
-    def __init__(self, client: Any, url: str, body: Mapping[str, Any]) -> None:
-        self._client = client
-        self._root = url.removesuffix("/v1")
+    def __init__(self, transport: Transport, request: Request, body: Mapping[str, Any]) -> None:
+        self._transport = transport
+        self._like = replace(request, base_url=request.base_url.removesuffix("/v1"))
         self._model = str(body.get("model"))
         self._body = body
         self.prompt_fits = False
@@ -97,7 +101,7 @@ class OllamaContext:
             "stream": False,
             "truncate": False,
         }
-        answer = await self._request("post", "/api/chat", body={**trial, "options": {"num_predict": 1}})
+        answer = await self._request("POST", "/api/chat", {**trial, "options": {"num_predict": 1}})
         error = str(answer.get("error"))
         if "exceed" in error and "context" in error:
             context = f"context of {size:,} tokens" if size else "context"
@@ -109,25 +113,19 @@ class OllamaContext:
 
     async def _loaded_size(self) -> int | None:
         names = (self._model.lower(), f"{self._model.lower()}:latest")
-        for loaded in (await self._request("get", "/api/ps")).get("models") or ():
+        for loaded in (await self._request("GET", "/api/ps")).get("models") or ():
             if str(loaded.get("name")).lower() in names:
                 return int(loaded.get("context_length") or 0) or None
         return None
 
-    async def _request(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+    async def _request(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         """Return the JSON object that came back, whatever the status. Connection errors are raised."""
-        import httpx2
-
+        data = b"" if body is None else bytes(raw_json(body))
+        async with self._transport(replace(self._like, method=method, path=path, body=data)) as response:
+            assert response.chunks is not None
+            received = b"".join([chunk async for chunk in response.chunks])
         try:
-            response = await getattr(self._client, method)(
-                self._root + path, cast_to=httpx2.Response, **options
-            )
-        except Exception as error:
-            # Each SDK has its own class for an HTTP error status, and both keep the response.
-            if (response := getattr(error, "response", None)) is None:
-                raise
-        try:
-            answer = response.json()
-        except ValueError:
+            answer = decoded(received)
+        except BadRequest:
             return {}
         return answer if isinstance(answer, dict) else {}

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Mapping
 from contextvars import ContextVar
 from math import inf
+from typing import Any
 
 from headway.core.errors import PermanentError
 from headway.models.adaptive_concurrency import ConcurrencyLimiter
@@ -17,7 +18,7 @@ Outcomes = dict[int, Permit | Unavailable | PermanentError]
 _SOONEST, _LATEST = 0.001, 1.0
 
 
-async def first_admitted(admissions: Mapping[int, EntryAdmission], longest_wait: float) -> Outcomes:
+async def first_admitted(admissions: Mapping[int, EntryAdmission[Any]], longest_wait: float) -> Outcomes:
     """Return the first entry's permit or spend refusal, or why no entry will be available in time."""
     outcomes = await _try_each(admissions, longest_wait)
     if isinstance(outcomes, dict):
@@ -34,12 +35,16 @@ async def first_admitted(admissions: Mapping[int, EntryAdmission], longest_wait:
     return outcomes
 
 
-async def _try_each(admissions: Mapping[int, EntryAdmission], longest_wait: float) -> Outcomes | float:
+async def _try_each(admissions: Mapping[int, EntryAdmission[Any]], longest_wait: float) -> Outcomes | float:
     """Try each entry once. Return the outcomes, or the most seconds to wait before trying again."""
     unavailable: dict[int, Unavailable] = {}
-    for position, admission in admissions.items():
+    last_resorts = [(at, each, True) for at, each in admissions.items() if each.is_last_resort]
+    for position, admission, past_breaker in [
+        *((*each, False) for each in admissions.items()),
+        *last_resorts,
+    ]:
         try:
-            outcome = await admission.try_admit()
+            outcome = await admission.try_admit(past_breaker=past_breaker)
         except PermanentError as refusal:
             return {position: refusal}
         if isinstance(outcome, Permit):

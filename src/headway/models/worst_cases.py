@@ -13,7 +13,9 @@ from headway.models.price_list import STANDARD
 from headway.models.prices import Tariff, Tokens, tier_in
 from headway.models.provider_work import largest, most_searches, refuse_unbounded
 
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+MARKS_OF_DEARER_TOKENS = (b'"1h"', b'audio"')
+"""If a request's JSON has none of these, only the size of its messages affects the worst case."""
 _LOCAL_LIMITS = ("n_predict", "num_predict", "max_new_tokens")
 _REPLY_COUNTS = ("n", "best_of", "candidate_count")
 # Providers describe tools and formats to the model in words of their own, and bill for those.
@@ -24,7 +26,7 @@ _UNSEEN_KEYS = ("previous_response_id", "conversation", "thread")
 
 
 def reply_limit(body: Mapping[str, Any]) -> int | None:
-    return largest(body, _REPLY_LIMITS)
+    return largest(body, REPLY_LIMITS)
 
 
 def worst_case(
@@ -46,7 +48,7 @@ def worst_case(
         raise spend.unbounded("The reply has no limit", "Give max_tokens a positive number, not null.")
     # A prediction that the model rejects is billed as output, on top of the reply.
     predicted = max_tokens_in(body["prediction"]) if body.get("prediction") else 0
-    each = (largest(body, _REPLY_LIMITS + _LOCAL_LIMITS) or 0) + predicted
+    each = (largest(body, REPLY_LIMITS + _LOCAL_LIMITS) or 0) + predicted
     searches = most_searches(body)
     sent += searches * (sent + _UNSEEN_TOKENS)  # After each search, the prompt is read again.
     most = Tokens(sent, each * (largest(body, _REPLY_COUNTS) or 1), searches=searches, tier=tier)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
 from headway.models.providers import Sdk
+from headway.runtime.masking import MASK
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 """This limits a request, and a reply of a model."""
@@ -17,6 +20,10 @@ _NOT_PASSED_ON = frozenset(
     | {"trailer", "transfer-encoding", "upgrade", "expect", "host", "alt-svc"}
     | {"content-length", "content-encoding", "accept-encoding"}
 )
+_SHORTEST_KEY = 7
+"""A shorter one is a placeholder, such as "none", which could be any word of a reply."""
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_KEY_NAME = re.compile(r"(?i)(?<!idempotency-)key$|authorization$|token$|secret$|^sig$|^cookie$")
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -31,6 +38,8 @@ class Request(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str] = {}
     body: bytes = b""
     """This is not compressed."""
+    metered: bool = True
+    """If not, as with a subscription's login, the request is sent once, and nothing is held or recorded."""
 
     def __repr__(self) -> str:
         return f"Request({self.method} {self.path})"  # The headers hold a key.
@@ -41,6 +50,24 @@ class Request(Struct, frozen=True, kw_only=True):
         query = "&".join(filter(None, (own_query, self.query)))
         return root.rstrip("/") + self.path + (f"?{query}" if query else "")
 
+    @property
+    def key(self) -> str | None:
+        given = (value for name, value in self.headers.items() if name.lower() in _KEY_HEADERS)
+        return next(given, "").rpartition(" ")[2] or None
+
+    def credentials(self) -> list[str]:
+        """Return the credentials in the headers and the address."""
+        parts = urlsplit(self.url)
+        given = [*self.headers.items(), *parse_qsl(parts.query), ("key", parts.password or "")]
+        found = (value.rpartition(" ")[2] for name, value in given if _KEY_NAME.search(name))
+        return [key for key in found if len(key) >= _SHORTEST_KEY]
+
+    def without_keys(self, text: str) -> str:
+        """Mask this request's keys, which the program may have had from anywhere, in a provider's words."""
+        for key in self.credentials():
+            text = text.replace(key, MASK)
+        return text
+
 
 class Response(Struct, frozen=True):
     status: int
@@ -49,7 +76,7 @@ class Response(Struct, frozen=True):
     body: bytes = b""
     chunks: AsyncGenerator[bytes, None] | None = None
     """If this is set, it gives the body. Whoever gets it must close it, which ends the upstream request."""
-    error: Exception | None = None
+    error: BaseException | None = None
     """This is the error that the response reports, if the relay wrote the response and no provider did."""
 
 

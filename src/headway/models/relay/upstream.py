@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -26,9 +27,18 @@ _MORE_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CER
 _sessions: dict[asyncio.AbstractEventLoop, tuple[ClientSession, AsyncGenerator[None, None]]] = {}
 
 
+class CannotSend(PermanentError):
+    """The settings for proxies or certificates cannot be used."""
+
+
+class ProxyError(ConnectionError):
+    """A proxy refused to connect to the provider, so nothing was sent."""
+
+
 @asynccontextmanager
 async def send(environment: Mapping[str, str], request: Request) -> AsyncIterator[Response]:
     """Send a request once. With its `environment` given, this is a `Transport`."""
+    from aiohttp import ClientHttpProxyError, ClientResponseError
     from yarl import URL
 
     url = URL(request.url, encoded=request.url.isascii())
@@ -40,10 +50,16 @@ async def send(environment: Mapping[str, str], request: Request) -> AsyncIterato
     if url.raw_user or url.raw_password:
         headers.pop("authorization", None)  # The login in the address takes its place, as in the SDKs.
     session = await _session()
-    # A redirect would carry the key to whatever host it names.
-    async with session.request(
-        request.method, url, headers=headers, data=request.body or None, allow_redirects=False, **options
-    ) as response:
+    try:
+        # A redirect would carry the key to whatever host it names.
+        response = await session.request(
+            request.method, url, headers=headers, data=request.body or None, allow_redirects=False, **options
+        )
+    except ClientResponseError as error:  # It holds the request's headers, which its repr would show.
+        if isinstance(error, ClientHttpProxyError):
+            raise ProxyError(f"The proxy answered {error.status} {error.message}.") from None
+        raise ConnectionError(f"The server's answer is not HTTP: {error.message}") from None
+    async with response:
         yield Response(response.status, end_to_end(response.headers), chunks=_chunks_of(response))
 
 
@@ -66,7 +82,7 @@ def _proxy_for(scheme: str, host: str, environment: Mapping[str, str]) -> str | 
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     if (kind := urlsplit(proxy).scheme) not in ("http", "https"):
-        raise PermanentError(f"A {kind} proxy cannot be used. Set {scheme.upper()}_PROXY to an HTTP proxy.")
+        raise CannotSend(f"A {kind} proxy cannot be used. Set {scheme.upper()}_PROXY to an HTTP proxy.")
     return proxy
 
 
@@ -83,7 +99,7 @@ def _tls(ca_file: str | None, ca_folder: str | None, *more_ca_files: str | None)
         else:
             context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     except OSError as error:
-        raise PermanentError(f"SSL_CERT_FILE cannot be read ({error}). Correct it or unset it.") from None
+        raise CannotSend(f"SSL_CERT_FILE cannot be read ({error}). Correct it or unset it.") from None
     for path in filter(None, more_ca_files):
         if os.path.isfile(path):
             context.load_verify_locations(path)
@@ -96,7 +112,7 @@ async def _session() -> ClientSession:
         import aiohttp
 
         for ended in [other for other in list(_sessions) if other.is_closed()]:
-            _sessions.pop(ended, None)
+            _close_without_loop(ended)
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -116,6 +132,14 @@ async def _closed_with_loop(loop: asyncio.AbstractEventLoop, session: ClientSess
         await session.close()
 
 
+def _close_without_loop(loop: asyncio.AbstractEventLoop) -> None:
+    """Close the session of a loop that will not run again, or aiohttp would complain of it on stderr."""
+    if not loop.is_running() and (kept := _sessions.pop(loop, None)):
+        # Its first step closes the connections, and the rest only waits for them.
+        with closing(kept[0].close()) as steps, suppress(StopIteration, RuntimeError):
+            steps.send(None)
+
+
 def _forget_sessions() -> None:
     # The parent still uses these connections, so the child must neither use them nor close them.
     _inherited.extend(_sessions.values())
@@ -124,3 +148,4 @@ def _forget_sessions() -> None:
 
 _inherited: list[object] = []
 os.register_at_fork(after_in_child=_forget_sessions)
+atexit.register(lambda: list(map(_close_without_loop, list(_sessions))))

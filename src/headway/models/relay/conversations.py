@@ -1,0 +1,68 @@
+"""This module bounds a prompt's tokens by what the provider counted for the turn before, plus the new bytes.
+
+A prompt is a bag of parts: its messages and its other fields. Taking a part out never adds tokens, so any
+earlier request gives a true bound, even after a client has moved its cache marks or dropped old turns.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from contextlib import suppress
+
+from msgspec import Struct
+
+from headway.models.prices import Tokens
+from headway.models.relay.json_body import JsonBody, decoded
+from headway.models.worst_cases import max_tokens_in, most_prompt_tokens
+
+HISTORIES = ("messages", "input")
+_MOST_KEPT = 1024
+_LAST_PARTS = 3
+"""A turn is found by any of its last parts, since a client may rewrite the very last in the next turn."""
+
+
+class _Turn(Struct, frozen=True):
+    parts: Counter[int]
+    tokens: int
+
+
+_turns: OrderedDict[tuple[str, object], _Turn] = OrderedDict()
+
+
+class Prompt:
+    """This is the prompt of one request to the model that `identity` names."""
+
+    def __init__(self, identity: str, body: JsonBody) -> None:
+        self._identity = identity
+        parts = body.parts(HISTORIES)
+        self._hashes = list(map(hash, parts))
+        self._counts = Counter(self._hashes)
+        found = (_turns.get((identity, each)) for each in reversed(self._hashes))
+        earlier = next(filter(None, found), _Turn(Counter(), 0))
+        new, by_hash = self._counts - earlier.parts, dict(zip(self._hashes, parts, strict=True))
+        shared_bytes = sum(len(by_hash[each]) for each in self._counts.keys() & earlier.parts.keys())
+        is_continued = earlier.tokens < shared_bytes or earlier.parts <= self._counts
+        counted = new if is_continued else self._counts
+        self.most_tokens = sum(max_tokens_in(decoded(by_hash[each])) * n for each, n in counted.items())
+        self.most_tokens += earlier.tokens if is_continued else 0
+        # Some fields stand for tokens that are not in the request, such as a history that the provider keeps.
+        fields = dict.fromkeys(body.given(), 1)
+        if kept := _turns.get((identity, str(body.get("previous_response_id")))):
+            self.most_tokens += kept.tokens
+            del fields["previous_response_id"]
+        self.most_tokens += most_prompt_tokens(fields)
+
+    def remember(self, tokens: Tokens, response_id: str | None) -> None:
+        turn = _Turn(self._counts, tokens.input)
+        for each in self._hashes[-_LAST_PARTS:]:
+            _keep((self._identity, each), turn)
+        if response_id:
+            _keep((self._identity, response_id), _Turn(Counter(), tokens.input + tokens.output))
+
+
+def _keep(key: tuple[str, object], turn: _Turn) -> None:
+    _turns.pop(key, None)
+    _turns[key] = turn
+    if len(_turns) > _MOST_KEPT:
+        with suppress(KeyError):
+            _turns.popitem(last=False)
