@@ -15,6 +15,6 @@ for seed in range(first, first + count):
         broken[seed] = error
     commits += trial.commits
 print(f"{count} seeds, {commits} commits, {len(broken)} broken. Endings: {dict(endings)}")
-for seed, error in list(broken.items())[:25]:
+for seed, error in list(broken.items())[:40]:
     print(f"  seed {seed}: {error!r}")
 sys.exit(bool(broken))

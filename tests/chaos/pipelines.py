@@ -1,4 +1,6 @@
-"""Random pipelines that use every option of a stage."""
+"""Random pipelines that use every option of a stage, and may nest groups, loops and conditions."""
+
+from msgspec.structs import replace
 
 from headway.core.errors import PipelineError
 from headway.core.graph import Graph
@@ -7,8 +9,11 @@ from headway.core.spec import (
     BudgetTier,
     Command,
     Effect,
+    Expression,
     FanOut,
     Gate,
+    Group,
+    Loop,
     PipelineSpec,
     Rate,
     Redo,
@@ -17,12 +22,15 @@ from headway.core.spec import (
 )
 
 ACTION = Command(("true",))
+CONDITION = Expression("whatever the world says")
 
 
-def random_graph(random):
+def random_graph(random, nested=False):
     while True:
         stages = []
-        for _ in range(random.randint(1, 6)):
+        if nested:
+            stages = _group(random, "", [])
+        for _ in range(0 if nested else random.randint(1, 6)):
             stages.append(_stage(random, [stage.name for stage in stages]))
         spec = PipelineSpec(
             "chaos",
@@ -35,6 +43,41 @@ def random_graph(random):
             return Graph(spec)
         except PipelineError:
             continue
+
+
+def _group(random, group, outer):
+    """Return a group's stages at every depth. `outer` are the stages outside it that they may need."""
+    stages, earlier = [], []
+    for _ in range(random.randint(1, 3)):
+        stage = _stage(random, earlier)
+        needs = stage.needs + tuple(name for name in outer if random.random() < 0.1)
+        stage = replace(stage, name=f"{group}{stage.name}", needs=needs)
+        if random.random() < 0.2:
+            fan_out = stage.fan_out and replace(stage.fan_out, filters=random.random() < 0.5)
+            stage = replace(stage, when=CONDITION, fan_out=fan_out)
+        if random.random() < 0.2:
+            stage = replace(stage, loop=Loop(CONDITION, random.randint(1, 3)))
+        if random.random() < (0.55, 0.25, 0.1, 0)[group.count("/")]:
+            inner = _group(random, f"{stage.name}/", outer + earlier)
+            stages += [_as_group(random, stage, inner[0].name), *inner]
+        else:
+            stages.append(stage)
+        earlier.append(stage.name)
+    return stages
+
+
+def _as_group(random, stage, first):
+    rows = FanOut(strategy=random.choice(["fail_fast", "best_effort"]), concurrency=2)
+    return StageSpec(
+        stage.name,
+        Group(output=random.choice([None, None, first])),
+        needs=stage.needs,
+        budget=tuple(BudgetTier(tier.seconds * 3) for tier in stage.budget),
+        optional=stage.optional,
+        fan_out=stage.fan_out or random.choice([None, None, rows]),
+        when=stage.when,
+        loop=stage.loop,
+    )
 
 
 def _stage(random, earlier):

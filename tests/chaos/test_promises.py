@@ -35,7 +35,7 @@ def test_a_crash_before_or_after_any_commit_breaks_none():
     "seed", [22614, 26889, 63691, 74153, 83498, 90223, 97598, 99113, 112435, 134678, 139419, 154390, 299955]
 )
 def test_rare_paths_that_the_full_run_reaches(seed):
-    assert Trial(seed).play().run.finished_at is not None
+    assert Trial(seed, nested=False).play().run.finished_at is not None
 
 
 def test_a_seed_repeats_exactly():

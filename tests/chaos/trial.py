@@ -18,9 +18,10 @@ from tests.core.crashable import CrashableSimulation, copy_of
 class Trial(CrashableSimulation):
     """`crash_at` is (commit number, whether that commit is lost); without it, crashes come at random."""
 
-    def __init__(self, seed, crash_at=None):
+    def __init__(self, seed, crash_at=None, nested=None):
+        """Three seeds in four build a nested pipeline, unless `nested` says which kind to build."""
         self.random = Random(seed)
-        graph = random_graph(self.random)
+        graph = random_graph(self.random, bool(seed % 4) if nested is None else nested)
         self.world = World(self.random, graph, lambda: self.now)
         super().__init__(graph, self.world, f"seed-{seed}")
         self.referee = Referee(self)
@@ -28,7 +29,7 @@ class Trial(CrashableSimulation):
         self.commits = 0
         self.was_down = self.reopened = self.had_ended = False
         self.repeated = set()
-        self.final = set()
+        self.final = self.final_before = set()
         """The path and key epoch of each effect that stood when the run last succeeded."""
         self._given = []
         self._crash_at = crash_at
@@ -67,6 +68,7 @@ class Trial(CrashableSimulation):
             if notice.kind == "waiting" and self.random.random() < 0.9:
                 self.at(self.now + self.random.choice([1, 20]), partial(self._review, notice.stage))
         if decision.run_changed and self.state.run.finished_at is not None:
+            self.final_before = self.final
             if now.status is RunStatus.SUCCEEDED:
                 self.final = {(u.path, u.effect.key_epoch) for u in self.state.units() if u.effect_happened}
             self.referee.run_ends(decision, self._running)
@@ -104,7 +106,7 @@ class Trial(CrashableSimulation):
         super()._finish(attempt, outcome, stopping)
 
     def _review(self, stage):
-        unit = self.state.stages.get(stage)
+        unit = self.state.get(stage)
         if unit is not None and unit.status is StageStatus.WAITING:
             verdict = self.world.approves(stage, self.state)
             self.send(events.Decide(stage, verdict, unit.approval.review_digest, "operator"))
@@ -141,9 +143,7 @@ class Trial(CrashableSimulation):
         return [unit for unit in units if failed_but_may_stand(self.state, unit, self.graph.spec)]
 
     def _answer(self):
-        units = [
-            u for u in self.state.units() if u.status in explain.NEEDS_PERSON and u.fan_out.count is None
-        ]
+        units = list(explain.needing_person(self.state))
         if not units or self.random.random() < 0.3:
             return events.Reopen()
         return self._truth_about(self.random.choice(units))
@@ -163,18 +163,26 @@ class Trial(CrashableSimulation):
         if preview is None:
             answer.allow_timeout = True
         elif self.state.run.ending is None and preview.run.ending is RunStatus.TIMED_OUT:
-            was_ending = preview.stages[preview.run.ending_stage].pending_status is StageStatus.TIMED_OUT
+            stage = preview.stages[preview.run.ending_stage]
+            cause = explain.origin(preview, stage)
+            was_ending = StageStatus.TIMED_OUT in (stage.pending_status, cause.pending_status)
+            was_ending |= not cause.is_top and cause == self.state.get(cause.path)
             require(7, was_ending, "an answer timed the run out with no warning")
         return answer
 
     def _retry(self):
-        from_stage = self.random.choice([None, None, *self.graph.nodes])
+        starts = [*self.graph.nodes, *(unit.path for unit in self.state.units() if unit.path.count("/") > 1)]
+        nested = len(self.graph.members()) < len(starts)
+        from_stage = (
+            self.random.choice([None, None, *starts]) if not nested or self.random.random() < 0.5 else None
+        )
         event = events.Retry("", self.graph.spec, from_stage, repeat_effects=self.random.random() < 0.3)
         event.revision = self.state.run.revision
+        event.failed_items = nested and from_stage is None and self.random.random() < 0.3
         before = {unit.path: unit for unit in self.state.units()}
         preview = self._preview(event)
         steps = next_steps(copy_of(self.state), self.graph.spec, self.state.run.status)
-        if from_stage is None and not event.repeat_effects and steps:
+        if from_stage is None and not (event.repeat_effects or event.failed_items) and steps:
             assert steps[-1].endswith("--repeat-effects") == (preview is None), f"{steps} misleads"
         if preview is None:
             return

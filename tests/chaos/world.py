@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from math import inf
 
-from headway.core.events import Ended, Outcome
+from headway.core.events import Ended, Evaluated, LookupFailed, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.paths import address, seen_from
 from headway.core.state import Artifact, Blob
 from headway.core.status import Role
 from headway.engines.simulated import Behaviour
@@ -45,6 +46,7 @@ class World:
         self.requests = {}
         self.validated = set()
         self.approved = set()
+        self.conditions = {}
         self._counts = {}
         self._serial = 0
 
@@ -101,6 +103,13 @@ class World:
     def gather_items(self, stage, state):
         return self.artifact(valid=True)
 
+    def evaluate(self, lookup, state):
+        if self.random.random() < self.trouble / 4:
+            return LookupFailed(lookup.path, Failure(PERMANENT, FailureKind.INVALID_REQUEST, "no such field"))
+        holds = self.random.random() < 0.65
+        self.conditions[lookup.path] = holds
+        return Evaluated(lookup.path, holds)
+
     def approves(self, stage, state):
         verdict = self.random.random() < 0.6
         if verdict:
@@ -108,7 +117,8 @@ class World:
         return verdict
 
     def under_review(self, stage, state):
-        approver = self.graph.nodes[stage].spec.effect.approved_by
-        names = [approver] if approver in self.graph.nodes else sorted(self.graph.ancestors(stage))
-        units = (state.stages[name] for name in names)
+        name = address(stage).stage
+        approver = self.graph.nodes[name].spec.effect.approved_by
+        names = [approver] if approver in self.graph.nodes else sorted(self.graph.visible(name).values())
+        units = (state.unit(seen_from(stage, each)) for each in names)
         return stage, tuple(unit.artifact for unit in units if unit.was_validated)

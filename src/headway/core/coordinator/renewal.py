@@ -24,9 +24,9 @@ def would_repeat(unit: Unit, stage: StageSpec) -> bool:
 
 
 def renew_stage(work: WorkingState, whole: Unit) -> None:
-    """Have the stage and all inside it done again, in what is left of its budget."""
+    """Have the stage and all inside it done again, each in what is left of its budget."""
     for unit in work.with_inner(whole):
-        renew(work, unit).spent = time_spent(whole) if unit is whole else 0.0
+        renew(work, unit).spent = time_spent(unit) if unit.index is None else 0.0
 
 
 def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
