@@ -128,7 +128,7 @@ def test_an_error_in_a_stream_is_recorded_as_a_failure(provider, stage, kind):
     provider.on("m", fail_in_mid_stream)
 
     with pytest.raises((openai.APIError, anthropic.APIError)):
-        chat(govern(connect(kind, provider)), stream=True)
+        chat(govern(connect(kind, provider), attempts=1), stream=True)
 
     assert [(call.status, call.failure_kind) for call in logged_calls(stage)] == [("FAILED", "overloaded")]
 
@@ -158,12 +158,13 @@ def test_under_a_cap_no_call_goes_unpriced_or_unbounded(provider, stage):
     provider.on("gpt-4o", say("Half", stop="length"))
     completions = govern(connect(openai.OpenAI, provider)).chat.completions
 
-    with pytest.raises(headway.PermanentError, match="price of m"):
+    with pytest.raises(headway.PermanentError, match="price of openai/m"):
         completions.create(model="m", messages=HELLO)
-    with pytest.raises(headway.PermanentError, match="Pass max_tokens"):
+    with pytest.raises(headway.PermanentError, match="pass max_tokens"):
         completions.create(model="gpt-4o", messages=HELLO)
 
-    assert [request.body["max_tokens"] for request in provider.requests] == [4096]
+    (request,) = provider.requests
+    assert 0 < request.body["max_tokens"] * 10 / 1e6 < stage.spend_run
 
 
 def test_anything_else_is_refused():
@@ -176,7 +177,7 @@ def test_a_stream_that_our_own_limit_cut_short_raises_at_its_end(provider, stage
     stage.spend_run = 100.0
     provider.on("m", say("Half", stop="length"))
 
-    with pytest.raises(headway.PermanentError, match="Pass max_tokens"):
+    with pytest.raises(headway.PermanentError, match="pass max_tokens"):
         chat(govern(connect(kind, provider), price=PRICE), stream=True, max_tokens=openai.omit)
 
     assert [call.cost_usd for call in logged_calls(stage)] == [pytest.approx(0.02)]
@@ -260,7 +261,8 @@ def test_a_cap_refuses_a_providers_tool_that_could_pass_it(provider, stage, tool
 
 def test_web_searches_are_part_of_the_cost(provider, stage):
     stage.spend_run, usage = 10.0, {"input_tokens": 1000, "output_tokens": 0}
-    message = {"content": [], "usage": {**usage, "server_tool_use": {"web_search_requests": 3}}}
+    searched = {**usage, "server_tool_use": {"web_search_requests": 3}}
+    message = {"content": [], "stop_reason": "end_turn", "usage": searched}
     response = {"status": "completed", "output": [{"type": "web_search_call"}] * 2, "usage": usage}
     provider.on("*", *(respond(json.dumps(body), "application/json") for body in (message, response)))
 

@@ -13,8 +13,6 @@ ASSIGNABLE = {"sys.stdin", "sys.stdout", "sys.stderr", "sys.argv", "sys.path"}
 ALLOWED = {
     # The `headway` command's process is its own.
     "cli/__init__.py": {"sys.unraisablehook", "setattr(sys)"},
-    # The model SDKs have no public way to govern a client.
-    "models/govern.py": {"_client", "_utils"},
 }
 
 

@@ -129,8 +129,3 @@ def listed_tariff(model: str, price_list: str, url: str | None, store: Store | N
     return (
         Tariff(listing=listing) if rates is not None and (not rates or rates.keys() & _TOKEN_UNITS) else None
     )
-
-
-def load_list() -> None:
-    """Load the price list now, so that the slow first look-up does not delay a request."""
-    listed_tariff("gpt-6.2-sol", "openai", None)

@@ -67,6 +67,10 @@ async def is_serving(limiter: ConcurrencyLimiter) -> bool:
 async def pause(since: float, at_most: float = inf, *, soonest: float = _SOONEST) -> None:
     """Sleep for a tenth of the wait so far, so that polling costs little and adds little delay."""
     seconds = min(max((active_clock.get().steady() - since) / 10, soonest), _LATEST, max(at_most, _SOONEST))
+    await sleep(seconds)
+
+
+async def sleep(seconds: float) -> None:
     if sleeps_in_place.get():
         active_clock.get().sleep(seconds)
     else:
@@ -74,4 +78,4 @@ async def pause(since: float, at_most: float = inf, *, soonest: float = _SOONEST
 
 
 sleeps_in_place: ContextVar[bool] = ContextVar("headway_sleeps_in_place", default=False)
-"""This is set for a blocking `ask` under `headway.testing`, whose real loop ignores the virtual clock."""
+"""This is set for a blocking call under `headway.testing`, whose real loop ignores the virtual clock."""

@@ -167,11 +167,15 @@ class _Within(DeadlinePerCall):
 def _may_have_landed_in_effect(error: Exception) -> bool:
     """Returns whether the failed try may have done an effect, which must then not be repeated."""
     from headway.core.classify.exceptions import doubt_left_by
+
+    return is_in_unrepeatable_effect() and doubt_left_by(error, classify(error)) is not None
+
+
+def is_in_unrepeatable_effect() -> bool:
     from headway.runtime.threads import possible_stages
 
     stages = [stage] if (stage := current_stage()) else possible_stages()
-    is_effect = any(each.effect and not each.idempotent for each in stages)
-    return is_effect and doubt_left_by(error, classify(error)) is not None
+    return any(each.effect and not each.idempotent for each in stages)
 
 
 def _refuse_if_late(function: Callable[..., Any]) -> None:

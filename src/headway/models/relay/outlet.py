@@ -10,6 +10,7 @@ from typing import Any
 from headway.models.relay.errors import message_of
 from headway.models.relay.messages import Response
 from headway.models.relay.protocols.reply import Reply
+from headway.models.request import ModelError
 
 _EVENT_STREAM = Response(200, {"content-type": "text/event-stream", "cache-control": "no-cache"})
 _MOST_UNREAD = 16
@@ -18,7 +19,10 @@ _MOST_UNREAD = 16
 class Outlet:
     """The response begins when a request claims the outlet, a keep-alive is due, or the work ends."""
 
-    def __init__(self, protocol: type[Reply] | None, keep_alive: float | None) -> None:
+    def __init__(
+        self, protocol: type[Reply] | None, keep_alive: float | None, *, raises: bool = False
+    ) -> None:
+        self._raises = raises
         self._protocol = protocol
         self._keep_alive = keep_alive
         self._is_keep_alive_due = False
@@ -55,7 +59,7 @@ class Outlet:
         except BaseException:
             await _stop(task)
             raise
-        if task.done() and self._head is None:
+        if task.done() and self._head is None and not self._is_event(task.result().error):
             return task.result()
         head, chunks = self._head or _EVENT_STREAM, self._chunks(task)
         await anext(chunks)  # A generator that has not started would not stop the task when it is closed.
@@ -87,9 +91,15 @@ class Outlet:
         except TimeoutError:
             self._is_keep_alive_due = True
 
+    def _is_event(self, error: BaseException | None) -> bool:
+        """With `raises`, a provider's fault inside a stream stays there, for the SDK to raise as its own."""
+        return self._raises and self._protocol is not None and isinstance(error, ModelError)
+
     def _ending_of(self, response: Response) -> bytes:
         if response.status < 300:
             return response.body
+        if self._raises and response.error is not None and not self._is_event(response.error):
+            raise response.error
         if self._protocol is None:
             raise ConnectionError(message_of(response)) from response.error
         return self._protocol.error_event(response.status, message_of(response))

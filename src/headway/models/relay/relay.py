@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,7 +12,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.quantities import format_size
 from headway.core.spec import ModelEntry, Price
 from headway.core.state import CallRecord
-from headway.models import loading
+from headway.models import loading, waiting
 from headway.models.attempt import ChainAttempt
 from headway.models.callers import CallContext
 from headway.models.failure_memory import FailureMemory
@@ -43,6 +42,7 @@ class Relay:
 
     Any request may fall back to `models`. Without those, a request for a model in `chain` may fall back to
     the rest of it. `price` and `transport` apply to the program's own address, and never to an entry.
+    With `raises`, a stream raises a late error that is not the provider's, and sends no event for it.
     """
 
     def __init__(
@@ -55,6 +55,7 @@ class Relay:
         live: bool = False,
         keep_alive: float | None = KEEP_ALIVE_SECONDS,
         transport: Transport | None = None,
+        raises: bool = False,
     ) -> None:
         self.refusal: Failure | None = None
         """This is the last refusal by a spend cap that the program was given."""
@@ -62,7 +63,7 @@ class Relay:
         """This is the last failure that the relay gave up retrying."""
         self._context = context
         self._models, self._chain, self._price = models, chain, price
-        self._is_live, self._keep_alive = live, keep_alive
+        self._is_live, self._keep_alive, self._raises = live, keep_alive, raises
         self._entries_transport: Transport = partial(upstream.send, context.environment)
         self._transport = transport or self._entries_transport
         self._targets: dict[Destination, list[Target]] = {}
@@ -86,7 +87,7 @@ class Relay:
             outlet = Outlet(None, None)
             return await outlet.response_of(self._pass_unmetered(request, outlet))
         if route.protocol is None:
-            outlet = Outlet(None, None)
+            outlet = Outlet(None, None, raises=self._raises)
             other = OtherPathCaller(request, self._context, self._transport, outlet, is_free=route.is_free)
             return await outlet.response_of(self._answer(request, [other]))
         if len(request.body) > MAX_BODY_BYTES:
@@ -94,7 +95,7 @@ class Relay:
             return error_response(request.sdk, 413, message, BadRequest(message))
         body = JsonBody.read(request.body)
         is_stream = body.get("stream") is True
-        events = Outlet(route.protocol, self._keep_alive) if is_stream else None
+        events = Outlet(route.protocol, self._keep_alive, raises=self._raises) if is_stream else None
         asked = ProgramRequest(request, route, body, self._context, events if self._is_live else None)
         work = self._answer(request, await self._callers_for(asked), is_stream=is_stream)
         return await (work if events is None else events.response_of(work))
@@ -142,7 +143,7 @@ class Relay:
                         wait = await off_the_loop(context.store, partial(layer.failed, failed, policy))
                         if wait is None:
                             return self._last_error(request, callers[0], failed)
-                    await asyncio.sleep(wait)
+                    await waiting.sleep(wait)
             raise DeadlineExceeded("The deadline had passed, so the model was not asked.")
         except DeadlineExceeded as late:
             return error_response(request.sdk, 504, str(late), late)
@@ -156,6 +157,12 @@ class Relay:
             return error_response(request.sdk, 402, failure.message, refusals[0])
         if (original := own.providers_error) is not None:
             response = replace(original, headers={**original.headers, "x-should-retry": "false"})
+            if (
+                self._raises
+                and original.status < 300
+                and "event-stream" not in original.headers.get("content-type", "")
+            ):
+                response = replace(response, error=failed.errors[0][1])  # An SDK would take it for an answer.
         else:
             error = failed.errors[0][1] if len(failed.errors) == 1 else failed
             response = error_response(request.sdk, status_of(failure), failure.message, error)
