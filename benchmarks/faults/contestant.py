@@ -1,8 +1,8 @@
 """`python -m benchmarks.faults.contestant SYSTEM` meets the fault that the environment names.
 
-Each `with_SYSTEM` module has four functions, which return or raise as that system does for its caller:
-`limited(work)`, `budgeted(work)`, `nested(work)` and `recovering()`. The last starts a run of `prepare`
-then `effect` or, after a restart, recovers it.
+Each `with_SYSTEM` module has five functions, which return or raise as that system does for its caller:
+`limited(work)`, `budgeted(work)`, `nested(work)`, `recovering()` and `looping()`. The last two start a run, of
+`prepare` then `effect` or of the agent's loop, or after a restart recover it.
 """
 
 import asyncio
@@ -22,7 +22,9 @@ def _meet(system, fault):
         return system.budgeted(hazards.slow_failure)
     if fault == "nested_retries":
         return system.nested(hazards.quick_failure)
-    return system.limited(getattr(hazards, fault))
+    if hasattr(hazards, fault):
+        return system.limited(getattr(hazards, fault))
+    return system.looping()
 
 
 def _answer(error):

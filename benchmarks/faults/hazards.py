@@ -73,16 +73,16 @@ async def quick_failure():
 
 async def prepare():
     note("prepared")
-    await _await_kill("kill_before_effect")
+    await await_kill("kill_before_effect")
 
 
 async def effect():
     note("effect")
-    await _await_kill("kill_after_effect")
+    await await_kill("kill_after_effect")
 
 
-async def _await_kill(fault):
-    if os.environ["FAULT"] == fault and not restarted():
+async def await_kill(*faults):
+    if os.environ["FAULT"] in faults and not restarted():
         note("killable")
         await asyncio.sleep(FOREVER)
 

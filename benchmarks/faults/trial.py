@@ -115,6 +115,13 @@ def recovery(trial):
     return f"effects: {len(trial.events('effect'))}; {answer}"
 
 
+def replay(trial):
+    """As `recovery`, with the model calls made, and the replies used that were for another prompt."""
+    recovered = recovery(trial)
+    stale = "".join(f", {event.detail} STALE" for event in trial.events("reported") if event.detail != "0")
+    return f"model calls: {len(trial.events('asked'))}{stale}; {recovered}"
+
+
 def amplification(trial):
     trial.first("called")
     trial.first("answered")

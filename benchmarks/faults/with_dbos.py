@@ -2,7 +2,7 @@
 
 from dbos import DBOS, SetWorkflowID, SetWorkflowTimeout
 
-from benchmarks.faults import hazards
+from benchmarks.faults import agent, hazards
 from benchmarks.faults.hazards import ATTEMPTS, BACKOFF, LIMIT
 
 RETRY = {"retries_allowed": True, "max_attempts": ATTEMPTS, "interval_seconds": BACKOFF, "backoff_rate": 1}
@@ -45,6 +45,24 @@ async def nested(work):
 async def recovering():
     """No step can be marked as unsafe to repeat, so the workflow as a whole is given no recovery."""
     workflow = _launched(DBOS.step()(hazards.prepare), DBOS.step()(hazards.effect), max_recovery_attempts=0)
+    await _run_once(workflow)
+
+
+async def looping():
+    """A loop must be recovered to go on at all, so here the workflow has DBOS's default recovery."""
+    steps = [DBOS.step()(step) for step in (agent.ask_model, agent.refund, agent.report)]
+
+    async def wait_for_person():
+        hazards.note("killable")
+        return await DBOS.recv_async(timeout_seconds=hazards.FOREVER)
+
+    workflow = _launched(lambda: agent.loop(*steps, wait_for_person))
+    if agent.waits() and hazards.restarted():
+        await DBOS.send_async("once", agent.ANSWER)
+    await _run_once(workflow)
+
+
+async def _run_once(workflow):
     if hazards.restarted():
         await (await DBOS.retrieve_workflow_async("once")).get_result()
     else:

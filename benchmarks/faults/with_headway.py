@@ -1,7 +1,7 @@
 """Headway, with its default isolation. `grace` is shortened in proportion to the one-second limit."""
 
 import headway
-from benchmarks.faults import hazards
+from benchmarks.faults import agent, hazards
 from benchmarks.faults.hazards import ATTEMPTS, BACKOFF, LIMIT
 
 RETRY = {"attempts": ATTEMPTS, "base": BACKOFF, "cap": BACKOFF}
@@ -38,3 +38,26 @@ def recovering():
     pipeline.add("prepare", call=hazards.prepare)
     pipeline.add("publish", call=hazards.effect, effect=True)
     pipeline.run(run_key="once")
+
+
+ask_model, report = headway.step(agent.ask_model), headway.step(agent.report)
+refund = headway.step(effect=True)(agent.refund)
+
+
+async def _agent():
+    await agent.loop(ask_model, refund, report, lambda: headway.await_for("person", "May I go on?"))
+
+
+def looping():
+    pipeline = _pipeline()
+    pipeline.add("agent", call=_agent)
+    if agent.waits() and hazards.restarted():
+        pipeline.answer("last", "person", agent.ANSWER)
+        return pipeline.wait("last")
+    run = pipeline.start(run_key="once")
+    for event in pipeline.events(run):
+        if event.kind == "wait" and agent.waits():
+            hazards.note("killable")
+        elif event.kind == "wait":
+            raise headway.RunFailed(event.text, pipeline.record(run))
+    return pipeline.wait(run)

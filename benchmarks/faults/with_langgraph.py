@@ -1,13 +1,15 @@
 """LangGraph with its SQLite checkpointer, saving each step first. Node timeouts take async nodes only."""
 
+import asyncio
 from itertools import pairwise
 from typing import TypedDict
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import RetryPolicy
+from langgraph.func import entrypoint, task
+from langgraph.types import Command, RetryPolicy, interrupt
 
-from benchmarks.faults import hazards
+from benchmarks.faults import agent, hazards
 from benchmarks.faults.hazards import ATTEMPTS, BACKOFF, LIMIT
 
 RETRY = RetryPolicy(max_attempts=ATTEMPTS, initial_interval=BACKOFF, backoff_factor=1, jitter=False)
@@ -58,3 +60,23 @@ async def nested(work):
 
 async def recovering():
     await _run(_graph(_node(hazards.prepare), _node(hazards.effect)))
+
+
+async def looping():
+    """The loop is written with the functional API, whose tasks are saved one by one."""
+    steps = [task(step) for step in (agent.ask_model, agent.refund, agent.report)]
+
+    async def wait_for_person():
+        return interrupt("May I go on?")
+
+    async with AsyncSqliteSaver.from_conn_string(f"{hazards.folder()}/graph.db") as saver:
+
+        @entrypoint(checkpointer=saver)
+        async def workflow(_):
+            await agent.loop(*steps, wait_for_person)
+
+        again = Command(resume=agent.ANSWER) if agent.waits() else None
+        given = again if hazards.restarted() else {"topic": "tides"}
+        if await workflow.ainvoke(given, {"configurable": {"thread_id": "once"}}, durability="sync"):
+            hazards.note("killable")
+            await asyncio.sleep(hazards.FOREVER)

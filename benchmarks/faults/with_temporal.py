@@ -8,13 +8,14 @@ import asyncio
 import os
 import sys
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.faults import hazards
+from benchmarks.faults import agent, hazards
 from benchmarks.faults.hazards import ATTEMPTS, BACKOFF, LIMIT
 
 HEARTBEAT = timedelta(seconds=0.1)
@@ -24,7 +25,7 @@ QUEUE = hazards.folder().name
 
 
 @activity.defn
-async def perform(name: str) -> None:
+async def perform(name: str, arguments: list) -> Any:
     async def beat():
         while True:
             activity.heartbeat()
@@ -32,28 +33,49 @@ async def perform(name: str) -> None:
 
     beating = asyncio.create_task(beat())
     try:
-        await hazards.as_async(getattr(hazards, name))()
+        work = getattr(hazards, name, None) or getattr(agent, name)
+        return await hazards.as_async(work)(*arguments)
     finally:
         beating.cancel()
 
 
-def _perform(name, retry, seconds=hazards.FOREVER):
+def _perform(name, retry, seconds=hazards.FOREVER, arguments=()):
     return workflow.execute_activity(
         perform,
-        name,
+        args=[name, list(arguments)],
         retry_policy=retry,
         schedule_to_close_timeout=timedelta(seconds=seconds),
         heartbeat_timeout=timedelta(seconds=2 * LIMIT),
     )
 
 
+def _step(name, retry):
+    return lambda *arguments: _perform(name, retry, arguments=arguments)
+
+
 @workflow.defn
 class Faults:
+    def __init__(self) -> None:
+        self._answer = None
+
+    @workflow.signal
+    def answer(self, text: str) -> None:
+        self._answer = text
+
+    async def _wait_for_person(self):
+        hazards.note("killable")
+        await workflow.wait_condition(lambda: self._answer is not None)
+        return self._answer
+
     @workflow.run
     async def run(self, shape: str, name: str) -> None:
         if shape == "recovering":
             await _perform("prepare", RETRY)
             await _perform("effect", ONCE)
+        elif shape == "looping":
+            steps = _step("ask_model", RETRY), _step("refund", ONCE), _step("report", RETRY)
+            # Temporal's sandbox would allow no other clock in a workflow.
+            await agent.loop(*steps, self._wait_for_person, now=workflow.time)
         elif shape == "nested":
             await workflow.execute_child_workflow(Faults.run, args=["retried", name], retry_policy=RETRY)
         elif shape == "retried":
@@ -80,6 +102,8 @@ async def _run(shape, name="", **options):
     async with worker:
         if not hazards.restarted():
             await client.start_workflow(Faults.run, args=[shape, name], id=QUEUE, task_queue=QUEUE, **options)
+        elif agent.waits():
+            await client.get_workflow_handle(QUEUE).signal(Faults.answer, agent.ANSWER)
         await client.get_workflow_handle(QUEUE).result()
 
 
@@ -97,6 +121,10 @@ def nested(work):
 
 def recovering():
     return _run("recovering")
+
+
+def looping():
+    return _run("looping")
 
 
 async def _serve_activities():
