@@ -1,8 +1,8 @@
 """`python -m benchmarks.faults.contestant SYSTEM` meets the fault that the environment names.
 
 Each `with_SYSTEM` module has five functions, which return or raise as that system does for its caller:
-`limited(work)`, `budgeted(work)`, `nested(work)`, `recovering()` and `looping()`. The last two start a run, of
-`prepare` then `effect` or of the agent's loop, or after a restart recover it.
+`limited(work)`, `budgeted(work)`, `nested(work)`, `recovering()` and `looping()`. The last two start a
+run, of `prepare` then `effect` or of the agent's loop, or after a restart recover it.
 """
 
 import asyncio

@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import TypedDict
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import END, START, StateGraph
 from langgraph.func import entrypoint, task
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from benchmarks.faults import agent, hazards

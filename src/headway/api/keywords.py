@@ -61,6 +61,7 @@ class GroupOptions(_FlowOptions, total=False):
 class StageOptions(_FlowOptions, total=False):
     attempt_timeout: Duration | None
     idle_timeout: Duration | None
+    wait_limit: Duration | None
     min_attempt: Duration | None
     reserve: Duration | None
     always: bool
@@ -91,6 +92,7 @@ class AnyStageOptions(StageOptions, GroupOptions, total=False):
     run: CommandLine
     call: str | Function
     prompt: str
+    wait_for: str
     prompt_file: str | PathLike[str]
     system: str | None
     stages: Mapping[str, Mapping[str, Any]]

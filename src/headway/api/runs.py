@@ -149,6 +149,14 @@ class Runs(PipelineSource):
         """Refuse a waiting stage. With `on_reject`, `note` is the feedback."""
         return await self._decide(False, run, stage, digest, by, note)
 
+    async def aanswer(
+        self, run: str | RunRecord, name: str, value: Any, *, asking: int | None = None, by: str = ""
+    ) -> RunRecord:
+        """Answer a wait, which carries the run on. A bad answer raises `UsageError`, and the wait goes on."""
+        return await self._engine().answer(
+            self._id_of(run), name, value, asking=asking, by=by, **self._ways_on()
+        )
+
     def run(
         self, input: Mapping[str, Any] | None = None, /, *, run_key: str | None = None, **inputs: Any
     ) -> RunRecord:
@@ -163,6 +171,7 @@ class Runs(PipelineSource):
     cancel = blocking(acancel)
     approve = blocking(aapprove)
     reject = blocking(areject)
+    answer = blocking(aanswer)
 
     def record(self, run: str | RunRecord = "last") -> RunRecord:
         """Return a run as the store has it now."""
@@ -173,8 +182,6 @@ class Runs(PipelineSource):
     async def _decide(
         self, approved: bool, run: str | RunRecord, stage: str | None, digest: str | None, by: str, note: str
     ) -> RunRecord:
-        from headway.execution.child_runs import enclosing_stages
-
         return await self._engine().decide(
             self._id_of(run),
             approved=approved,
@@ -182,9 +189,14 @@ class Runs(PipelineSource):
             stage=stage,
             digest=digest,
             note=note,
-            program=self.program,
-            carry_on=None if enclosing_stages() else self._carry_on,
+            **self._ways_on(),
         )
+
+    def _ways_on(self) -> dict[str, Any]:
+        """Inside a stage no run is carried on, since it would be cut off when the attempt ends."""
+        from headway.execution.child_runs import enclosing_stages
+
+        return {"program": self.program, "carry_on": None if enclosing_stages() else self._carry_on}
 
     async def _carry_on(self, run: Run) -> None:
         from headway.engines.background_thread import background_thread

@@ -8,12 +8,13 @@ from typing import Any
 from headway.authoring.shell import ShellText
 from headway.core.errors import UsageError
 from headway.core.quantities import format_duration
+from headway.core.spec import HUMAN
 from headway.runtime.option_errors import OptionError
 
 Options = Mapping[str, Any]
 
 _GROUPS = ("stages", "uses")
-_ACTIONS = ("run", "call", "prompt", "prompt_file", *_GROUPS)
+_ACTIONS = ("run", "call", "prompt", "prompt_file", "wait_for", *_GROUPS)
 _GROUP_KEYS = (
     *("needs", "when", "until", "rounds", "output", "with", "budget", "spend", "optional"),
     *("for_each", "strategy", "quorum", "concurrency", "rate"),
@@ -47,7 +48,9 @@ def is_group(options: Options) -> bool:
 def check_stage(options: Options) -> None:
     actions = [key for key in options if key in _ACTIONS]
     if not actions:
-        raise UsageError('it has nothing to do. Give it "run", "call", "prompt", "stages" or "uses".')
+        raise UsageError(
+            'it has nothing to do. Give it "run", "call", "prompt", "wait_for", "stages" or "uses".'
+        )
     if len(actions) > 1:
         raise OptionError(f'it has both "{actions[0]}" and "{actions[1]}". Keep one.', at=actions[1])
     for key in options if is_group(options) else ():
@@ -60,6 +63,7 @@ def check_stage(options: Options) -> None:
             wanted = " or ".join(f'"{partner}"' for partner in partners)
             raise OptionError(f"it does nothing without {wanted}. Add that, or take this out.", key)
     _check_gate(options.get("gate", {}))
+    _check_wait(options)
     _check_shell(options)
     _check_effect(options)
     _check_quorum(options)
@@ -71,6 +75,19 @@ def _check_gate(gate: Options) -> None:
         raise OptionError('it has both "run" and "call". Keep one.', "gate", at="call")
     if "schema" in gate and gate.get("json") is False:
         raise OptionError('a "schema" checks JSON, so this cannot be false. Take it out.', "gate", "json")
+
+
+def _check_wait(options: Options) -> None:
+    may_wait = options.keys() & {"wait_for", "call"} or options.get("approved_by") == HUMAN
+    if "wait_limit" in options and not may_wait:
+        raise OptionError('it does nothing without "wait_for". Add that, or take this out.', "wait_limit")
+    if "wait_for" not in options:
+        return
+    for key in ("effect", *_IMPLY_EFFECT, "reset", "idle_timeout", "spend", "models", "gateway", "replay"):
+        if key in options:
+            raise OptionError('a "wait_for" stage only asks. Put this on a stage that acts.', key)
+    if "repairs" in options.get("gate", {}):
+        raise OptionError("a bad answer is refused, and the wait goes on. Take this out.", "gate", "repairs")
 
 
 def _check_shell(options: Options) -> None:

@@ -19,6 +19,7 @@ from headway.authoring.stage_rules import Options
 from headway.core.errors import UsageError
 from headway.core.spec import (
     HUMAN,
+    MAX_ITEMS,
     Call,
     Command,
     Effect,
@@ -31,6 +32,7 @@ from headway.core.spec import (
     Redo,
     RetryPolicy,
     StageSpec,
+    Wait,
 )
 from headway.runtime.option_errors import OptionError, under
 
@@ -38,7 +40,16 @@ if TYPE_CHECKING:
     from headway.authoring.named_functions import NamedFunctions
 
 _AS_WRITTEN = (
-    *("budget", "attempt_timeout", "idle_timeout", "min_attempt", "reserve", "optional", "always"),
+    *(
+        "budget",
+        "attempt_timeout",
+        "idle_timeout",
+        "wait_limit",
+        "min_attempt",
+        "reserve",
+        "optional",
+        "always",
+    ),
     *("spend", "env", "cwd", "recovery_budget"),
 )
 
@@ -117,7 +128,9 @@ class StageBuilder:
             effect=effect,
         )
 
-    def _action(self, name: str, options: Options) -> Command | Call | Prompt:
+    def _action(self, name: str, options: Options) -> Command | Call | Prompt | Wait:
+        if "wait_for" in options:
+            return Wait(options["wait_for"])
         if "prompt_file" in options:
             with under("prompt_file"):
                 return Prompt(self._attachments.prompt(options["prompt_file"]), options.get("system"))
@@ -226,7 +239,9 @@ class StageBuilder:
         if "for_each" not in names.options:
             return None
         with under("for_each"):
-            return control_flow.fan_out(names, when, self._folder, self._settings.get("inputs", {}))
+            fan_out = control_flow.fan_out(names, when, self._folder, self._settings.get("inputs", {}))
+        asks_all_at_once = "wait_for" in names.options and "concurrency" not in names.options
+        return replace(fan_out, concurrency=MAX_ITEMS) if asks_all_at_once else fan_out
 
     def _effect(self, name: str, options: Options) -> Effect | None:
         if not stage_rules.is_effect(options):

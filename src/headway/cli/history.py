@@ -8,18 +8,21 @@ from itertools import islice
 import click
 
 from headway.cli.options import DURATION, json_option, limit_option, pipeline_filter, run_argument
-from headway.cli.output import note, print_bytes, print_json, print_lines, print_record
+from headway.cli.output import note, one_line, print_bytes, print_json, print_lines, print_record
 from headway.cli.run_view import print_run
 from headway.cli.tables import local_time, print_table
 from headway.core.quantities import format_duration
 from headway.core.status import RunStatus
-from headway.store import open_store
+from headway.store import Store, open_store
 from headway.store.letters import OPEN
 from headway.store.prune import prune as prune_store
 from headway.views.phrasing import counted
 from headway.views.queries import ListedRun, list_runs
 from headway.views.record_json import list_chunks, run_chunks
 from headway.views.records import RunRecord
+from headway.views.waits import asking_lines, waiting_state
+
+_ASKING_CHARS = 100
 
 
 @click.command()
@@ -41,20 +44,24 @@ def runs(
     listed = islice(found, limit or None)
     if as_json:
         print_bytes(list_chunks(run_chunks(RunRecord.load(store, run)) for run, _ in listed))
-    elif rows := [_row(run) for run in listed]:
+    elif rows := [_row(store, run) for run in listed]:
         print_table(["RUN", "PIPELINE", "STATUS", "STARTED", "TOOK", "STAGE"], rows)
     else:
         filtered = pipeline or named or status
         note("No runs match." if filtered else "No runs yet. Start one with: headway run FILE")
+    if not as_json and any(row[2] is RunStatus.WAITING for row in rows):
+        note("To see how to answer a waiting run: headway show RUN")
     if next(found, None):
         note(f"These are the newest {limit:,}. List more with --limit.")
 
 
-def _row(listed: ListedRun) -> list[str]:
+def _row(store: Store, listed: ListedRun) -> list[str]:
     run, status = listed
     end = None if status is RunStatus.INTERRUPTED else run.finished_at or time.time()
     took = "" if end is None else format_duration(end - run.started_at)
-    return [run.run_id, run.pipeline, status, local_time(run.started_at), took, run.ending_stage or ""]
+    asking = asking_lines(waiting_state(store, run)) if status is RunStatus.WAITING else []
+    stage = one_line(asking[0])[:_ASKING_CHARS] if asking else run.ending_stage or ""
+    return [run.run_id, run.pipeline, status, local_time(run.started_at), took, stage]
 
 
 @click.command()

@@ -14,6 +14,7 @@ from rich.text import Text
 from headway.cli.drawing import Segment, bar, cell, console_on, name_width, style_of
 from headway.cli.narration import ACTIVE, Level, Line, Narrator, Screen, words
 from headway.cli.output import one_line
+from headway.core.explain import unit_line
 from headway.core.quantities import format_duration
 from headway.core.state import Unit
 from headway.core.status import Role, StageStatus
@@ -101,7 +102,7 @@ class LiveScreen(Screen):
         if unit.status is StageStatus.BACKING_OFF and unit.wake_at:
             parts.append(f"retry in {format_duration(max(0, unit.wake_at - now))}")
         elif unit.status is StageStatus.WAITING:
-            parts.append("waiting for approval")
+            parts.append(unit_line(record.state, unit).removeprefix(f"{unit.path} is ").removesuffix("."))
         elif unit.status not in (StageStatus.PENDING, StageStatus.RUNNING, StageStatus.SUCCEEDED):
             parts.append(words(unit.status))
         if unit.fan_out.count is not None and (counts := self._narrator.item_counts.get(unit.stage)):

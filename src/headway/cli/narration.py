@@ -16,6 +16,7 @@ from headway.core.state import Attempt, RunState, Unit
 from headway.core.status import BUSY, StageStatus
 from headway.views.phrasing import counted
 from headway.views.queries import attempt_label, went_wrong
+from headway.views.waits import asking_lines
 
 if TYPE_CHECKING:
     from headway.engines.updates import Update
@@ -211,7 +212,11 @@ def ending_lines(record: RunRecord) -> list[str]:
 
 def advice_lines(record: RunRecord) -> list[str]:
     """Say why the run did not succeed, what it lost, and what to type next."""
-    return [*filter(None, [record.error, record.warning]), *step_lines(record.next_steps)]
+    return [
+        *filter(None, [record.error, record.warning]),
+        *asking_lines(record.state),
+        *step_lines(record.next_steps),
+    ]
 
 
 def step_lines(steps: list[str]) -> list[str]:

@@ -24,6 +24,7 @@ SECTIONS = {
         "cancel": ("steering:cancel", "Stop a run."),
         "approve": ("steering:approve", "Let a waiting stage go ahead."),
         "reject": ("steering:reject", "Refuse a waiting stage."),
+        "answer": ("steering:answer", "Answer a run's question."),
     },
     "Look": {
         "runs": ("history:runs", "List runs, newest first."),

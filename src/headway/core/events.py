@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headway.core.failures import Failure
 from headway.core.spec import PipelineSpec
-from headway.core.state import Artifact, CallRecord
+from headway.core.state import Artifact, CallRecord, WaitAnswer
 
 
 class Ended(StrEnum):
@@ -118,6 +118,10 @@ class Decide(Event):
     note: str = ""
 
 
+class WaitAnswered(Event):
+    answer: WaitAnswer
+
+
 class Abandon(Event):
     """Close a run that has no owner without running anything. It is overdue, unless `cancel` is set."""
 
@@ -156,5 +160,5 @@ class Retry(Event):
 
 
 Reopening = Reopen | Answer | Retry
-Signal = Cancel | Decide
+Signal = Cancel | Decide | WaitAnswered
 """A signal is an event that another process may send to a run's owner."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from shlex import quote
 
+from headway.core import waits
 from headway.core.paths import Addressed, enclosing, split_at_item
 from headway.core.quantities import format_duration
 from headway.core.spec import PipelineSpec
@@ -59,7 +60,9 @@ def unit_arguments(unit: Addressed) -> str:
 
 def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) -> str:
     """Describe a stage or item in a line, such as `planner timed out after 15m 0s (2 attempts); ...`."""
-    attempts = state.main_attempts(unit.path)
+    if unit.status is StageStatus.WAITING and not waits.needs_verdict(unit):
+        return _waiting_line(state, unit, reason_chars)
+    attempts = [each for each in state.main_attempts(unit.path) if each.status is not StageStatus.WAITING]
     line = f"{unit_name(unit)} {_VERBS[unit.status]}"
     # A wait for a person's answer is no part of how long it ran.
     ran_until = attempts[-1].finished_at if attempts else unit.finished_at
@@ -73,16 +76,27 @@ def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) ->
         line += f"; {count} {'process' if count == 1 else 'processes'} stopped in {lag}"
     if unit.status is StageStatus.TIMED_OUT and unit.finished_at is not None:
         # Any other timeout's message only repeats this line.
-        silence = (
-            f" {unit.failure.message}" if unit.failure and "idle_timeout" in unit.failure.message else ""
-        )
+        is_news = unit.failure and (unit.wait.asked_at or "idle_timeout" in unit.failure.message)
+        silence = f" {unit.failure.message}" if unit.failure and is_news else ""
         return f"{line}. {format_duration(state.run.deadline_at - unit.finished_at)} left.{silence}"
     if unit.failure is None or unit.status is StageStatus.RUNNING:
         return line + "."
-    reason = " ".join(unit.failure.message.split())
-    if len(reason) > reason_chars:
-        reason = f"{reason[: reason_chars // 2]} … {reason[-reason_chars // 2 :]}"
-    return f"{line}: {reason}"
+    return f"{line}: {_shortened(unit.failure.message, reason_chars)}"
+
+
+def _waiting_line(state: RunState, unit: Unit, chars: int) -> str:
+    if unit.wait.question is None:
+        steps = [unit_line(state, state.unit(path), chars) for path in unit.wait.waits_on[:3]]
+        return " ".join(steps) or f"{unit_name(unit)} is waiting."
+    line = f"{waits.full_name(unit)} is waiting for an answer: {_shortened(unit.wait.question, chars)}"
+    if (last := unit.wait.latest) is not None and last.refusal is not None:
+        line += f" (The answer of {last.by} was refused: {_shortened(last.refusal, chars)})"
+    return line
+
+
+def _shortened(text: str, chars: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= chars else f"{text[: chars // 2]} … {text[-chars // 2 :]}"
 
 
 def culprit(state: RunState) -> Unit | None:

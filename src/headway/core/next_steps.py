@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from shlex import quote
 
-from headway.core import explain
+from headway.core import explain, waits
 from headway.core.coordinator.questions import failed_but_may_stand, needs_undone, reconcile_command
 from headway.core.coordinator.retrying import effects_that_retry_repeats
 from headway.core.losses import stopped_by_cap
@@ -34,7 +34,9 @@ def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[s
     if status is RunStatus.INTERRUPTED:
         yield f"headway resume {run_id}"
     for unit in state.units():
-        if unit.status is StageStatus.WAITING:
+        if waits.needs_answer(unit):
+            yield f"headway answer {run_id} {quote(waits.full_name(unit))} --asking {unit.wait.asking} VALUE"
+        elif waits.needs_verdict(unit):
             yield f"headway approve {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
             yield f"headway reject {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
     if status is RunStatus.NEEDS_ATTENTION:

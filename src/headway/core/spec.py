@@ -44,6 +44,10 @@ class Prompt(_Spec, frozen=True, tag="prompt"):
     system: str | None = None
 
 
+class Wait(_Spec, frozen=True, tag="wait"):
+    question: str
+
+
 class Expression(_Spec, frozen=True, tag="expression"):
     text: str
     reads: tuple[str, ...] = ()
@@ -169,12 +173,13 @@ class Effect(_Spec, frozen=True):
 class StageSpec(_Spec, frozen=True):
     name: str
     """This is its full name, such as `tickets/reply/draft`. A spec names other stages in the same way."""
-    action: Command | Call | Prompt | Group
+    action: Command | Call | Prompt | Wait | Group
     needs: tuple[str, ...] = ()
     """This includes default needs, and the stages named by a parameter, `for_each` or `approved_by`."""
     budget: tuple[BudgetTier, ...] = ()
     attempt_timeout: float | None = None
     idle_timeout: float | None = None
+    wait_limit: float | None = None
     min_attempt: float = 0.0
     reserve: float | None = None
     optional: bool = False
@@ -230,7 +235,7 @@ class StageSpec(_Spec, frozen=True):
     def actions(self) -> list[Command | Call | Prompt]:
         """Return everything that the stage may run: its own action, its gate's check, and its recovery."""
         recovery = (self.effect.reconcile, self.effect.compensate) if self.effect else ()
-        own = None if isinstance(self.action, Group) else self.action
+        own = None if isinstance(self.action, Group | Wait) else self.action
         return [action for action in (own, self.gate.check, self.reset, *recovery) if action]
 
 

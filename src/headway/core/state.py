@@ -110,6 +110,21 @@ class Approval(Struct, frozen=True, omit_defaults=True, gc=False):
     note: str = ""
 
 
+class WaitAnswer(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    """This is the path of the wait, or for an early answer the name that the person gave."""
+    value: Artifact
+    by: str
+    at: float
+    asking: int | None = None
+    is_early: bool = False
+    refusal: str | None = None
+    """This is why the wait did not take it."""
+
+    def is_same(self, other: WaitAnswer) -> bool:
+        return (self.name, self.value, self.by, self.at) == (other.name, other.value, other.by, other.at)
+
+
 class Question(Struct, frozen=True, array_like=True, gc=False):
     """A question that an ended run asked a person about one attempt of an effect."""
 
@@ -162,6 +177,29 @@ class ApprovalPart(_Part, frozen=True):
     redos: int = 0
 
 
+class WaitPart(_Part, frozen=True):
+    question: str | None = None
+    asking: int = 0
+    """This counts the times that its stage has asked under its name."""
+    asked_at: float | None = None
+    """This is when a person was first asked, for an answer or for a verdict."""
+    since: float | None = None
+    """Its budget has stood still since this instant, while it waits for an answer or is suspended."""
+    waits_on: tuple[str, ...] = ()
+    """A suspended stage goes on as soon as one of the steps at these paths has stopped waiting."""
+    answers: tuple[WaitAnswer, ...] = ()
+
+    @property
+    def latest(self) -> WaitAnswer | None:
+        """This is the last answer to the present asking, even if it was refused."""
+        is_current = self.question is not None and self.answers and self.answers[-1].asking == self.asking
+        return self.answers[-1] if is_current else None
+
+    @property
+    def answer(self) -> WaitAnswer | None:
+        return self.latest if self.latest is not None and self.latest.refusal is None else None
+
+
 class FanOutPart(_Part, frozen=True):
     count: int | None = None
     """The number of items, once the list has been read."""
@@ -197,6 +235,7 @@ class Unit(Addressed, omit_defaults=True, gc=False):
     effect: EffectPart = EffectPart()
     approval: ApprovalPart = ApprovalPart()
     fan_out: FanOutPart = FanOutPart()
+    wait: WaitPart = WaitPart()
     condition: bool | None = None
     """This is the value of its `when`, or for a round that of `until`, once that has been evaluated."""
     failed_at: str | None = None
@@ -305,6 +344,7 @@ class Run(Struct, omit_defaults=True):
     """These are short digests, by name, of the globals that its starting program set for its functions."""
     files: dict[str, Blob] | None = None
     """These are the copies of the files that fan-outs take their rows from, by the stage's name."""
+    early_answers: tuple[WaitAnswer, ...] = ()
     idle_until: float | None = None
     """While the run only waits for people, and so needs no owner, this is when the first wait ends."""
 

@@ -111,6 +111,4 @@ class Background:
         now = active_clock.get().wall()
         self._notice_due_at = now + seconds / 2
         for pipeline in list(self._watches):
-            self._store.shared.update(
-                WATCHED_PIPELINES, pipeline, bool, lambda _: (True, None), expires_at=now + seconds
-            )
+            self._store.shared.set_flag(WATCHED_PIPELINES, pipeline, until=now + seconds)

@@ -12,10 +12,10 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from math import inf
 from typing import Any, TypeVar
 
 from headway.core.errors import HeadwayError
+from headway.core.quantities import MAX_SECONDS
 from headway.engines.background import Background
 from headway.engines.handover import hand_over
 from headway.runtime.threads import ExitSafeExecutor
@@ -52,7 +52,7 @@ class BackgroundThread:
             for record in background.launcher.records()
             if record.state.run.source and not background.is_watching(record.pipeline)
         ]
-        stopping = background.stop(inf if answered else DRAIN_SECONDS)
+        stopping = background.stop(MAX_SECONDS if answered else DRAIN_SECONDS)
         asyncio.run_coroutine_threadsafe(stopping, self._loop).result()
         try:
             if left := [id for id in answered if needs_an_owner(self._store, self._store.runs.find(id))]:

@@ -27,7 +27,9 @@ from headway.engines.signals import CarryOn, deliver
 from headway.engines.updates import Detached, Watcher
 from headway.engines.verdicts import send_verdict
 from headway.execution.child_runs import report_ending
+from headway.runtime.clock import active_clock
 from headway.runtime.stored_secrets import clear_input, find_secrets, set_input
+from headway.store.threads import ask_store
 from headway.views.records import RunRecord
 
 
@@ -212,6 +214,34 @@ class Engine:
         if len(record.stage(verdict.stage).verdicts) == len(before.stage(verdict.stage).verdicts):
             raise UsageError(f"The verdict came too late. See: headway show {found.run_id}")
         return record
+
+    async def answer(
+        self,
+        run: str,
+        name: str,
+        value: Any,
+        *,
+        asking: int | None = None,
+        by: str = "",
+        program: Program | None = None,
+        carry_on: CarryOn | None = None,
+    ) -> RunRecord:
+        """Answer a wait, or keep the answer for a later one. Return once it has passed the wait's gate."""
+        from headway.engines import answers
+
+        store = self.store
+        before, signal = await ask_store(
+            store, partial(answers.send_answer, store, run, name, value, asking=asking, by=by)
+        )
+        found = before.state.run
+        was_read = await deliver(self._dispatcher, found, signal, program, carry_on)
+        while True:
+            record = await ask_store(store, RunRecord.load, store, found)
+            if not (was_read and answers.is_being_checked(record, signal.answer)):
+                return record
+            if record.status is RunStatus.INTERRUPTED or active_clock.get().wall() > found.deadline_at:
+                return record
+            await self._dispatcher.wait_for_change(found)
 
     async def follow(self, run: str, carry_on: CarryOn) -> RunRecord:
         """Wait for the run's end without owning it. Cancelling this leaves the run going."""

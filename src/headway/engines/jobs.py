@@ -194,7 +194,11 @@ class JobMaker:
             inputs=self._inputs_for(
                 unit if stage.loop else state.unit(at.whole), attempt.role is Role.COMPENSATE
             ),
-            own_artifact=unit.artifact if unit.artifact and unit.effect_happened else None,
+            own_artifact=unit.wait.answer.value
+            if unit.wait.answer
+            else unit.artifact
+            if unit.effect_happened
+            else None,
             artifacts=self._record.artifacts,
             store=self._store,
             stop=stop,

@@ -17,7 +17,7 @@ from headway.views.records import RunRecord, iso
 
 _TITLES = {
     "rejected": "approval was refused",
-    "waiting": "waiting for approval",
+    "waiting": "waiting for a person",
     "missed": "a scheduled slot was missed",
     "skipped_overlap": "a run was skipped, as another was still going",
     "spend_cap": "a spend cap left work undone",

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from shlex import quote
 
-from headway.core import explain
+from headway.core import explain, waits
 from headway.core.errors import UsageError
 from headway.core.events import Decide
+from headway.core.paths import is_within
 from headway.core.state import Unit
-from headway.core.status import StageStatus
 from headway.runtime.masking import mask
 from headway.store import Store
 from headway.views.records import RunRecord
+
+_PATHS_SHOWN = 20
 
 
 def send_verdict(
@@ -22,15 +24,15 @@ def send_verdict(
     found = store.runs.find(run)
     with store.db.transaction(sync=True, lock=f"verdict:{found.run_id}"):
         record = RunRecord.load(store, found)
-        unit = record.stage(stage or _only_waiting_stage(record)).row
-        if unit.status is not StageStatus.WAITING or unit.approval.review_digest is None:
+        unit = _unit_to_decide(record, stage)
+        if not waits.needs_verdict(unit) or unit.approval.review_digest is None:
             raise UsageError(f"There is nothing to decide: {explain.unit_line(record.state, unit)}")
         if digest is not None and digest != unit.approval.review_digest:
             raise UsageError(
                 f'What "{unit.path}" would act on is not what that digest covers, so nothing was decided. '
                 f"Look at it again: headway show {record.run_id}"
             )
-        by = by or _user()
+        by = by or user_name()
         if digest is None and _may_be_stale(record, unit, by, names_stage=stage is not None):
             raise UsageError(
                 f'Run {record.run_id} asked for an approval before, and "{unit.path}" now waits with other '
@@ -57,7 +59,7 @@ def _may_be_stale(record: RunRecord, unit: Unit, by: str, *, names_stage: bool) 
     return unit.approval.review_withdrawn or (last is not None and last.by != by)
 
 
-def _user() -> str:
+def user_name() -> str:
     from getpass import getuser
 
     try:
@@ -66,10 +68,18 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _only_waiting_stage(record: RunRecord) -> str:
-    waiting = [unit.path for unit in record.state.units() if unit.status is StageStatus.WAITING]
+def _unit_to_decide(record: RunRecord, name: str | None) -> Unit:
+    """A step may be given by its own name, or by that of its stage, if no other fits."""
+    waiting = [
+        unit
+        for unit in filter(waits.needs_verdict, record.state.units())
+        if name is None or waits.is_named(unit, name) or is_within(unit.path, name)
+    ]
+    if name is not None and (not waiting or any(unit.path == name for unit in waiting)):
+        return record.stage(name).row
     if not waiting:
         raise UsageError(f"Run {record.run_id} is {record.status}; no stage of it is waiting for approval.")
     if len(waiting) > 1:
-        raise UsageError(f"Several stages are waiting: {', '.join(waiting)}. Name the one that you mean.")
+        paths = ", ".join(unit.path for unit in waiting[:_PATHS_SHOWN])
+        raise UsageError(f"Several stages are waiting: {paths}. Name the one that you mean.")
     return waiting[0]

@@ -67,7 +67,7 @@ class Job(Struct, kw_only=True):
     input_json: bytes
     inputs: Inputs
     own_artifact: Artifact | None
-    """What a `compensate` undoes, or a VERIFY checks; None if the effect left none."""
+    """What a `compensate` undoes, a VERIFY checks, or a wait was answered with; None if there is none."""
     artifacts: RunArtifacts
     store: Store
     stop: StopSignal

@@ -11,7 +11,7 @@ import msgspec
 
 from headway.core.errors import ArtifactError, PermanentError, UsageError
 from headway.core.events import Ended
-from headway.core.spec import Call, Command, Gate, Group, Prompt
+from headway.core.spec import Call, Command, Gate, Group, Prompt, Wait
 from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.execution.child_runs import note_effect
@@ -47,7 +47,7 @@ async def _main(scope: Scope) -> None:
     output = Output(scope)
     scope.idle_timeout = stage.idle_timeout
     try:
-        if scope.job.context.is_capped:
+        if scope.job.context.is_capped and not isinstance(stage.action, Wait):
             await _refuse_if_spent(scope.job)
         if stage.effect is not None and scope.job.context.parents:
             await _refuse_if_repeated(scope.job)
@@ -55,6 +55,8 @@ async def _main(scope: Scope) -> None:
             from headway.execution.prompts import PromptRun
 
             await PromptRun(scope, output, partial(_reset, scope)).answer()
+        elif isinstance(stage.action, Wait):
+            _write_answer(scope, output)
         else:
             assert not isinstance(stage.action, Group)
             await _perform(scope, stage.action, Purpose.STAGE, output)
@@ -68,6 +70,13 @@ async def _main(scope: Scope) -> None:
             with suppress(ArtifactError):
                 outcome.artifact = await output.store_partial() or outcome.artifact
         raise
+
+
+def _write_answer(scope: Scope, output: Output) -> None:
+    answer = scope.job.own_artifact
+    assert answer is not None
+    output.format = Format(answer.format)
+    output.write(scope.job.artifacts.read(answer.body))
 
 
 async def _refuse_if_spent(job: Job) -> None:

@@ -64,6 +64,8 @@ MIGRATIONS: Sequence[Sequence[str | Callable[[Database], None]]] = [
         format_1.convert_rows,
         """CREATE INDEX child_units_unsuccessful ON child_units (run, parent, position, status)
             WHERE status <> 'SUCCEEDED' AND rest = '' """,
+        "CREATE INDEX child_units_waiting ON child_units (run) WHERE status = 'WAITING'",
+        "CREATE TABLE tokens (id {integer} PRIMARY KEY, body TEXT NOT NULL)",
         "ALTER TABLE runs ADD COLUMN idle_until {real}",
         """CREATE TABLE log_entries (
             id {integer} PRIMARY KEY, path {name} NOT NULL, role TEXT NOT NULL, attempt {integer} NOT NULL,

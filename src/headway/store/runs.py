@@ -59,6 +59,14 @@ def load_items(db: Database, state: RunState, condition: str, values: Sequence[A
     state.attempts.update(attempts)
 
 
+def load_waiting(db: Database, state: RunState) -> None:
+    """Reads into `state` the units inside stages that are `WAITING`, without their attempts."""
+    index = "" if db.remote else "INDEXED BY child_units_waiting"
+    sql = f"SELECT body FROM child_units {index} WHERE run = ? AND status = 'WAITING'"
+    for (body,) in db.execute(sql, (state.run.number,)):
+        state.put(from_json(body, Unit))
+
+
 class RunRows(msgspec.Struct):
     """Holds changed rows, encoded at once so that they can be written later or from another thread."""
 
@@ -244,7 +252,7 @@ class Runs:
         for table in _CHILD_TABLES:
             self._db.execute_many(f"DELETE FROM {table} WHERE run = ?", numbers)
         spans = list(map(journal.span, runs))
-        for table in ("journal_entries", "log_entries"):
+        for table in ("journal_entries", "log_entries", "tokens"):
             self._db.execute_many(f"DELETE FROM {table} WHERE id BETWEEN ? AND ?", spans)
         self._db.execute_many("DELETE FROM runs WHERE number = ?", numbers)
 

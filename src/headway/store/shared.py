@@ -16,6 +16,8 @@ _PUT = """
     ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at"""
 SPENT_KEYS = "spent_keys"
 """This kind keeps, by a pruned run's pipeline and key, the `key_generation` of the next such run."""
+FOLLOWED_RUNS = "followed_runs"
+"""This kind has the id of each run whose events someone is reading."""
 WATCHED_PIPELINES = "watched_pipelines"
 """This kind has the name of each pipeline whose waiting runs a live program carries on."""
 RUN_RETRIES = "run_retries"
@@ -66,6 +68,9 @@ class SharedState:
             return result
 
         return self._db.patiently(try_once)
+
+    def set_flag(self, kind: str, key: str, *, until: float) -> None:
+        self.update(kind, key, bool, lambda _: (True, None), expires_at=until)
 
     def remove_expired(self) -> None:
         self._db.execute("DELETE FROM shared WHERE expires_at <= ?", (active_clock.get().wall(),))

@@ -1,4 +1,4 @@
-"""Checks the keys of a test's `stubs`, `replies`, `faults` and `approvals`."""
+"""Checks the keys of a test's `stubs`, `replies`, `faults`, `approvals` and `answers`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Iterable
 
 from headway.core.errors import UsageError
-from headway.core.spec import HUMAN, Call, Command, PipelineSpec
+from headway.core.spec import HUMAN, Call, Command, PipelineSpec, Wait
 from headway.core.suggestions import did_you_mean
 from headway.models.providers import name_of
+from headway.runtime import defined_steps
 from headway.testing.actions import GATE, actions_of, key_of
 from headway.testing.replies import ANY_STAGE, names_model
 
@@ -19,10 +20,12 @@ def check_keys(
     replies: Iterable[str],
     faults: Iterable[str],
     approvals: Iterable[str],
+    answers: Iterable[str],
+    steps_asked: Collection[str] | None = None,
 ) -> None:
     """Refuse a key that names nothing, since a typo would let a test pass without testing anything."""
     actions = {key_of(stage.name, role): role for stage in spec.stages for role in actions_of(stage)}
-    asking = [stage.name for stage in spec.stages if not isinstance(stage.action, Command)]
+    asking = [stage.name for stage in spec.stages if not isinstance(stage.action, Command | Wait)]
     waiting = [stage.name for stage in spec.stages if stage.effect and stage.effect.approved_by == HUMAN]
     fanning = {stage.name for stage in spec.stages if stage.fan_out}
     models = [name_of(entry) for stage in spec.stages for entry in stage.models]
@@ -43,4 +46,11 @@ def check_keys(
     check("stubs", stubs, actions)
     check("replies", replies, [*asking, *models, ANY_STAGE], or_model=any_model)
     check("faults", map(without_item, faults), [*attempted, *models], or_model=any_model)
-    check("approvals", approvals, waiting)
+    # Steps and waits inside a function are not known until it has run.
+    if steps_asked is not None or not any_model:
+        defined = (
+            step.name for step in defined_steps.by_address.values() if step.spec and step.spec.approver
+        )
+        check("approvals", approvals, [*waiting, *(steps_asked or ()), *(defined if any_model else ())])
+    if not any_model:
+        check("answers", answers, [stage.name for stage in spec.stages if isinstance(stage.action, Wait)])

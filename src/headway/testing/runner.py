@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NoReturn
@@ -23,12 +23,12 @@ from headway.runtime.blocking import has_running_loop
 from headway.runtime.clock import active_clock
 from headway.runtime.loading import refuse_if_loading
 from headway.store import open_store
-from headway.testing.approvals import Approver
 from headway.testing.executor import FaultyExecutor
 from headway.testing.faults import Faults
 from headway.testing.keys import check_keys
 from headway.testing.offline import go_offline
 from headway.testing.patches import patched_for_stages
+from headway.testing.people import Person
 from headway.testing.replies import ANY_STAGE, Replies
 from headway.testing.stubs import Stubber
 from headway.testing.virtual_clock import VirtualClock
@@ -44,19 +44,22 @@ def run(
     replies: Any = None,
     faults: Mapping[str, Any] | None = None,
     approvals: Mapping[str, Any] | None = None,
+    answers: Mapping[str, Any] | None = None,
     network: bool = False,
 ) -> RunRecord:
     """Run `pipeline` (or a file) with the real rules and gates, and return its record however it ended.
 
     Each mapping is keyed by stage. `stubs` gives a result, or a function to run, in place of a stage's own
     action; `replies`, what its models say; `faults`, what goes wrong on each attempt; `approvals`, a
-    person's verdict. Raises `UsageError` if the run needed something that the test does not give.
+    person's verdict; `answers`, by the name of a wait, a person's answer. Raises `UsageError` if the run
+    needed something that the test does not give.
     """
     refuse_if_loading(pipeline)
     program = pipeline.program if isinstance(pipeline, Pipeline) else load(pipeline)
     if not isinstance(replies, Mapping):
         replies = {} if replies is None else {ANY_STAGE: replies}
-    check_keys(program.spec, stubs or {}, replies, faults or {}, approvals or {})
+    keys = stubs or {}, replies, faults or {}, approvals or {}, answers or {}
+    check_keys(program.spec, *keys)
     omissions: list[str] = []
 
     def refuse(omission: str) -> NoReturn:
@@ -69,31 +72,33 @@ def run(
     context.run(active_replies.set, Replies(replies, planned, refuse))
     if not network:
         context.run(go_offline)
-    play = partial(_run_on_virtual_time, stubbed, input or {}, planned, approvals or {})
+    person = partial(Person, approvals=approvals or {}, answers=answers or {}, note_omission=omissions.append)
+    play = partial(_run_on_virtual_time, stubbed, input or {}, planned, person)
     if not has_running_loop():
         record = context.run(play)
     else:
         with ThreadPoolExecutor(1, "headway-test") as beside_loop:
             record = beside_loop.submit(context.run, play).result()
+    check_keys(program.spec, *keys, [unit.spec.name for unit in record.state.units() if unit.spec])
     if omissions:
         raise UsageError(omissions[0])
     return record
 
 
 def _run_on_virtual_time(
-    program: Program, input: Mapping[str, Any], faults: Faults, approvals: Mapping[str, Any]
+    program: Program, input: Mapping[str, Any], faults: Faults, make_person: Callable[[Engine], Person]
 ) -> RunRecord:
     home = tempfile.mkdtemp(prefix="headway-test-")
     store = open_store(home, "")
     # The record reads its artifacts from here, for as long as anyone holds it.
     weakref.finalize(store.db, shutil.rmtree, home, ignore_errors=True)
     engine = Engine(RunManager(store, FaultyExecutor(program, faults), deliver_alerts=False, listen=False))
-    approver, loop = Approver(engine, approvals), VirtualLoop()
+    person, loop = make_person(engine), VirtualLoop()
     active_clock.set(VirtualClock(loop))
 
     async def drive() -> RunRecord:
-        record = await engine.run(program, input, watch=approver)
-        await approver.finish()
+        record = await engine.run(program, input, watch=person)
+        await person.finish()
         return record
 
     with patched_for_stages():

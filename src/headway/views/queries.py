@@ -168,7 +168,10 @@ def attempt_label(attempt: Attempt) -> str:
 
 
 def went_wrong(attempt: Attempt) -> bool:
-    return attempt.finished_at is not None and attempt.status is not StageStatus.SUCCEEDED
+    return attempt.finished_at is not None and attempt.status not in (
+        StageStatus.SUCCEEDED,
+        StageStatus.WAITING,
+    )
 
 
 def time_used(unit: Unit, now: float) -> tuple[float, float] | None:

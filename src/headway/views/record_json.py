@@ -88,6 +88,7 @@ def _without_stages(run: RunRecord) -> dict[str, Any]:
     return {
         **fields,
         "input": secrets_to_hide(run.state.run, run.artifacts).mask_json(run.input),
+        "waits": [_fields(wait, wait.__struct_fields__) for wait in run.waits],
         "output": output,
         "output_omitted": omitted,
     }

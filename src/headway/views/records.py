@@ -21,6 +21,7 @@ from headway.core.paths import address, member_path
 from headway.core.spec import PipelineSpec
 from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Unit, total_cost
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
+from headway.core.waits import needs_answer
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask_json
 from headway.store.artifacts import RunArtifacts
@@ -29,6 +30,7 @@ from headway.store.scopes import Scopes
 from headway.views import record_json
 from headway.views.hidden_secrets import secrets_to_hide
 from headway.views.spend_notes import attempt_warnings
+from headway.views.waits import WaitRecord, wait_record
 
 if TYPE_CHECKING:
     from headway.store import Store
@@ -316,6 +318,13 @@ class RunRecord:
     def next_steps(self) -> list[str]:
         """The exact commands that a person can type next."""
         return next_steps(self.state, self.spec, self.status)
+
+    @property
+    def waits(self) -> list[WaitRecord]:
+        """The questions that are waiting for an answer."""
+        if self.state.run.status is not RunStatus.WAITING:
+            return []
+        return [wait_record(self.spec, unit) for unit in self.state.units() if needs_answer(unit)]
 
     @cached_property
     def input(self) -> dict[str, Any]:

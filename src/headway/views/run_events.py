@@ -8,11 +8,19 @@ from typing import Any, Literal
 
 import msgspec
 
+from headway.core import waits
+from headway.core.explain import unit_line
 from headway.core.log import Entry
-from headway.core.state import Attempt, Run, Unit
-from headway.core.status import StageStatus
+from headway.core.paths import address
+from headway.core.state import Attempt, Run, RunState, Unit
+from headway.core.status import RunStatus, StageStatus
+from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask
-from headway.store import Store, journal
+from headway.store import Store, journal, tokens
+from headway.store.shared import FOLLOWED_RUNS
+from headway.views.waits import waiting_state
+
+_NOTICE_SECONDS = 20.0
 
 
 class RunEvent(msgspec.Struct, frozen=True):
@@ -25,6 +33,8 @@ class RunEvent(msgspec.Struct, frozen=True):
     text: str | None = None
     """This is a piece of a model's reply, a question, or an error."""
     replayed: bool = False
+    reply: str | None = None
+    """The tokens of one reply share this, which tells apart calls that run side by side."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the event as JSON data."""
@@ -40,8 +50,10 @@ class EventReader:
         self._store = store
         self._run = run
         self._statuses: dict[str, StageStatus] = {}
+        self._waits_told: set[object] = set()
         self._latest = run.started_at
-        self._last_commit = self._last_entry = 0
+        self._last_commit = self._last_entry = self._pieces_read = 0
+        self._notice_due_at = 0.0
 
     def read(self) -> list[RunEvent]:
         store = self._store
@@ -49,17 +61,44 @@ class EventReader:
             run = store.runs.find(self._run.run_id)
             commits = journal.entries_after(store.db, run, self._last_commit)
             entries = list(store.log.entries(run.number, after=self._last_entry))
-        events = list(map(_of_entry, entries))
+            asking = waiting_state(store, run) if run.status is RunStatus.WAITING else None
+            pieces = tokens.after(store.db, run.number, self._pieces_read)
+        if run.finished_at is None:
+            self._ask_for_tokens()
+        self._pieces_read += len(pieces)
+        events = [*map(_of_piece, pieces), *(_of_entry(each) for each in entries if each.kind != "wait")]
         self._last_entry = entries[-1].number if entries else self._last_entry
         for self._last_commit, units, attempts in commits:
             events += self._of_commit(units, attempts)
         events.sort(key=lambda event: event.at)
+        events += self._new_waits(asking) if asking else []
         if run.finished_at is not None:
             self.has_ended = True
             events.append(
                 RunEvent("run", _instant(run.finished_at), run.ending_stage, status=run.status.value)
             )
         return events
+
+    def _new_waits(self, state: RunState) -> Iterator[RunEvent]:
+        for unit in waits.needing_people(state):
+            asking = unit.path, unit.wait.asked_at, len(unit.wait.answers)
+            if asking not in self._waits_told:
+                self._waits_told.add(asking)
+                at = _instant(unit.wait.asked_at or self._latest)
+                stage = unit.path if unit.spec is None else address(unit.path).parent
+                name = unit.path if unit.spec is None else unit.spec.name
+                status, text = (
+                    ("QUESTION", unit.wait.question)
+                    if unit.wait.question
+                    else ("APPROVAL", unit_line(state, unit))
+                )
+                yield RunEvent("wait", at, stage, name, status, mask(text))
+
+    def _ask_for_tokens(self) -> None:
+        """Have the run's replies stored as they come, and not only when they end."""
+        if (now := active_clock.get().wall()) > self._notice_due_at:
+            self._notice_due_at, until = now + _NOTICE_SECONDS / 2, now + _NOTICE_SECONDS
+            self._store.shared.set_flag(FOLLOWED_RUNS, self._run.run_id, until=until)
 
     def _of_commit(self, units: list[Unit], attempts: list[Attempt]) -> Iterator[RunEvent]:
         """A commit has no time of its own, so it is dated by the latest instant in its rows."""
@@ -73,6 +112,13 @@ class EventReader:
                 yield RunEvent(
                     "stage", _instant(self._latest), unit.path, status=unit.status.value, text=error
                 )
+
+
+def _of_piece(piece: tokens.Piece) -> RunEvent:
+    status = "FAILED" if piece.broke_off else None
+    return RunEvent(
+        "token", _instant(piece.at), piece.path, status=status, text=piece.text, reply=piece.reply
+    )
 
 
 def _of_entry(entry: Entry) -> RunEvent:

@@ -10,9 +10,18 @@ from __future__ import annotations
 
 from math import inf
 
-from headway.core import events, losses
+from headway.core import events, losses, waits
 from headway.core.backoff import ITEMS_PER_EXTRA_RETRY as ITEMS_PER_EXTRA_RETRY
-from headway.core.coordinator import approval, attempts, conditions, fan_out, outcomes, reopening, retrying
+from headway.core.coordinator import (
+    approval,
+    attempts,
+    conditions,
+    fan_out,
+    outcomes,
+    reopening,
+    retrying,
+    waiting,
+)
 from headway.core.coordinator.flow import Flow
 from headway.core.coordinator.saga import Saga
 from headway.core.coordinator.working_state import WorkingState
@@ -94,8 +103,9 @@ class Coordinator:
                 work.decision.notices.append(Notice("dead_letter"))
             elif work.graph.spec.alerts and losses.stopped_by_cap(work.state, work.graph.spec):
                 work.decision.notices.append(Notice("spend_cap"))
-        if status is not run.status:
-            run.status, work.decision.run_changed = status, True
+        idle_until = waiting.idle_until(work)
+        if status is not run.status or idle_until != run.idle_until:
+            run.status, run.idle_until, work.decision.run_changed = status, idle_until, True
 
     def _apply(self, event: events.Event) -> None:
         """Dispatch the event. `Proceed` and `Tick` change nothing by themselves, so they have no case."""
@@ -110,6 +120,9 @@ class Coordinator:
                 self._lookup_done(self.state.unit(event.path), event)
             case events.Decide():
                 self._decide(event)
+            case events.WaitAnswered():
+                if (answered := waiting.receive(work, event.answer)) is not None:
+                    self._flow.advance(answered)
             case events.Cancel():
                 self._cancel(insist=event.insist)
             case events.Abandon():
@@ -156,7 +169,7 @@ class Coordinator:
 
     def _decide(self, event: events.Decide) -> None:
         work, unit = self._work, self.state.get(event.stage)
-        if unit is None or unit.status is not StageStatus.WAITING:
+        if unit is None or not waits.needs_verdict(unit):
             return
         if unit.approval.review_digest == event.digest and work.now <= (unit.wake_at or -inf):
             work.decision.sync = True

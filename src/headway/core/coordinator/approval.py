@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from headway.core import ledger
-from headway.core.coordinator import attempts, renewal
+from headway.core.coordinator import attempts, renewal, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.decision import Notice, ReadVerdict
 from headway.core.failures import Failure, FailureClass, FailureKind
@@ -58,18 +58,14 @@ def _can_redo(work: WorkingState, unit: Unit, redo: Redo) -> bool:
     )
 
 
-def wait_ends_at(work: WorkingState, unit: Unit, group_ends_at: float) -> float:
-    """Return when the wait for a person ends, which is while the stage can still start with its reserve."""
-    node = work.nodes[unit.stage]
-    held = node.held or node.spec.min_attempt + work.run.grace
-    return group_ends_at - node.reserved_downstream - held
-
-
 def _wait_for_person(work: WorkingState, unit: Unit) -> None:
-    node, until = work.nodes[unit.stage], wait_ends_at(work, unit, work.group_ends_at(unit))
-    if work.now >= until:
+    if unit.status is not StageStatus.WAITING:
+        unit.wait = unit.wait.updated(asked_at=work.now)
+    latest, limit = work.latest_start(unit), waiting.limit_at(work, unit)
+    if work.now >= (until := min(latest, limit)):
         unit.failure = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "Nobody approved it in time.")
-        return work.end(unit, attempts.out_of_time_status(node.spec))
+        no_time = attempts.out_of_time_status(work.nodes[unit.stage].spec)
+        return work.end(unit, StageStatus.TIMED_OUT if limit < latest else no_time)
     if unit.status is not StageStatus.WAITING:
         # A redo may give the same draft again, and a verdict sent twice must not count for both.
         suffix = f"-{unit.approval.redos}" if unit.approval.redos else ""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from headway.core import ledger
+from headway.core.coordinator import suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
-from headway.core.spec import Effect, Rate, StageSpec
+from headway.core.spec import Effect, Rate, StageSpec, Wait
 from headway.core.state import Unit
 from headway.core.status import EffectState, Role, StageStatus
 
@@ -16,6 +17,11 @@ def advance(work: WorkingState, unit: Unit) -> None:
     if unit.path in work.live:
         return
     stage = work.stage_of(unit)
+    if isinstance(stage.action, Wait):
+        if unit.wait.answer is None and not waiting.ask(work, unit, stage.action):
+            return
+    elif unit.wait.since is not None and suspension.goes_on_waiting(work, unit):
+        return
     if unit.retry.reset_due and stage.reset is not None and not work.only_closing:
         return _reset(work, unit, stage)
     if unit.effect.verify_due:
@@ -56,7 +62,9 @@ def _status_if_blocked(work: WorkingState, unit: Unit, stage: StageSpec, due: fl
     out_of_quota = unit.retry.next_attempt == "if_quota" and not work.run.has_retries_left
     if unit.retry.next_attempt is None or out_of_quota:
         return unit.pending_status or StageStatus.FAILED
-    if work.forbids_attempt(unit, stage):
+    if work.forbids_attempt(unit, stage) or (
+        unit.status is StageStatus.WAITING and waiting.is_needless(work, unit)
+    ):
         return StageStatus.CANCELLED
     # Only a cleanup stage can start before its ancestors are settled, and so outlive what was approved.
     reviewed = work.whole_of(unit).approval.review_digest if stage.always and unit.spec is None else None

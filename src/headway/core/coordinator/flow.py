@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
+from headway.core import waits
 from headway.core.coordinator import approval, attempts, conditions
 from headway.core.coordinator.endings import record_failure
 from headway.core.coordinator.fan_out import FanOutProgress, has_items_to_start
@@ -75,7 +76,7 @@ class Flow:
     def advance(self, unit: Unit) -> None:
         """Take the unit's next step, if one is due. Call this at any time, on any unit."""
         work = self._work
-        if unit.status in BUSY and unit.status not in _NOT_STARTED:
+        if unit.status in BUSY and not waits.needs_verdict(unit):
             if work.kind(unit) is Kind.ACTION:
                 return attempts.advance(work, unit)
             return self._progress_of(unit).advance()

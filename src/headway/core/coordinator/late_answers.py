@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from headway.core import ledger
-from headway.core.coordinator import approval, questions, renewal
+from headway.core.coordinator import questions, renewal
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.errors import UsageError
 from headway.core.events import Answer
@@ -81,7 +81,7 @@ def _has_work_left(work: WorkingState, whole: Unit, answered: Unit, happened: bo
 
 def _has_time(work: WorkingState, whole: Unit) -> bool:
     to_be_approved = work.stage_of(whole).approver == HUMAN and whole.approval.approved_digest is None
-    if to_be_approved and work.now >= approval.wait_ends_at(work, whole, _group_end_if_resumed(work, whole)):
+    if to_be_approved and work.now >= work.latest_start(whole, _group_end_if_resumed(work, whole)):
         return False
     return work.has_time(whole, work.now, _deadline_if_resumed(work, whole))
 

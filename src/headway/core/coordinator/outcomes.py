@@ -5,12 +5,12 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from headway.core import backoff
-from headway.core.coordinator import attempts, saga
+from headway.core.coordinator import attempts, saga, suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
 from headway.core.quantities import format_duration
-from headway.core.spec import StageSpec
+from headway.core.spec import StageSpec, Wait
 from headway.core.state import Artifact, Attempt, Unit
 from headway.core.status import BUSY, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
@@ -42,7 +42,8 @@ def finish(work: WorkingState, unit: Unit, outcome: Outcome) -> None:
     if stage.effect is not None:
         work.decision.sync = True
     if attempt.role is Role.MAIN:
-        _main_ended(work, unit, attempt, outcome, stage)
+        if not suspension.attempt_ended(work, unit, attempt, outcome):
+            _main_ended(work, unit, attempt, outcome, stage)
     elif outcome.ended is Ended.LOST:
         _close_recovery(unit)
     else:
@@ -107,6 +108,8 @@ def _plan_next_attempt(
     work: WorkingState, unit: Unit, attempt: Attempt, failure: Failure, previous: Failure | None
 ) -> None:
     stage = work.stage_of(unit)
+    if isinstance(stage.action, Wait) and (failure.failure_class is FailureClass.LOGICAL):
+        return waiting.refuse(work, unit, failure.message)
     if failure.failure_class is FailureClass.LOGICAL:
         if unit.retry.repairs < stage.gate.repairs:
             unit.retry = unit.retry.updated(repairs=unit.retry.repairs + 1, next_attempt="due")

@@ -41,6 +41,7 @@ def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
     unit.fan_out = old.fan_out.updated(
         count=None, earlier_artifacts=old.fan_out.earlier_artifacts + gathered, earlier_lists=()
     )
+    unit.wait = unit.wait.updated(asking=old.wait.asking, answers=old.wait.answers)
     work.state.put(unit)
     work.mark_changed(unit)
     return unit

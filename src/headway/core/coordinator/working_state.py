@@ -156,6 +156,12 @@ class WorkingState:
         """Return the last instant at which the stage may end and still leave later stages their reserves."""
         return self.group_ends_at(unit) - self.nodes[unit.stage].reserved_downstream - self.run.grace
 
+    def latest_start(self, unit: Unit, group_ends_at: float | None = None) -> float:
+        """Return the last instant at which the unit's stage can start, or go on, with its own reserve."""
+        node = self.nodes[unit.stage]
+        held = node.held or node.spec.min_attempt + self.run.grace
+        return (group_ends_at or self.group_ends_at(unit)) - node.reserved_downstream - held
+
     def group_ends_at(self, unit: Unit) -> float:
         """Return what serves the unit's stage as the deadline: the run's, or its group's plus the grace."""
         if not (group := address(unit.path).group):

@@ -28,6 +28,7 @@ from headway.views.records import RunRecord
 
 _CANCEL_WAIT_SECONDS = 1.0
 _Method = Callable[..., Coroutine[Any, Any, RunRecord]]
+_By = Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,7 +47,14 @@ class _Verdict(_Body):
     stage: str | None = None
     digest: str | None = None
     note: str = ""
-    by: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] = "api"
+    by: _By = "api"
+
+
+class _Answer(_Body):
+    name: str
+    value: Any
+    asking: Annotated[int, msgspec.Meta(ge=1, le=2**62)] | None = None
+    by: _By = "api"
 
 
 class _Retry(_Body):
@@ -55,7 +63,7 @@ class _Retry(_Body):
     revision: Number | None = None
 
 
-class _Answer(_Body):
+class _Reconciliation(_Body):
     stage: str
     happened: bool
     item: Number | None = None
@@ -87,6 +95,13 @@ async def decide(request: Request, *, approved: bool) -> Response:
     return await run_in_threadpool(record_response, service.store, run)
 
 
+async def answer(request: Request) -> Response:
+    service, body = service_of(request), await body_of(request, _Answer)
+    run = await run_in_threadpool(run_in, request)
+    await service.engine.answer(run.run_id, **asdict(body), **_ways_on(request, run))
+    return await run_in_threadpool(record_response, service.store, run)
+
+
 async def cancel(request: Request) -> Response:
     service, _ = service_of(request), await body_of(request, _Body)
     run = await run_in_threadpool(run_in, request)
@@ -113,7 +128,7 @@ async def retry(request: Request) -> Response:
 
 
 async def reconcile(request: Request) -> Response:
-    body, run = await body_of(request, _Answer), await run_in_threadpool(run_in, request)
+    body, run = await body_of(request, _Reconciliation), await run_in_threadpool(run_in, request)
     answer = asdict(body) | {"output": None if body.output is None else body.output.encode()}
     return await _go_on(request, run, "reconcile", "goes on", service_of(request).engine.reconcile, **answer)
 

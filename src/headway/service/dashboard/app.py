@@ -53,6 +53,7 @@ ROUTES = [
     Route("/api/runs/{id}/artifact", api.artifact),
     _change("/api/runs/{id}/approve", versions.current_review, partial(actions.decide, approved=True)),
     _change("/api/runs/{id}/reject", versions.current_review, partial(actions.decide, approved=False)),
+    Route("/api/runs/{id}/answer", actions.answer, methods=["POST"]),
     _change("/api/runs/{id}/cancel", versions.current_run, actions.cancel),
     _change("/api/runs/{id}/resume", versions.current_run, actions.resume),
     _change("/api/runs/{id}/retry", versions.current_run, actions.retry),

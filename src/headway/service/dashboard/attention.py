@@ -13,6 +13,7 @@ from headway.service.unattended import Service
 from headway.store import Store, overview
 from headway.store.letters import LetterStatus
 from headway.views.queries import ListedRun, list_runs
+from headway.views.waits import asking_lines, waiting_state
 
 UNHANDLED = (LetterStatus.PENDING, LetterStatus.INVESTIGATING)
 _SHOWN_OF_A_KIND = 6
@@ -44,7 +45,7 @@ class Attention:
         letters += sum(brief.status not in UNHANDLED for brief in self._doubts)
         self.count = len(waiting) + len(interrupted) + len(faults) + letters
         self.needs = [
-            *map(self._approval, waiting[:_SHOWN_OF_A_KIND]),
+            *map(self._wait, waiting[:_SHOWN_OF_A_KIND]),
             *faults,
             *self._letters(),
             *map(self._interruption, interrupted[:_SHOWN_OF_A_KIND]),
@@ -52,8 +53,9 @@ class Attention:
         self.notices = list(self._notices(now))
         """Notices are worth knowing about, but may pass by themselves."""
 
-    def _approval(self, listed: ListedRun) -> Entry:
-        run, text = listed.run, "A stage is waiting for approval."
+    def _wait(self, listed: ListedRun) -> Entry:
+        run = listed.run
+        text = " ".join(asking_lines(waiting_state(self._store, run), most=1))
         return Entry("WAITING", run.pipeline, text, _href(run), "Review", run.started_at)
 
     def _interruption(self, listed: ListedRun) -> Entry:

@@ -11,6 +11,7 @@ from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts
+from headway.store.runs import load_waiting
 from headway.views.queries import choose_unit
 from headway.views.records import RunRecord, StageRecord
 
@@ -27,6 +28,8 @@ class Excerpt:
             self.run = run = store.runs.find(run.run_id)
             spec, state = store.runs.spec(run), RunState(run, store.runs.input(run))
             journal.replay(db, state)
+            if run.status is RunStatus.WAITING:
+                load_waiting(db, state)
             signals = store.inbox.waiting_for(run)
         self.cancels = run.cancels + sum(isinstance(signal, Cancel) for _, signal in signals)
         """The count includes requests to cancel that the run's owner has yet to read."""

@@ -13,6 +13,7 @@ from headway.core.coordinator.questions import last_attempt_number, needs_undone
 from headway.core.explain import NEEDS_PERSON, standing_verdict, unit_line, unit_name
 from headway.core.graph import Graph
 from headway.core.status import BUSY, ArtifactState, RunStatus, StageStatus
+from headway.core.waits import needing_people, needs_verdict
 from headway.engines import dead_letters
 from headway.runtime.clock import active_clock
 from headway.service.dashboard.excerpt import Excerpt
@@ -23,6 +24,7 @@ from headway.service.dashboard.timeline import TimelineChart
 from headway.store import overview
 from headway.store.shared import RUN_RETRIES
 from headway.views.records import RunRecord, StageRecord
+from headway.views.waits import asking_lines
 
 _STAGES_IN_FULL = 20
 _MOST_QUESTIONS = 20
@@ -55,7 +57,8 @@ def run(request: Request) -> Response:
         **_template_values(request, excerpt),
         timeline=TimelineChart(record, active_clock.get().wall(), view.scale and view.scale == "deadline"),
         in_full=_most_relevant(stages),
-        reviews=[_review(record, s) for s in stages if s.status is StageStatus.WAITING][:_MOST_REVIEWS],
+        reviews=[_review(record, s) for s in stages if needs_verdict(s.row)][:_MOST_REVIEWS],
+        asking=asking_lines(record.state) if _asks_without_form(record) else [],
         questions=_questions(record),
         last_attempt_number=partial(last_attempt_number, record.state),
         needs_undone=partial(needs_undone, record.state),
@@ -112,6 +115,10 @@ def _most_relevant(stages: list[StageRecord]) -> list[StageRecord]:
     ranked = sorted(begun, key=lambda stage: stage.status is not StageStatus.SUCCEEDED)
     chosen = {stage.name for stage in ranked[-_STAGES_IN_FULL:]}
     return [stage for stage in begun if stage.name in chosen]
+
+
+def _asks_without_form(record: RunRecord) -> bool:
+    return any(not (unit.is_top and needs_verdict(unit)) for unit in needing_people(record.state))
 
 
 def _review(record: RunRecord, waiting: StageRecord) -> Review:

@@ -1,0 +1,83 @@
+"""The rules of waiting, through `headway.testing`."""
+
+import pytest
+
+import headway
+from headway import testing
+
+
+def editing(**options):
+    pipeline = headway.Pipeline("editing", deadline="2d")
+    pipeline.add("edit", wait_for="What should change?", **options)
+    pipeline.add("final", call=lambda edit: edit, reserve="1h")
+    return pipeline
+
+
+def seconds(record):
+    return (record.finished_at - record.started_at).total_seconds()
+
+
+def test_a_refused_answer_is_followed_by_the_next_and_the_last_fails_the_test():
+    def is_polite(text):
+        if "please" not in text:
+            raise headway.LogicalError("Say please.")
+
+    for gate in ({"contains": "please"}, is_polite):
+        assert (
+            testing.run(editing(gate=gate), answers={"edit": ["less", "less, please"]}).output
+            == "less, please"
+        )
+        with pytest.raises(headway.UsageError, match=r"answers\[.edit.\] was refused.*please"):
+            testing.run(editing(gate=gate), answers={"edit": "less"})
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "taken"),
+    [({"enum": ["a", "b"]}, "b", "b"), ({"type": "integer"}, "12", 12), ({"type": "string"}, "12", "12")],
+)
+def test_under_a_schema_text_is_json_or_else_a_string(schema, given, taken):
+    assert (
+        testing.run(editing(gate={"schema": schema}), answers={"edit": given}).stages["edit"].output == taken
+    )
+
+
+def test_a_wait_ignores_the_budget_and_leaves_later_stages_their_reserve():
+    record = testing.run(editing(budget="1m"))
+    assert record.status == record.stages["edit"].status == "TIMED_OUT"
+    assert seconds(record) == pytest.approx(47 * 3600, abs=30)
+
+
+def test_wait_limit_ends_it_sooner_and_an_optional_wait_blocks_nothing():
+    pipeline = headway.Pipeline("editing", deadline="2d")
+    pipeline.add("edit", wait_for="What should change?", wait_limit="1h", optional=True)
+    pipeline.add("final", call=lambda edit: edit or "nothing")
+    record = testing.run(pipeline)
+    assert (record.output, seconds(record)) == ("nothing", pytest.approx(3600))
+
+
+def test_a_failure_elsewhere_cancels_the_wait():
+    pipeline = editing()
+    pipeline.add("other", call=lambda: "", needs=[])
+    record = testing.run(pipeline, faults={"other": headway.PermanentError("no")})
+    assert (record.status, record.stages["edit"].status, seconds(record)) == ("FAILED", "CANCELLED", 0)
+
+
+def test_each_round_of_a_loop_asks_again():
+    record = testing.run(
+        editing(until='edit == "done"', rounds=5), answers={"edit": ["more", "more", "done"]}
+    )
+    assert [each.output for each in record.stages["edit"].rounds] == ["more", "more", "done"]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"wait_for": "?", "effect": True}, "only asks"),
+        ({"wait_for": "?", "gate": {"repairs": 1}}, "the wait goes on"),
+        ({"wait_for": "?", "run": "true"}, "Keep one"),
+        ({"run": "true", "wait_limit": "1h"}, "does nothing"),
+    ],
+)
+def test_keys_that_make_no_sense_are_refused(options, complaint):
+    with pytest.raises(headway.PipelineError, match=complaint):
+        headway.Pipeline("editing", deadline="2d").add("edit", **options)
