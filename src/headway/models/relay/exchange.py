@@ -13,6 +13,7 @@ from headway.core.failures import Failure, FailureKind
 from headway.core.quantities import format_size
 from headway.models import billing
 from headway.models.prices import Tariff
+from headway.models.relay.live_text import LiveText
 from headway.models.relay.messages import MAX_BODY_BYTES, Request, Response, Transport
 from headway.models.relay.protocols.reply import Reply
 from headway.models.request import ModelError, Usage
@@ -67,7 +68,11 @@ class Exchange:
                 chunks = await self.body_of(response)
                 reply = self.reply = protocol(response.headers)
                 transcript.streamed = reply.is_stream
-                await (self._read_events if reply.is_stream else self._read_body)(chunks, reply, on_bytes)
+                if reply.is_stream:
+                    async with LiveText(reply.pieces):
+                        await self._read_events(chunks, reply, on_bytes)
+                else:
+                    await self._read_body(chunks, reply, on_bytes)
         finally:
             transcript.reply = b"".join(self.received)
             usage.count(self.reply.tokens if self.reply else None, tariff)
