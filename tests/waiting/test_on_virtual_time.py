@@ -81,3 +81,11 @@ def test_each_round_of_a_loop_asks_again():
 def test_keys_that_make_no_sense_are_refused(options, complaint):
     with pytest.raises(headway.PipelineError, match=complaint):
         headway.Pipeline("editing", deadline="2d").add("edit", **options)
+
+
+def test_a_simulation_has_every_item_answered_at_once(tmp_path):
+    (tmp_path / "times.csv").write_text("seconds\n" + "1\n" * 20)
+    pipeline = editing(for_each=list(range(30)))
+    outcome = headway.insight.simulate(pipeline, runs=5, latencies={"final": tmp_path / "times.csv"})
+    assert outcome.runs_by_status == {"SUCCEEDED": 5}
+    assert "The person who answers edit is taken to do so at once." in outcome.notes

@@ -75,7 +75,7 @@ async def _main(scope: Scope) -> None:
 def _write_answer(scope: Scope, output: Output) -> None:
     answer = scope.job.own_artifact
     assert answer is not None
-    output.format = Format(answer.format)
+    scope.outcome.began, output.format = True, Format(answer.format)
     output.write(scope.job.artifacts.read(answer.body))
 
 

@@ -16,7 +16,7 @@ from headway.core.errors import UsageError
 from headway.core.explain import no_such_stage
 from headway.core.paths import Addressed
 from headway.core.program import Program
-from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, PipelineSpec, StageSpec
+from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, PipelineSpec, StageSpec, Wait
 from headway.core.status import Role, StageStatus
 from headway.insight import sources
 from headway.insight.latency_files import read_latencies
@@ -160,6 +160,9 @@ def _add_assumptions(evidence: Evidence, spec: PipelineSpec, items: Mapping[str,
             evidence.item_counts[name] = (
                 [items[name]] if name in items else _item_counts(evidence, spec, stage)
             )
+        if isinstance(stage.action, Wait):
+            evidence.samples[name] = [Sample(0.0)] * LEAST_SAMPLES
+            evidence.notes.append(f"The person who answers {name} is taken to do so at once.")
         if stage.effect is not None and stage.effect.approved_by == HUMAN:
             evidence.notes.append(f"The person who approves {name} is taken to answer at once.")
 

@@ -10,13 +10,13 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from headway.core import events, ledger
-from headway.core.decision import Decision, Evaluate
+from headway.core import events, ledger, waits
+from headway.core.decision import Decision, Evaluate, Notice
 from headway.core.events import Ended, Evaluated, Outcome
 from headway.core.graph import Graph
 from headway.core.paths import address
-from headway.core.spec import BudgetTier
-from headway.core.state import Artifact, Attempt, RunState
+from headway.core.spec import HUMAN, BudgetTier
+from headway.core.state import Artifact, Attempt, RunState, WaitAnswer
 from headway.core.status import Role
 from headway.engines.simulated import Behaviour, Simulation
 from headway.insight.draws import ARTIFACT, Distribution, StageDraws
@@ -27,15 +27,16 @@ _INSTANT_RECOVERY = Behaviour(0.0, Outcome(Ended.OK, artifact=ARTIFACT, happened
 
 
 class _AnsweredSimulation(Simulation):
-    """A simulation in which every request for approval is answered at once."""
+    """A simulation in which people answer at once."""
 
     def commit(self, decision: Decision) -> None:
-        for notice in decision.notices:
-            if notice.kind == "waiting" and notice.stage is not None:
-                digest = self.state.stages[notice.stage].approval.review_digest or ""
-                verdict = events.Decide(
-                    notice.stage, self._world.approves(notice.stage, self.state), digest, "human"
-                )
+        for path, unit in decision.units.items():
+            if waits.needs_answer(unit):
+                answer = WaitAnswer(path, ARTIFACT, HUMAN, self.now, unit.wait.asking)
+                self.at(self.now, partial(self.send, events.WaitAnswered(answer)))
+            elif waits.needs_verdict(unit) and Notice("waiting", path) in decision.notices:
+                digest = unit.approval.review_digest or ""
+                verdict = events.Decide(path, self._world.approves(path, self.state), digest, HUMAN)
                 self.at(self.now, partial(self.send, verdict))
 
 

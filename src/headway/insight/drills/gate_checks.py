@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.program import Program
-from headway.core.spec import Call, Command, Gate, InputSpec, PipelineSpec, RetryPolicy, StageSpec
+from headway.core.spec import Call, Command, Gate, InputSpec, PipelineSpec, RetryPolicy, StageSpec, Wait
 from headway.core.state import Artifact
 from headway.core.status import ArtifactState, StageStatus
 from headway.insight.drills.trials import TrialRunner
@@ -31,6 +31,7 @@ async def check_gates(program: Program, store: Store, runner: TrialRunner) -> li
     """Try each gate. A stage without one is tried too, if another stage reads its output."""
     graph, slots = program.graph, asyncio.Semaphore(_AT_ONCE)
     wanted = [name for name, node in graph.nodes.items() if node.dependents or _has_gate(node.spec.gate)]
+    wanted = [name for name in wanted if not isinstance(graph.nodes[name].spec.action, Wait)]
     found = dict(_real_artifacts(program, store, set(wanted)))
 
     async def check(name: str) -> Observation:
