@@ -26,8 +26,9 @@ class Request:
 class Provider:
     """`on(model, *behaviours)` scripts a model's answers, and the last one repeats."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests = []
+        self._tls = tls
         self._behaviours = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -52,6 +53,11 @@ class Provider:
             self.on(name, *behaviours)
         return {"model": model, "base_url": self.url + ("" if provider == "anthropic" else "/v1"), **options}
 
+    def call(self, function):
+        """Call `function` on the server's loop, and wait for what it has scheduled there."""
+        self._loop.call_soon_threadsafe(function)
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
+
     def asked(self, model):
         return [request for request in self.requests if request.body.get("model") == model]
 
@@ -60,8 +66,8 @@ class Provider:
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=self._tls).start()
+        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _handle(self, http):
         body = await http.json() if http.content_type == "application/json" and http.can_read_body else {}

@@ -8,6 +8,7 @@ from math import inf
 from aiohttp import web
 from msgspec.structs import replace
 
+import headway
 from headway.core.spec import Price, RetryPolicy
 from headway.models.callers import CallContext
 from headway.models.chain_options import read_chain
@@ -28,7 +29,7 @@ class NoCommands(Supervisor):
         raise AssertionError
 
 
-def relay_for(stage=None, *, models=(), chain=(), attempts=3, hedge=False, environment=None, **options):
+def relay_for(stage=None, *, models=(), chain=(), attempts=3, hedge=None, environment=None, **options):
     context = CallContext(
         store=open_store(),
         stage_context=stage,
@@ -40,6 +41,18 @@ def relay_for(stage=None, *, models=(), chain=(), attempts=3, hedge=False, envir
         hedge=hedge,
     )
     return Relay(context, models=models and read_chain(models), chain=chain and read_chain(chain), **options)
+
+
+def in_stage(work, cap=None, **options):
+    """Run `await work(stage_context)` as a real stage, and return its result and the run's record."""
+    pipeline, results = headway.Pipeline("program", deadline="2m", spend=cap and {"run": cap}), []
+
+    @pipeline.stage(isolation="task", retry={"attempts": 1}, **options)
+    async def program():
+        results.append(await work(headway.current()))
+
+    record = pipeline.run()
+    return results[0], record
 
 
 def request_to(provider, api="chat", **fields):

@@ -66,10 +66,10 @@ class Models:
         cap: Duration = _DEFAULT.cap,
         within: Duration | None = None,
         repairs: int = 1,
-        hedge: bool | Duration = False,
+        hedge: bool | Duration | None = None,
     ) -> None:
         with under("hedge"):
-            self._hedge: bool | float = HEDGE.read(hedge)
+            self._hedge: bool | float | None = None if hedge is None else HEDGE.read(hedge)
         self.entries = read_chain(entries)
         self._repairs = repairs
         self._retry: dict[str, Any] = {"attempts": attempts, "base": base, "cap": cap, "within": within}
@@ -116,7 +116,7 @@ class _Query:
         messages: list[Message],
         schema: Any,
         repairs: int,
-        hedge: bool | float,
+        hedge: bool | float | None,
     ) -> None:
         stage_context = stage_to_charge()
         self._entries = entries

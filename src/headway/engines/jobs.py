@@ -215,6 +215,7 @@ class JobMaker:
             role=attempt.role,
             spend_stage=stage.spend,
             transcripts=stage.transcripts,
+            hedge=stage.hedge,
             replays_calls=stage.replays_calls and is_main,
             calls=[],
         )

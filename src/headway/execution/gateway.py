@@ -61,7 +61,6 @@ def _relay_for(scope: Scope) -> Relay:
         environment=proxies | runner_environment(job).variables | env.own,
         supervisor=_Progress(scope),
         policy=job.stage.retry,
-        hedge=job.stage.hedge,
         is_cut_off=lambda: scope.cut is Ended.TIMED_OUT,
         time_for_retries=lambda: job.context.remaining,
     )

@@ -73,7 +73,6 @@ class PromptRun:
             time_for_retries=lambda: stage_ends_at - self._scope.clock.wall(),
             may_repeat=stage.effect is None or stage.effect.idempotent,
             starts_late=stage.fan_out is not None and (context.index or 0) >= stage.fan_out.concurrency,
-            hedge=stage.hedge,
         )
         memory = FailureMemory(job.store, context, across_attempts=True)
         reply = await ask_chain(entries, await request_for(self._scope), call_context, memory, [])

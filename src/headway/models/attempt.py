@@ -69,7 +69,7 @@ class ChainAttempt(Struct, Generic[_T]):
         self._prepare_entries()
         try:
             while not self.is_over and (admitted := await self._next_entry()) is not None:
-                ask = self._ask_with_hedge if self._is_hedged(admitted[0]) else self._ask
+                ask = self._ask_with_hedge if self._hedge_for(admitted[0]) else self._ask
                 if (call := await ask(admitted[0], self._call_to(*admitted))) is not None:
                     return call.answer
         finally:
@@ -159,27 +159,27 @@ class ChainAttempt(Struct, Generic[_T]):
         self.is_over |= call.usage.is_final or not (self.context.may_repeat or call.failed.failure.harmless)
         return None
 
-    def _is_hedged(self, position: int) -> bool:
+    def _hedge_for(self, position: int) -> bool | float:
         stage = self.context.stage_context
-        is_effect = stage is not None and stage.effect
-        return bool(self.context.hedge) and not is_effect and self.callers[position].entry.model is not None
+        if (stage is not None and stage.effect) or self.callers[position].entry.model is None:
+            return False
+        return (
+            stage.hedge if stage is not None and self.context.hedge is None else self.context.hedge or False
+        )
 
     async def _ask_with_hedge(self, position: int, first: Call[_T]) -> Call[_T] | None:
         """Ask the next entry too, if this one is slow to begin. The first whole reply wins."""
-        store, hedge = self.context.store, self.context.hedge
+        store, hedge = self.context.store, self._hedge_for(position)
         shared = SharedHistory(store, self._admissions[position].caller.identity, streams=self.streams)
         began, running = active_clock.get().steady(), {asyncio.create_task(self._ask(position, first)): first}
         try:
-            await asyncio.sleep(0)  # The call must start, or its permit would not be released.
             delay = (await off_the_loop(store, shared.read)).delay() if hedge is True else hedge
             ended, _ = await asyncio.wait(running, timeout=delay)
-            if (
-                not ended
-                and first.usage.first_token_at is None
-                and (second := await self._admit_hedge(shared))
-            ):
-                call = self._call_to(*second)
-                call.is_hedge, running[asyncio.create_task(self._ask(second[0], call))] = True, call
+            is_slow = not ended and first.usage.first_token_at is None
+            if is_slow and (admitted := await self._admit_hedge(shared)):
+                second = self._call_to(*admitted)
+                second.is_hedge = True
+                running[asyncio.create_task(self._ask(admitted[0], second))] = second
             winner = await self._first_answer(running)
         finally:
             for task in running:

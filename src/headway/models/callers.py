@@ -41,8 +41,8 @@ class CallContext(Struct, kw_only=True):
     """This is false for an effect that is not idempotent."""
     starts_late: bool = False
     """This is true for a fan-out item that waited for others, and so may have little time left."""
-    hedge: bool | float = False
-    """This is True to hedge after a delay that is learnt, or else that delay in seconds."""
+    hedge: bool | float | None = None
+    """This is True to hedge after a delay that is learnt, or else that delay. None leaves it to the stage."""
 
     def __repr__(self) -> str:
         """Leave the environment out, since it holds keys and tracebacks may show locals."""

@@ -49,6 +49,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     """These are the stages that its run was started under, outermost first."""
     traceparent: str | None = None
     transcripts: bool = True
+    hedge: bool | float = False
     replays_calls: bool = False
     channel: str = ""
     """Steps reach the run through this. It is a token, followed by the name of a socket if there is one."""
