@@ -85,12 +85,13 @@ def hold(store: Store, context: StageContext, worst_case: float | Callable[[floa
     A function is given what is left under the caps, and returns the worst case of a call that is cut to fit.
     """
     caps = _caps(store, context)
-    # Reading every cap first spares waiting calls a write, and finds a refusal behind a cap that is busy.
-    balances = [_balance(cap, _read(cap), context) for cap in caps]
-    if callable(worst_case):
-        worst_case = worst_case(min(left for left, _ in balances))
-    if not all([_fits(cap, each, worst_case) for cap, each in zip(caps, balances, strict=True)]):  # noqa: C419
-        return None
+    if callable(worst_case) or len(caps) > 1:
+        # Reading every cap first finds a refusal behind a cap that is busy, and spares undoing a write.
+        balances = [_balance(cap, _read(cap), context) for cap in caps]
+        if callable(worst_case):
+            worst_case = worst_case(min(left for left, _ in balances))
+        if not all([_fits(cap, each, worst_case) for cap, each in zip(caps, balances, strict=True)]):  # noqa: C419
+            return None
     wanted = Hold(os.urandom(8).hex(), worst_case, caps)
     with ExitStack() as undo:
         for cap in wanted.caps:

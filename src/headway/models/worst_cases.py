@@ -14,8 +14,7 @@ from headway.models.prices import Tariff, Tokens, tier_in
 from headway.models.provider_work import largest, most_searches, refuse_unbounded
 
 REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-MARKS_OF_DEARER_TOKENS = (b'"1h"', b'audio"')
-"""If a request's JSON has none of these, only the size of its messages affects the worst case."""
+_MARKS = {"cache_write_1h_mtok": b'"1h"', "input_audio_mtok": b'audio"'}
 _LOCAL_LIMITS = ("n_predict", "num_predict", "max_new_tokens")
 _REPLY_COUNTS = ("n", "best_of", "candidate_count")
 # Providers describe tools and formats to the model in words of their own, and bill for those.
@@ -77,6 +76,11 @@ def max_tokens_in(value: object) -> int:
     if isinstance(value, (list, tuple)):
         return sum(map(max_tokens_in, value))
     return len(msgspec.json.encode(value, enc_hook=str))
+
+
+def marks_of_dearer_tokens(tariff: Tariff) -> list[bytes]:
+    """If a request's JSON has none of these, only the size of its messages affects the worst case."""
+    return [mark for unit, mark in _MARKS.items() if unit in tariff.listing.tiers.get(STANDARD, {})]
 
 
 def _ways_to_be_billed(most: Tokens, body: Mapping[str, Any], tariff: Tariff) -> Iterator[Tokens]:

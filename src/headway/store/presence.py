@@ -47,6 +47,8 @@ class Presence:
 
     def has_died(self, name: str) -> bool:
         """Returns False for a process of another home, since nothing is known about it."""
+        if name == self._name:
+            return False
         try:
             with (self._folder / name).open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -38,14 +39,12 @@ class CappedRequest:
 
     def hold(self, store: Store, stage: StageContext) -> spend.Hold | None:
         self.limit = None
-        if self._limit_field is None or not self._cost_per_token:
-            return spend.hold(store, stage, self._cost(None))
+        if self._limit_field is None:
+            return spend.hold(store, stage, self._own_cost)
         if self.own_limit:
-            try:
-                return spend.hold(store, stage, self._cost_with(self.own_limit))
-            except spend.SpendRefused:
-                pass
-        return spend.hold(store, stage, self._cost_of_share)
+            with suppress(spend.SpendRefused):
+                return spend.hold(store, stage, self._own_cost)
+        return spend.hold(store, stage, self._cost_of_share if self._cost_per_token else self._cost_of_probe)
 
     def changes(self, limit: int | None) -> dict[str, Any]:
         """Return the edits that give the request a reply limit."""
@@ -69,6 +68,10 @@ class CappedRequest:
         return self._cost_of_probe + (limit - _PROBE_TOKENS) * self._cost_per_token
 
     @cached_property
+    def _own_cost(self) -> float:
+        return self._cost(None)
+
+    @cached_property
     def _cost_of_probe(self) -> float:
         return self._cost(_PROBE_TOKENS)
 
@@ -79,13 +82,15 @@ class CappedRequest:
     def _cost(self, limit: int | None) -> float:
         body = self._priced_fields | self.changes(limit)
         return worst_cases.worst_case(
-            body, self._tariff, writes=limit is not None, prompt_tokens=self.prompt.most_tokens
+            body, self._tariff, writes=self._limit_field is not None, prompt_tokens=self.prompt.most_tokens
         )
 
     @cached_property
     def _priced_fields(self) -> dict[str, Any]:
         """Leave the history undecoded, unless it may hold something that has a price of its own."""
-        is_plain = not any(mark in self._body.data for mark in worst_cases.MARKS_OF_DEARER_TOKENS)
+        is_plain = not any(
+            mark in self._body.data for mark in worst_cases.marks_of_dearer_tokens(self._tariff)
+        )
         return {key: self._body[key] for key in self._body if not (is_plain and key in HISTORIES)}
 
     @cached_property

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 10.0
 _IDLE_SECONDS = 4.0
 """Many servers close an idle connection after five seconds, and a request sent just then would be lost."""
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1 / 5, 0.002, 0.03
+"""A pause between two reads is this share of the stream's age, within these seconds."""
+_FULL_READ_BYTES = 16_384
 _MORE_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 _sessions: dict[asyncio.AbstractEventLoop, tuple[ClientSession, AsyncGenerator[None, None]]] = {}
@@ -64,8 +67,20 @@ async def send(environment: Mapping[str, str], request: Request) -> AsyncIterato
 
 
 async def _chunks_of(response: ClientResponse) -> AsyncGenerator[bytes, None]:
+    """Yield the body. A long stream is read in batches, since waking up for each token is costly."""
+    loop = asyncio.get_running_loop()
+    began = None
     while chunk := await response.content.readany():
         yield chunk
+        began = began or loop.time()
+        pause = min((loop.time() - began) * _PAUSE_SHARE, _LONGEST_PAUSE)
+        transport = response.connection.transport if response.connection else None
+        if transport and pause >= _SHORTEST_PAUSE and len(chunk) < _FULL_READ_BYTES:
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(pause)
+            finally:
+                transport.resume_reading()
 
 
 def _proxy_for(scheme: str, host: str, environment: Mapping[str, str]) -> str | None:

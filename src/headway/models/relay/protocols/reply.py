@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -21,7 +22,7 @@ from headway.models.request import ModelError
 from headway.models.usage_fields import tokens_in
 from headway.runtime.clock import active_clock
 
-_DATA_LINE = re.compile(rb"\ndata: ?([^\r\n]*)")
+_DATA_LINE = re.compile(rb"\ndata: ?(.*)")
 _DONE = b"[DONE]"
 
 
@@ -74,7 +75,8 @@ class Reply(ABC):
 
     def feed_events(self, data: bytes) -> None:
         """Read any number of whole events."""
-        lines = _DATA_LINE.findall(b"\n" + data.removeprefix(b"\xef\xbb\xbf"))
+        data = data.replace(b"\r", b"") if b"\r" in data else data
+        lines = _DATA_LINE.findall(b"\n" + data.removeprefix(BOM_UTF8))
         if _DONE in lines:
             self.has_ended = True
             del lines[lines.index(_DONE) :]
