@@ -10,12 +10,11 @@ from msgspec import Struct
 from headway.core.errors import PermanentError
 from headway.core.spec import ModelEntry
 from headway.models.providers import ANTHROPIC_TOKEN, PROVIDERS, Api, Provider, Sdk, split_model
-from headway.models.relay.messages import Request
+from headway.models.relay.messages import API_PATHS, Request
 from headway.runtime.environment import expand
 from headway.runtime.gateway_variables import original_url, without_gateway
 from headway.runtime.masking import mask
 
-_PATHS: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 _NO_KEY = "none"
 _OPENAI_SETTINGS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
@@ -44,7 +43,7 @@ class Endpoint(Struct, frozen=True):
         return Request(
             sdk=self.sdk,
             base_url=f"{self.url}/v1" if self.sdk == "anthropic" else self.url,
-            path=_PATHS[api],
+            path=API_PATHS[api],
             query=self.query,
             headers={**own, **headers, **key, **self.settings},
             body=body,

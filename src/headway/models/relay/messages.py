@@ -9,9 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
-from headway.models.providers import Sdk
+from headway.models.providers import Api, Sdk
 from headway.runtime.masking import MASK
 
+API_PATHS: dict[Api, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 MAX_BODY_BYTES = 64 * 1024 * 1024
 """This limits a request, and a reply of a model."""
 # These describe one connection or one encoding of the body, and the relay passes on neither.

@@ -7,6 +7,7 @@ import re
 from msgspec import Struct
 
 from headway.models.providers import Api
+from headway.models.relay.messages import API_PATHS
 from headway.models.relay.protocols.anthropic import MessagesReply
 from headway.models.relay.protocols.chat import ChatReply, EmbeddingsReply
 from headway.models.relay.protocols.reply import Reply
@@ -30,11 +31,11 @@ class Route(Struct, frozen=True):
 
     @property
     def can_fall_back(self) -> bool:
-        return self.protocol is not None and self.suffix == self.protocol.path
+        return self.protocol is not None and self.suffix == API_PATHS[self.protocol.api]
 
 
 _PRICED = (
-    *(Route(protocol, protocol.path) for protocol in PROTOCOLS.values()),
+    *(Route(PROTOCOLS[api], path) for api, path in API_PATHS.items()),
     Route(ChatReply, "/completions"),
     Route(EmbeddingsReply, "/embeddings", writes=False),
 )

@@ -73,7 +73,7 @@ class ProgramCaller:
                     if not self._note_refused_edit(edits, error.response):
                         raise
         self._judge(reply, edits)
-        if self._asked.live_outlet is not None and reply.is_stream:
+        if self._asked.live_outlet is not None:
             self._pass_on(self._asked.live_outlet)
         return replace(self._exchange.response, body=self._unpassed())
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headway.core.errors import PermanentError, UsageError
 from headway.core.spec import ModelEntry, Price
@@ -14,6 +14,7 @@ from headway.models.callers import CallContext
 from headway.models.endpoints import Endpoint, endpoint_of, identity_of, origin_of
 from headway.models.prices import Tariff, listed_tariff, tariff_of
 from headway.models.providers import PROVIDERS, Sdk, split_model
+from headway.runtime.clock import active_clock
 
 
 class Destination(Struct, frozen=True):
@@ -23,6 +24,8 @@ class Destination(Struct, frozen=True):
     base_url: str
     model: str
     key: str | None
+    minute: float = field(default_factory=lambda: active_clock.get().wall() // 60)
+    """Some prices change with the time of day."""
 
     def __repr__(self) -> str:
         return f"Destination({self.model})"

@@ -25,7 +25,6 @@ class _Event(Event, gc=False):
 
 class MessagesReply(Reply):
     api = "messages"
-    path = "/messages"
     sdk = "anthropic"
     keep_alive = b'event: ping\ndata: {"type": "ping"}\n\n'
     decoder = msgspec.json.Decoder(_Event)

@@ -44,7 +44,6 @@ class _Chunk(Event, gc=False):
 
 class ChatReply(Reply):
     api = "chat"
-    path = "/chat/completions"
     decoder = msgspec.json.Decoder(_Chunk)
 
     def _read(self, events: Sequence[_Chunk]) -> None:

@@ -41,7 +41,6 @@ class Reply(ABC):
     """A reply is fed a whole body, or the events of a stream. Feeding it raises any error inside a 200."""
 
     api: ClassVar[Api]
-    path: ClassVar[str]
     sdk: ClassVar[Sdk] = "openai"
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
     decoder: ClassVar[msgspec.json.Decoder[Any]]

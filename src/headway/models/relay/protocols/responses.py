@@ -37,7 +37,6 @@ class _Event(_Response, gc=False):
 
 class ResponsesReply(Reply):
     api = "responses"
-    path = "/responses"
     decoder = msgspec.json.Decoder(_Event)
     _is_queued = False
     _finished_items: tuple[_Item, ...] = ()
