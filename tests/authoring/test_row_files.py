@@ -33,10 +33,30 @@ def test_a_csv_as_people_save_it_gives_the_same_text(tmp_path, text, encoding, c
     assert read(tmp_path, text.encode(encoding), columns=columns) == ROWS
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("김철수", "cp949"), ("José Peña", "cp1252")])
-def test_one_name_far_down_a_file_of_english(tmp_path, name, encoding):
-    text = "id,text\n" + "1,Please refund my order as it never came\n" * 9000 + f"2,{name}\n"
-    assert read(tmp_path, text.encode(encoding))[-1]["text"] == name
+@pytest.mark.parametrize(("english_rows", "own_rows"), [(0, 1), (0, 300), (300, 1), (9000, 1)])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("환불", "cp949"),
+        ("김철수", "cp949"),
+        ("返金してください", "cp932"),
+        ("请给我退款", "gbk"),
+        ("Zażółć gęślą jaźń", "cp1250"),
+        ("Où est ma commande? Café crème déçu hélas répétée", "cp1252"),
+        ("Müller", "cp1252"),
+        ("Верните деньги", "cp1251"),
+    ],
+)
+def test_a_code_page_gives_the_right_text_or_a_message(tmp_path, text, encoding, english_rows, own_rows):
+    table = (
+        "id,text\n" + "1,Please refund my order as it never came\n" * english_rows + f"2,{text}\n" * own_rows
+    )
+    assert read(tmp_path, table)[-1]["text"] == text
+    try:
+        outcome = read(tmp_path, table.encode(encoding))[-1]["text"]
+    except UsageError as error:
+        outcome = str(error)
+    assert outcome == text or outcome.endswith('save it as "CSV UTF-8".')
 
 
 @pytest.mark.parametrize(

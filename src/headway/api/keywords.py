@@ -42,6 +42,7 @@ class _FlowOptions(TypedDict, total=False):
 
     needs: StageName | Sequence[StageName] | None
     budget: Duration | Mapping[str, Duration] | Mapping[str | int, Duration] | None
+    reserve: Duration | None
     optional: bool
     spend: float | None
     for_each: StageName | Sequence[Any] | Mapping[str, str | PathLike[str]] | None
@@ -63,7 +64,6 @@ class StageOptions(_FlowOptions, total=False):
     idle_timeout: Duration | None
     wait_limit: Duration | None
     min_attempt: Duration | None
-    reserve: Duration | None
     always: bool
     retry: Mapping[str, Any] | None
     gate: Function | Mapping[str, Any] | None

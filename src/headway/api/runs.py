@@ -67,6 +67,7 @@ class Runs(PipelineSource):
         run: str | RunRecord,
         *,
         from_stage: str | None = None,
+        failed_items: bool = False,
         repeat_effects: bool = False,
         revision: int | None = None,
     ) -> RunRecord:
@@ -75,6 +76,7 @@ class Runs(PipelineSource):
             self._id_of(run),
             program=self._read_again(),
             from_stage=from_stage,
+            failed_items=failed_items,
             repeat_effects=repeat_effects,
             revision=revision,
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from headway.authoring.namespaces import Namespace
 from headway.core.errors import UsageError
-from headway.core.spec import INDEX, INPUT, ITEM, PREVIOUS, Call, Expression, FanOut, Group, StageSpec
+from headway.core.spec import INDEX, INPUT, ITEM, PREVIOUS, Call, Expression, FanOut, StageSpec
 from headway.core.suggestions import did_you_mean
 from headway.runtime.json_data import as_json, python_types
 from headway.runtime.option_errors import KeyPath
@@ -46,8 +46,8 @@ def expressions_of(stage: StageSpec) -> Iterator[tuple[KeyPath, Expression]]:
     for key, condition in (("when", stage.when), ("until", stage.loop and stage.loop.until)):
         if isinstance(condition, Expression):
             yield (key,), condition
-    if isinstance(stage.action, Group) and stage.action.used:
-        yield from ((("with", name), each) for name, each in stage.action.used.arguments.items())
+    if stage.used:
+        yield from ((("with", name), each) for name, each in stage.used.arguments.items())
 
 
 def fan_out(

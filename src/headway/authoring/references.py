@@ -34,7 +34,7 @@ def check_references(program: Program, names: Namespace, signatures: Mapping[str
     for key, template in _templates(stage, names):
         from headway.models import templates
 
-        known = {INPUT, *_ancestors(program, names), *names.values, *((INDEX,) if names.batch else ())}
+        known = {INPUT, *program.graph.visible(stage.name), *names.values, *((INDEX,) if names.batch else ())}
         with under(key):
             templates.check(template, known, inputs)
             _check_previous(program, names, templates.fields_in(template, PREVIOUS))
@@ -53,7 +53,7 @@ def check_references(program: Program, names: Namespace, signatures: Mapping[str
 def check_modules(spec: PipelineSpec) -> None:
     """Refuse two folders' modules of one name, since a process can import only one of them."""
     folders: dict[str, str] = {}
-    for stage in spec.stages if len(spec.members()) < len(spec.stages) else ():
+    for stage in spec.stages if len(spec.folders) > 1 else ():
         for call in (action for action in stage.actions if isinstance(action, Call) and not action.inline):
             module, folder = re.split("[.:]", call.target)[0], spec.folder_of(stage)
             if PathFinder.find_spec(module, [folder]) and folders.setdefault(module, folder) != folder:
@@ -88,10 +88,6 @@ def _fields_read(stage: StageSpec, names: Namespace, name: str) -> set[str]:
 
         fields |= expressions.fields_in(expression.text, name)
     return fields
-
-
-def _ancestors(program: Program, names: Namespace) -> set[str]:
-    return {name.rpartition("/")[2] for each in names.around() for name in program.graph.ancestors(each.name)}
 
 
 def _templates(stage: StageSpec, names: Namespace) -> Iterator[tuple[str, str]]:

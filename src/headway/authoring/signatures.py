@@ -24,6 +24,8 @@ _TYPES_BY_NAME: dict[str, InputType] = {
     **dict.fromkeys(("list", "tuple", "set", "frozenset", "sequence", "iterable", "collection"), "array"),
     **dict.fromkeys(("dict", "mapping"), "object"),
 }
+_INNERMOST_BRACKETS = re.compile(r"(\w*)\[([^\[\]]*)\]")
+_UNIONS = ("Union", "Annotated")
 
 
 class Parameter(Struct, frozen=True):
@@ -66,9 +68,13 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 def allows_none(hint: object) -> bool:
     """Return whether an annotation admits None. A string annotation is matched, never evaluated."""
     if isinstance(hint, str):
-        while (outer := re.sub(r"(?<!Optional)(?<!Union)(?<!Annotated)\[[^\[\]]*\]", "", hint)) != hint:
-            hint = outer
-        return re.search(r"\b(None|Optional|Any|object)\b", hint) is not None
+        # Brackets other than those of a union hold the types of members, and say nothing of the whole.
+        hint = re.sub(r"\bOptional\[", "Union[None,", hint)
+        while (
+            flat := _INNERMOST_BRACKETS.sub(lambda m: f" {m[2]} " if m[1] in _UNIONS else m[1], hint)
+        ) != hint:
+            hint = flat
+        return re.search(r"\b(None|Any|object)\b", hint) is not None
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType, typing.Annotated):
         return any(map(allows_none, arguments[:1] if origin is typing.Annotated else arguments))

@@ -16,7 +16,7 @@ Options = Mapping[str, Any]
 _GROUPS = ("stages", "uses")
 _ACTIONS = ("run", "call", "prompt", "prompt_file", "wait_for", *_GROUPS)
 _GROUP_KEYS = (
-    *("needs", "when", "until", "rounds", "output", "with", "budget", "spend", "optional"),
+    *("needs", "when", "until", "rounds", "output", "with", "budget", "reserve", "spend", "optional"),
     *("for_each", "strategy", "quorum", "concurrency", "rate"),
 )
 _PROMPTS = ("prompt", "prompt_file")

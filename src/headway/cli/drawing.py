@@ -64,9 +64,21 @@ def draw(console: Console, lines: Iterable[Text]) -> None:
 
 
 def cell(text: str, width: int, style: str = "") -> Text:
-    fitted = Text(one_line(text), style)
-    fitted.truncate(width, overflow="ellipsis", pad=True)
-    return fitted
+    return _fitted(Text(one_line(text), style), width)
+
+
+def indented(stage: str) -> str:
+    """Return a stage's short name, indented by its depth."""
+    return "  " * stage.count("/") + stage.rpartition("/")[2]
+
+
+def stage_cell(stage: str, width: int, style: str = "") -> Text:
+    return _fitted(Text(indented(stage), style), width)
+
+
+def _fitted(text: Text, width: int) -> Text:
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text
 
 
 def name_width(names: Iterable[str], screen_width: int) -> int:

@@ -9,8 +9,10 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from headway.cli.output import note, one_line
+from headway.cli.tallies import ACTIVE, Tallies, words
 from headway.core import explain
 from headway.core.failures import FailureKind
+from headway.core.paths import enclosing, seen_from
 from headway.core.quantities import format_duration
 from headway.core.state import Attempt, RunState, Unit
 from headway.core.status import BUSY, StageStatus
@@ -26,7 +28,12 @@ _ITEM_FAILURES_TOLD = 10
 _COUNTS_EVERY_SECONDS = 5.0
 _REASON_CHARS = 300
 _REVIEWS_OFFERED = 3
-_UNEVENTFUL = (StageStatus.SUCCEEDED, StageStatus.SKIPPED_DEPENDENCY, StageStatus.CANCELLED)
+_UNEVENTFUL = (
+    StageStatus.SUCCEEDED,
+    StageStatus.SKIPPED_CONDITION,
+    StageStatus.SKIPPED_DEPENDENCY,
+    StageStatus.CANCELLED,
+)
 _CONDITIONS = {
     "--happened": "if you find that it took place:",
     "--not-happened": "if it did not take place, or you have undone it yourself:",
@@ -34,7 +41,6 @@ _CONDITIONS = {
     "--fresh-deadline": "the same with a new deadline and budgets, if too little time is left:",
     "--repeat-effects": "only if running its effect again is safe:",
 }
-ACTIVE = BUSY | {StageStatus.COMPENSATING}
 
 
 class Level(IntEnum):
@@ -65,31 +71,12 @@ class Screen:
         pass
 
 
-class ItemCounts:
-    """Counts a fan-out's items by status, in constant time for each update."""
-
-    def __init__(self, items: Iterable[Unit] = ()) -> None:
-        self._statuses = {item.path: item.status for item in items}
-        self._counts = Counter(self._statuses.values())
-
-    def count(self, item: Unit) -> None:
-        if item.path in self._statuses:
-            self._counts[self._statuses[item.path]] -= 1
-        self._statuses[item.path] = item.status
-        self._counts[item.status] += 1
-
-    def describe(self, total: int) -> str:
-        counts = dict(self._counts)
-        done = counts.pop(StageStatus.SUCCEEDED, 0)
-        counts.pop(StageStatus.PENDING, None)
-        others = [f"{count:,} {words(status)}" for status, count in sorted(counts.items()) if count]
-        return ", ".join([f"{done:,}/{total:,} items", *others])
-
-
 class Narrator:
+    tallies: Tallies
+    """It is set before `record` is."""
+
     def __init__(self) -> None:
         self.record: RunRecord | None = None
-        self.item_counts: dict[str, ItemCounts] = {}
         self._told: dict[str, tuple[StageStatus, int]] = {}
         self._failures_told: set[tuple[str, int]] = set()
         self._item_failures: Counter[str] = Counter()
@@ -98,29 +85,35 @@ class Narrator:
     def lines(self, update: Update) -> list[Line]:
         """Return the lines for an update. Rows may be sent again unchanged, and are described only once."""
         state, first = update.record.state, self.record is None
+        if first:
+            self.tallies = Tallies(update.record.spec, state)
         self.record = update.record
         units: Iterable[Unit] = update.units
         lines = []
         if first:
-            self.item_counts = count_items(state)
             if state.run.finished_at is not None:
                 return []
             units = [*(unit for unit in state.stages.values() if unit.status in BUSY), *units]
             left = _time_until(state.run.deadline_at)
             lines.append(Line(Level.ROUTINE, f"{state.run.pipeline}: run {state.run.run_id}, {left} left."))
+        fan_outs = [(unit, self.tallies.count(unit)) for unit in units]
         for attempt in filter(went_wrong, update.attempts):
             key = (attempt.path, attempt.sequence)
             if key not in self._failures_told:
                 self._failures_told.add(key)
                 lines += self._failed_attempt(state, attempt)
-        # Items come first, so that a stage's line has its final count.
-        for unit in sorted(units, key=lambda unit: unit.index is None):
-            lines += self._stage(update.record, unit) if unit.index is None else self._item(state, unit)
+        for unit, fan_out in fan_outs:
+            if fan_out is None or unit.status is StageStatus.WAITING:
+                lines += self._stage(update.record, unit)
+            elif time.monotonic() - self._counted_at > _COUNTS_EVERY_SECONDS:
+                self._counted_at = time.monotonic()
+                if remarks := self.tallies.remarks(state.unit(fan_out), is_live=True):
+                    lines.append(Line(Level.ROUTINE, f"{fan_out}: {', '.join(remarks)}."))
         return lines
 
     def _failed_attempt(self, state: RunState, attempt: Attempt) -> Iterator[Line]:
-        if attempt.index is None:
-            if state.stages[attempt.stage].status in ACTIVE:
+        if self.tallies.fan_out_around(attempt.path) is None:
+            if state.unit(attempt.path).status in ACTIVE:
                 yield Line(Level.TROUBLE, attempt_line(attempt))
         elif attempt.status is not StageStatus.CANCELLED:
             self._item_failures[attempt.stage] += 1
@@ -132,50 +125,37 @@ class Narrator:
 
     def _stage(self, record: RunRecord, unit: Unit) -> Iterator[Line]:
         standing = (unit.status, len(record.state.attempts.get(unit.path, ())))
-        if self._told.get(unit.stage) == standing:
+        if self._told.get(unit.path) == standing:
             return
-        self._told[unit.stage] = standing
+        self._told[unit.path] = standing
         if unit.status in (StageStatus.PENDING, StageStatus.STOPPING):
             return
         text = explain.unit_line(record.state, unit)
         if unit.status is StageStatus.WAITING:
-            steps = [*_ways_to_review(record, unit.stage), *record.next_steps]
+            steps = [*_ways_to_review(record, unit), *record.next_steps]
             yield Line(Level.PERSON, "\n".join([text, *(f"  {step}" for step in steps)]))
         elif unit.status is StageStatus.RUNNING and unit.deadline_at is not None:
             yield Line(Level.ROUTINE, f"{text} It has {_time_until(unit.deadline_at)}.")
         elif unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None:
-            yield Line(Level.ROUTINE, f"{unit.stage} tries again in {_time_until(unit.wake_at)}.")
+            yield Line(Level.ROUTINE, f"{unit.path} tries again in {_time_until(unit.wake_at)}.")
         else:
-            if unit.fan_out.count and unit.stage in self.item_counts:
-                text += f" ({self.item_counts[unit.stage].describe(unit.fan_out.count)})"
+            if unit.fan_out.count and (tally := self.tallies.items.get(unit.path)):
+                text += f" ({tally.describe(unit.fan_out.count)})"
             # The stage that ends the run is described again in the run's last lines.
-            routine = unit.status in _UNEVENTFUL or unit.stage == record.state.run.ending_stage
+            routine = (
+                unit.status in _UNEVENTFUL or unit.path.partition("/")[0] == record.state.run.ending_stage
+            )
             yield Line(Level.ROUTINE if routine else Level.TROUBLE, text)
 
-    def _item(self, state: RunState, item: Unit) -> Iterator[Line]:
-        counts = self.item_counts.setdefault(item.stage, ItemCounts())
-        counts.count(item)
-        if time.monotonic() - self._counted_at > _COUNTS_EVERY_SECONDS:
-            self._counted_at = time.monotonic()
-            total = state.stages[item.stage].fan_out.count or 0
-            yield Line(Level.ROUTINE, f"{item.stage}: {counts.describe(total)}.")
 
-
-def _ways_to_review(record: RunRecord, stage: str) -> list[str]:
-    needs = next(spec.needs for spec in record.spec.stages if spec.name == stage)
-    return [f"headway artifact {record.run_id} {need}" for need in needs[-_REVIEWS_OFFERED:]]
+def _ways_to_review(record: RunRecord, unit: Unit) -> list[str]:
+    stages = (record.spec.by_name[name] for name in (unit.stage, *enclosing(unit.stage)))
+    needs = next((stage.needs for stage in stages if stage.needs), ())[-_REVIEWS_OFFERED:]
+    return [f"headway artifact {record.run_id} {seen_from(unit.path, need)}" for need in needs]
 
 
 def _time_until(instant: float) -> str:
     return format_duration(instant - time.time())
-
-
-def count_items(state: RunState) -> dict[str, ItemCounts]:
-    return {stage: ItemCounts(items.values()) for stage, items in state.items.items()}
-
-
-def words(status: str) -> str:
-    return status.lower().replace("_", " ")
 
 
 def attempt_line(attempt: Attempt) -> str:

@@ -71,6 +71,11 @@ retry_options = combine(
         help="Redo from this stage on.",
     ),
     click.option(
+        "--failed-items",
+        is_flag=True,
+        help="Run only the items that did not succeed, and what depends on them.",
+    ),
+    click.option(
         "--repeat-effects",
         is_flag=True,
         help="Allow an effect that happened, or may have in part, to run again.",

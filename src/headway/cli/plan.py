@@ -10,10 +10,11 @@ from msgspec import Struct
 from headway.core.backoff import ITEMS_PER_EXTRA_RETRY
 from headway.core.errors import UsageError
 from headway.core.gateway import starts_programs, wants_gateway
-from headway.core.graph import Graph, Node
+from headway.core.graph import Graph, Kind, Node
 from headway.core.program import Program
 from headway.core.quantities import format_duration, format_size
-from headway.core.spec import Prompt, StageSpec
+from headway.core.spec import Call, Expression, Prompt, StageSpec
+from headway.views.phrasing import counted
 from headway.views.spend_notes import blind_spot, is_capped
 
 if TYPE_CHECKING:
@@ -55,10 +56,9 @@ class Plan(Struct, kw_only=True):
 def plan_of(program: Program) -> Plan:
     graph = program.graph
     planned: dict[str, StagePlan] = {}
-    for name, node in graph.nodes.items():
-        start = max((planned[need].ends_by_seconds + graph.grace for need in node.needs), default=0.0)
-        planned[name] = _stage_plan(node, start, graph.spec.deadline - node.reserved_downstream - graph.grace)
-        planned[name].gateway = _gateway_addresses(program, node.spec)
+    _plan_group(graph, "", 0.0, graph.spec.deadline - graph.grace, graph.spec.deadline - graph.grace, planned)
+    for stage in graph.spec.stages:
+        planned[stage.name].gateway = _gateway_addresses(program, stage)
     return Plan(
         pipeline=graph.spec.name,
         deadline_seconds=graph.spec.deadline,
@@ -67,11 +67,25 @@ def plan_of(program: Program) -> Plan:
     )
 
 
-def _stage_plan(node: Node, start: float, latest: float) -> StagePlan:
+def _plan_group(
+    graph: Graph, group: str, start: float, end: float, most: float, planned: dict[str, StagePlan]
+) -> None:
+    """Plan a group, or its first row, that has from `start` to `end` at worst and `most` at best."""
+    for name, node in graph.members(group).items():
+        ready = max((planned[need].ends_by_seconds + graph.grace for need in node.needs), default=start)
+        own = planned[name] = _stage_plan(
+            node, ready, end - node.reserved_downstream, most - node.reserved_downstream
+        )
+        _plan_group(graph, name, own.starts_by_seconds, own.ends_by_seconds, own.at_most_seconds, planned)
+        if node.kinds == (Kind.GROUP,):
+            own.ends_by_seconds = max(planned[member].ends_by_seconds for member in graph.members(name))
+
+
+def _stage_plan(node: Node, start: float, latest: float, longest: float) -> StagePlan:
     stage = node.spec
     budgets = [tier.seconds for tier in stage.budget] or [inf]
     end = max(0.0, min(start + max(budgets), latest))
-    most = max(0.0, min(max(budgets), latest))
+    most = max(0.0, min(max(budgets), longest))
     return StagePlan(
         name=stage.name,
         needs=node.needs,
@@ -109,7 +123,7 @@ def _gateway_addresses(program: Program, stage: StageSpec) -> dict[str, str] | N
 
     def address(provider: Provider) -> str:
         try:
-            env = present_environment().of(program.spec.folder, stage)
+            env = present_environment().of(program.spec.folder_of(stage), stage)
             url = upstreams_of(program, env, stage.action).base_url(BASE_URL_VARIABLES[provider][0])
         except UsageError as error:
             return f"an unknown address ({error})"
@@ -134,8 +148,16 @@ def stage_notes(graph: Graph, plan: StagePlan) -> list[str]:
             f"retry_quota allows only {most:,} of its {stage.retry.attempts:,} attempts"
             + (f" (and 1 more for every {ITEMS_PER_EXTRA_RETRY} items fanned out)" if grows else "")
         )
+    if stage.when is not None:
+        parts.append(f"when {_condition(stage.when)}")
+    if stage.used is not None:
+        parts.append(f"uses {stage.used.name}")
     if stage.fan_out is not None:
-        parts.append(f"{stage.fan_out.concurrency} items at a time")
+        parts.append(f"{stage.fan_out.concurrency} {'rows' if stage.fan_out.file else 'items'} at a time")
+    if stage.loop is not None:
+        parts.append(f"up to {counted(stage.loop.rounds, 'round')} until {_condition(stage.loop.until)}")
+    if (stage.fan_out or stage.loop) and graph.members(stage.name):
+        parts.append(f"its stages' times are those of the first {'item' if stage.fan_out else 'round'}")
     if stage.effect is not None:
         parts.append(f"effect approved by {by}" if (by := stage.effect.approved_by) else "effect")
     if plan.models:
@@ -145,3 +167,7 @@ def stage_notes(graph: Graph, plan: StagePlan) -> list[str]:
         if stage.models and not plan.models:
             parts.append(f"falls back to {' then '.join(entry.model or '' for entry in stage.models)}")
     return [*parts, *filter(None, [blind_spot(graph.spec, stage)])]
+
+
+def _condition(condition: Expression | Call) -> str:
+    return " ".join(condition.text.split()) if isinstance(condition, Expression) else "its function says so"

@@ -17,11 +17,13 @@ from headway.cli.options import (
 from headway.cli.output import note, print_bytes, print_json
 from headway.cli.tables import print_table
 from headway.core.errors import UsageError
+from headway.core.paths import path_of
 from headway.core.quantities import format_size
 from headway.core.state import Blob
 from headway.core.status import ArtifactState
 from headway.store import open_store
 from headway.views.hidden_secrets import secrets_to_hide
+from headway.views.item_tables import csv_lines, json_lines
 from headway.views.phrasing import counted
 from headway.views.queries import choose_artifact, choose_file, verified_chunks
 from headway.views.records import RunRecord
@@ -55,6 +57,12 @@ def logs(
 @click.option("--files", "list_files", is_flag=True, help="List the files that it left in HEADWAY_OUT.")
 @click.option("--file", metavar="NAME", help="Print one of those files.")
 @click.option("--save-files", type=click.Path(path_type=Path), metavar="FOLDER", help="Copy them all there.")
+@click.option(
+    "--format",
+    "table",
+    type=click.Choice(["jsonl", "csv"]),
+    help="A fan-out's items, one to a row, failures included.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print its digest, size and files.")
 def artifact(
     run: str,
@@ -65,6 +73,7 @@ def artifact(
     list_files: bool,
     file: str | None,
     save_files: Path | None,
+    table: str | None,
     as_json: bool,
 ) -> None:
     """Print a stage's validated output, byte for byte. Without STAGE, the run's output.
@@ -75,6 +84,11 @@ def artifact(
         raise UsageError("Give only one of --files (or --json), --file and --save-files.")
     record = RunRecord.load(open_store(), run)
     stage = stage or record.output_stage.path
+    if table is not None:
+        if any((partial, attempt, list_files, as_json, file, save_files)):
+            raise UsageError("--format prints every item as it stands now. Leave out the other options.")
+        rows = record.stage(path_of(stage, item)).rows
+        return print_bytes(csv_lines(rows) if table == "csv" else json_lines(rows()))
     chosen = choose_artifact(record, stage, item=item, partial=partial, attempt=attempt)
     files = dict(sorted((chosen.files or {}).items()))
     if as_json:

@@ -6,14 +6,15 @@ import sys
 import time
 from collections.abc import Iterator
 
-from headway.cli.narration import ACTIVE, advice_lines, attempt_line, count_items
+from headway.cli.narration import advice_lines, attempt_line
 from headway.cli.output import is_terminal, print_lines
 from headway.cli.tables import local_time, print_table
+from headway.cli.tallies import ACTIVE, Tallies
 from headway.core.explain import standing_verdict
 from headway.core.quantities import format_duration, format_size
 from headway.core.state import Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
-from headway.views.queries import last_moment, stage_units, time_used, went_wrong
+from headway.views.queries import last_moment, time_used, went_wrong
 from headway.views.records import RunRecord
 from headway.views.spend_notes import unseen_lines
 
@@ -22,16 +23,17 @@ _FAILURES_SHOWN = 20
 
 def print_run(record: RunRecord) -> None:
     run = record.state.run
-    units = stage_units(record)
+    tallies = Tallies(record.spec, record.state)
+    units = tallies.units()
     now = last_moment(record, time.time())
-    remarks = _remarks(record, units)
+    remarks = _remarks(record, tallies, units)
     print_lines(_heading(record, now))
     if is_terminal(sys.stdout):
         from headway.cli.timelines import draw_run
 
-        draw_run(record, remarks, now)
+        draw_run(record, units, remarks, now)
     else:
-        rows = [[u.stage, u.status, *_times(u, run.started_at, now), remarks[u.stage]] for u in units]
+        rows = [[u.path, u.status, *_times(u, run.started_at, now), remarks[u.stage]] for u in units]
         print_table(["STAGE", "STATUS", "START", "TOOK", "ALLOWED", "NOTES"], rows)
     for paragraph in (
         list(_failed_attempts(record)),
@@ -65,14 +67,12 @@ def _times(unit: Unit, origin: float, now: float) -> list[str]:
     return [f"+{format_duration(unit.started_at - origin)}", *map(format_duration, times)]
 
 
-def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:
-    item_counts = count_items(record.state)
+def _remarks(record: RunRecord, tallies: Tallies, units: list[Unit]) -> dict[str, str]:
     remarks = {}
     for unit in units:
         cut_off = record.status is RunStatus.INTERRUPTED and unit.status in ACTIVE
         parts = ["its runner died"] if cut_off else []
-        if unit.fan_out.count is not None and unit.stage in item_counts:
-            parts.append(item_counts[unit.stage].describe(unit.fan_out.count))
+        parts += tallies.remarks(unit)
         attempts = sum(row.role is Role.MAIN for row in record.state.attempts.get(unit.path, ()))
         if attempts > 1:
             parts.append(f"{attempts} attempts")
@@ -86,7 +86,7 @@ def _remarks(record: RunRecord, units: list[Unit]) -> dict[str, str]:
 
 
 def _failed_attempts(record: RunRecord) -> Iterator[str]:
-    attempts = (row for rows in record.state.attempts.values() for row in rows)
+    attempts = record.state.all_attempts()
     wrong = [row for row in attempts if went_wrong(row) and row.status is not StageStatus.CANCELLED]
     wrong.sort(key=lambda row: row.started_at)
     if len(wrong) > _FAILURES_SHOWN:

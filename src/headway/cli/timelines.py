@@ -7,10 +7,21 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from headway.cli.drawing import Segment, axis, bar, cell, console_on, draw, name_width, style_of
-from headway.cli.narration import words
+from headway.cli.drawing import (
+    Segment,
+    axis,
+    bar,
+    console_on,
+    draw,
+    indented,
+    name_width,
+    stage_cell,
+    style_of,
+)
 from headway.cli.output import one_line
 from headway.cli.plan import Plan
+from headway.cli.tallies import words
+from headway.core.nesting import is_in_rows
 from headway.core.state import Unit
 from headway.core.status import StageStatus
 from headway.views.phrasing import brief
@@ -24,7 +35,7 @@ _MIN_BAR, _MAX_BAR = 10, 80
 
 def draw_plan(plan: Plan) -> None:
     console = console_on(sys.stdout)
-    names = name_width([stage.name for stage in plan.stages], console.width)
+    names = name_width([indented(stage.name) for stage in plan.stages], console.width)
     figures = ["at least", "at most", "ends by"][: 3 if console.width >= 60 else 2]
     width = _bar_width(console.width - names - 2 - len(figures) * (_DURATION_WIDTH + 2))
     deadline = plan.deadline_seconds
@@ -36,15 +47,15 @@ def draw_plan(plan: Plan) -> None:
         spans.append(Segment(start, end, "█", "blue" if stage.optional else "cyan"))
         values = [stage.at_least_seconds, stage.at_most_seconds, stage.ends_by_seconds][: len(figures)]
         numbers = "".join(brief(value).rjust(_DURATION_WIDTH + 2) for value in values)
-        lines.append(Text.assemble(cell(stage.name, names), "  ", bar(width, spans), numbers))
+        lines.append(Text.assemble(stage_cell(stage.name, names), "  ", bar(width, spans), numbers))
     key = Text.assemble(("█", "cyan"), (" worst case  ", "dim"), ("·", "yellow"))
     draw(console, [*lines, Text(), key + Text(" left for later", "dim")])
 
 
-def draw_run(record: RunRecord, remarks: Mapping[str, str], now: float) -> None:
-    console, timeline = console_on(sys.stdout), Timeline(record, now)
-    units, length = [unit for unit, _ in timeline.stages], max(timeline.end - timeline.start, 1e-3)
-    names = name_width([unit.stage for unit in units], console.width)
+def draw_run(record: RunRecord, units: list[Unit], remarks: Mapping[str, str], now: float) -> None:
+    console, timeline = console_on(sys.stdout), Timeline(record, now, units)
+    length = max(timeline.end - timeline.start, 1e-3)
+    names = name_width([indented(unit.stage) for unit in units], console.width)
     notes = {unit.stage: _note(unit, remarks[unit.stage]) for unit in units}
     times = {unit.stage: " / ".join(map(brief, time_used(unit, now) or ())) for unit in units}
     times_width = max(map(len, times.values()))
@@ -61,8 +72,12 @@ def draw_run(record: RunRecord, remarks: Mapping[str, str], now: float) -> None:
     lines = [axis(names + 4, width, "retry" if record.state.run.retried_at else "0", brief(length))]
     for unit, spans in timeline.stages:
         mark, style = style_of(unit.status)
+        name = Text.assemble((mark, style), " ", stage_cell(unit.stage, names), "  ")
+        if is_in_rows(record.spec, record.spec.by_name[unit.stage]):
+            lines.append(name + Text(remarks[unit.stage], "dim"))
+            continue
         spent = [segment(span) for span in spans if span.kind not in ("budget", "reserve")]
-        left = Text.assemble((mark, style), " ", cell(unit.stage, names), "  ", bar(width, spent, "·"))
+        left = name + bar(width, spent, "·")
         lines.append(Text.assemble(left, " ", times[unit.stage].rjust(times_width), "  ", notes[unit.stage]))
     draw(console, lines)
 

@@ -9,6 +9,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from headway.core.failures import FailureKind
+from headway.core.nesting import is_batch
 from headway.core.paths import address, member_path, path_of
 from headway.core.spec import Group, PipelineSpec, StageSpec
 from headway.core.state import RunState, Unit
@@ -111,6 +112,8 @@ def loss_lines(state: RunState, spec: PipelineSpec, preview: Callable[[str, int]
             yield f"{stage} lost {len(items):,} of {count:,} items: {named}{more}."
     if others := sum(1 for _ in by_stage):
         yield f"{others:,} more stages lost work. See: headway show {run.run_id} --json"
+    if any(loss.item is not None and is_batch(state.unit(loss.stage).spec_in(spec)) for loss in found):
+        yield f"To run only the lost items again: headway retry {run.run_id} --failed-items"
     if capped := next((loss for loss in found if loss.kind == FailureKind.SPEND), None):
         unit = state.unit(path_of(capped.stage, capped.item))
         reason = " ".join(unit.failure.message.split()) if unit.failure else ""

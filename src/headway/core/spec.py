@@ -292,8 +292,11 @@ class PipelineSpec(_Spec, frozen=True, dict=True):
         """Return the folder of the file in which a stage was written, which may be a used pipeline's."""
         if (group := self.by_name.get(stage.group)) is None:
             return self.folder
-        used = group.action.used if isinstance(group.action, Group) else None
-        return used.folder if used else self.folder_of(group)
+        return group.used.folder if group.used else self.folder_of(group)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {self.folder, *(stage.used.folder for stage in self.stages if stage.used)}
 
     @cached_property
     def _members(self) -> dict[str, list[StageSpec]]:

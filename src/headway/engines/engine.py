@@ -116,11 +116,14 @@ class Engine:
         *,
         program: Program | None = None,
         from_stage: str | None = None,
+        failed_items: bool = False,
         repeat_effects: bool = False,
         revision: int | None = None,
         watch: Watcher | None = None,
     ) -> RunRecord:
         """Run an ended run again. With `revision`, refuse if the run has gone on since that revision."""
+        if failed_items and from_stage is not None:
+            raise UsageError("--failed-items keeps what succeeded, and --from redoes it. Give only one.")
         found, program = self._find(run, program)
         program = self._dispatcher.prepare(programs.as_it_is_now(self.store, found, program), found)
         refuse_overlap(self.store, found, program)
@@ -138,7 +141,7 @@ class Engine:
         except BaseException:
             self.store.owners.release(found)
             raise
-        event = events.Retry(program.digest, previous, from_stage, repeat_effects, revision)
+        event = events.Retry(program.digest, previous, from_stage, repeat_effects, revision, failed_items)
         return await self._waiter.drive(program, _with_definition(program, record), event, watch)
 
     async def reconcile(

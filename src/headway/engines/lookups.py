@@ -24,7 +24,7 @@ from headway.core.state import Artifact, RunState
 from headway.core.status import StageStatus
 from headway.runtime.masking import mask
 from headway.runtime.stored_secrets import SecretUnavailable, clear_input, find_secrets, item_masker
-from headway.runtime.threads import in_daemon_thread
+from headway.runtime.threads import DaemonThreads
 from headway.runtime.typed_json import gathered_types
 from headway.store.artifacts import INLINE_BYTES, RunArtifacts
 from headway.store.scopes import Scopes
@@ -75,7 +75,7 @@ class Lookups:
 
     async def answer_within(self, lookup: Evaluate, seconds: float) -> Event:
         """Evaluate a condition in a thread, which is left behind if it takes too long."""
-        answer = asyncio.wrap_future(in_daemon_thread(partial(self.answer, lookup)))
+        answer = asyncio.get_running_loop().run_in_executor(DaemonThreads(), self.answer, lookup)
         if (await asyncio.wait([answer], timeout=seconds))[0]:
             return answer.result()
         message = f"Its `{lookup.key}` gave no answer in {format_duration(seconds)}."

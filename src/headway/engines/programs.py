@@ -116,4 +116,6 @@ def _inline_targets(spec: PipelineSpec) -> Iterator[str]:
 
 
 def calls(spec: PipelineSpec) -> Iterator[Call]:
-    return (action for stage in spec.stages for action in stage.actions if isinstance(action, Call))
+    for stage in spec.stages:
+        parts = (*stage.actions, stage.when, stage.loop and stage.loop.until)
+        yield from (part for part in parts if isinstance(part, Call))

@@ -93,7 +93,7 @@ def runner_environment(job: Job) -> RunnerEnvironment:
 
 
 def environment_of(job: Job) -> StageEnvironment:
-    return runner_environment(job).of(job.program.spec.folder, job.stage)
+    return runner_environment(job).of(job.program.spec.folder_of(job.stage), job.stage)
 
 
 def own_variables(stage: StageSpec, runner: RunnerEnvironment) -> dict[str, str]:

@@ -148,7 +148,7 @@ def _write_artifact(scope: Scope, artifact: Artifact, path: str) -> dict[str, _S
 
 async def scratch_copy(scope: Scope, artifact: Artifact) -> str:
     """Returns the path of a copy that lasts as long as the attempt."""
-    path = f"{scope.scratch_folder()}/{as_path(scope.job.stage.name)}"
+    path = f"{scope.scratch_folder()}/{as_path(scope.job.stage.short_name)}"
     await off_loop(_write_artifact, scope, artifact, path, is_long=_takes_long([artifact]))
     return path
 

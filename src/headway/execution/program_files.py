@@ -54,7 +54,7 @@ def _entry_points(program: Program, env: StageEnvironment, action: object) -> tu
     if not isinstance(action, Call):
         return b"", []
     if not action.inline:
-        return b"", list(_files_named(to_os(action.target.partition(":")[0]), program.spec.folder))
+        return b"", list(_files_named(to_os(action.target.partition(":")[0]), env.import_path[0]))
     code = getattr(unwrap(program.functions[action.target]), "__code__", None)
     return b"", [os.path.abspath(code.co_filename)] if code else []
 

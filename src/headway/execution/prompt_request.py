@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from headway.core.errors import PermanentError
+from headway.core.paths import variable_for
 from headway.core.quantities import format_size
-from headway.core.spec import INPUT, Prompt
+from headway.core.spec import INPUT, PREVIOUS, Prompt
 from headway.core.state import Artifact
 from headway.execution.job import Job
 from headway.execution.output import off_loop
@@ -43,12 +44,9 @@ async def _values(scope: Scope, names: set[str]) -> dict[str, Any]:
     values: dict[str, Any] = {INPUT: job.input}
     if job.context.index is not None:
         values |= {"item": job.context.item, "index": job.context.index}
-    stages = job.program.graph.nodes
+    stages = {variable_for(short): short for short in (*job.program.graph.visible(job.stage.name), PREVIOUS)}
     for name in names - values.keys():
-        stage = (
-            name if name in stages else next((s for s in stages if templates.variable_for(s) == name), None)
-        )
-        if stage is None:
+        if (stage := stages.get(name)) is None:
             continue
         if (artifact := job.inputs.get(stage)) is None:
             values[name] = None

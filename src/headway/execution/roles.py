@@ -160,8 +160,8 @@ async def _perform(
     is_undoing = job.attempt.role is Role.COMPENSATE
     if isinstance(action, Call):
         call = PythonCall(scope, job.program.routes.of(job.stage, action), purpose, output)
-        if is_undoing and job.stage.name in action.parameters:
-            await call.give(job.stage.name, job.own_artifact)
+        if is_undoing and job.stage.short_name in action.parameters:
+            await call.give(job.stage.short_name, job.own_artifact)
         return await call.run(ends_at)
     own = job.own_artifact if is_undoing else None
     command = CommandRun(scope, output)

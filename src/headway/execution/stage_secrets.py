@@ -23,7 +23,7 @@ _MOST_WORDS = 300
 
 class StageSecrets:
     def __init__(self, job: Job) -> None:
-        folder = cwd = job.program.spec.folder
+        folder = cwd = job.program.spec.folder_of(job.stage)
         with suppress(UsageError):
             cwd = environment_of(job).cwd
         lines = [" ".join(action.argv) for action in job.stage.actions if isinstance(action, Command)]

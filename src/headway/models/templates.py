@@ -6,7 +6,7 @@ from collections.abc import Collection, ItemsView, Iterator, KeysView, Mapping, 
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes
 
 from headway.core.errors import PermanentError, UsageError
 from headway.core.paths import variable_for as variable_for
@@ -22,7 +22,7 @@ def _as_text(value: object) -> object:
         value = list(value)
     if isinstance(value, dict | list | tuple | bool) and not isinstance(value, ParsedText):
         return to_json(value)
-    if callable(value) and not isinstance(value, StrictUndefined):
+    if callable(value) and not isinstance(value, Undefined):
         raise TypeError(no_field(getattr(value, "__self__", None), getattr(value, "__name__", value)))
     return "" if value is None else value
 

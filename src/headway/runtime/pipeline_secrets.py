@@ -53,7 +53,8 @@ _learned: WeakKeyDictionary[Program, Secrets] = WeakKeyDictionary()
 def secrets_of(program: Program) -> Secrets:
     """Remembers the secrets of `program`, and returns all that this process knows."""
     if _learned.get(program) is not (secrets := known_secrets()):
-        remember(spellings_in_files(env_files_near(program.spec.folder)))
+        for folder in program.spec.folders:
+            remember(spellings_in_files(env_files_near(folder)))
         for name, values in _declared(program.spec):
             remember(dict.fromkeys(spellings_of(values), name))
         secrets = _learned[program] = known_secrets()

@@ -9,8 +9,9 @@ from __future__ import annotations
 import gc
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from headway.runtime.context import StageContext
@@ -56,6 +57,13 @@ class ExitSafeExecutor(ThreadPoolExecutor):
         except Exception as error:
             result.set_exception(error)
         return result
+
+
+class DaemonThreads(Executor):
+    """Gives each call a thread of its own, which cannot keep the program from exiting if it hangs."""
+
+    def submit(self, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        return in_daemon_thread(partial(function, *args, **kwargs))
 
 
 def awaited_threads() -> list[threading.Thread]:

@@ -146,13 +146,13 @@ class Scopes:
 
         used = self._graph.nodes[address(group).stage].spec.used
         assert used is not None
-        values = {name: spec.default for name, spec in used.inputs.items()}
+        values = {name: spec.default for name, spec in used.inputs.items() if spec.default is not None}
         for name, expression in used.arguments.items():
             try:
                 value = evaluate(expression.text, partial(self.value, group))
             except UsageError as error:
                 raise ArtifactError(f'The `with` of "{group}" gives no {name}: {error}') from None
-            if value is not None or name not in values:
+            if value is not None or used.inputs[name].required:
                 values[name] = value
         return values
 

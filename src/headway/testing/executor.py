@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from headway.core.events import Outcome
+from headway.core.paths import address, enclosing
 from headway.core.program import Program
 from headway.core.spec import Call
 from headway.execution.executor import AttemptExecutor
@@ -34,10 +35,12 @@ class FaultyExecutor(AttemptExecutor):
         self._failing = Program(replace(program.spec, stages=stages), {_FAULT.target: _fail})
 
     async def execute(self, job: Job) -> Outcome:
-        name, item, role = job.stage.name, job.attempt.index, job.attempt.role
-        own_key = key_of(f"{name}[{item}]", role)
-        key = own_key if item is not None and own_key in self._faults.plans else key_of(name, role)
-        if (fault := self._faults.next(key, item)) is not None:
+        name, attempt = job.stage.name, job.attempt
+        names = (attempt.path, address(attempt.path).whole, f"{name}[{attempt.index}]", name)
+        keys = [key_of(each, attempt.role) for each in names]
+        key = next((key for key in keys if key != keys[-1] and key in self._faults.plans), keys[-1])
+        items = tuple(filter(job.program.graph.is_item, (attempt.path, *enclosing(attempt.path))))
+        if (fault := self._faults.next(key, items)) is not None:
             _pending_fault.set(fault)
             job = replace(job, program=self._failing, stage=self._failing.graph.nodes[name].spec)
         return await super().execute(job)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
 
+from headway.core.paths import address
 from headway.execution.python.values import Shape
 from headway.models.scripted import ScriptedRequest
 from headway.testing.faults import Faults, inject, is_error
@@ -42,11 +43,12 @@ class Replies:
         return as_output(reply).decode()
 
     def _next(self, request: ScriptedRequest) -> Any:
-        key = next((key for key in (request.model, request.stage, ANY_STAGE) if key in self._given), None)
+        stage = request.stage and address(request.stage).stage
+        key = next((key for key in (request.model, stage, ANY_STAGE) if key in self._given), None)
         if key is None or self._given[key] in ([], ()):
             self._refuse(
                 f'Stage "{request.stage}" asked {request.model}, but the test has no reply for it. '
-                f'Add replies={{"{request.stage}": "..."}}.'
+                f'Add replies={{"{stage}": "..."}}.'
             )
         planned = self._given[key]
         if not isinstance(planned, list | tuple):

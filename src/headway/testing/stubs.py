@@ -14,8 +14,10 @@ from msgspec.structs import replace
 
 from headway.authoring.signatures import signature_of
 from headway.core.errors import PipelineError, UsageError
+from headway.core.nesting import batch_of, loop_of
+from headway.core.paths import enclosing
 from headway.core.program import Program
-from headway.core.spec import ITEM, Call, Command, ModelEntry, Prompt, StageSpec
+from headway.core.spec import ITEM, PREVIOUS, Call, Command, Group, ModelEntry, Prompt, StageSpec
 from headway.core.status import Role
 from headway.execution.environment import own_variables, present_environment
 from headway.execution.python.function import hints_of
@@ -42,13 +44,18 @@ class Stubber:
         self._real = program
         self._stubs = stubs
         self._refuse = refuse
-        self._functions: dict[str, Function] = {}
+        self._functions = dict(program.functions)
 
     def program(self) -> Program:
         spec = self._real.spec
-        return Program(replace(spec, stages=tuple(map(self._stage, spec.stages)), alerts=()), self._functions)
+        kept = (s for s in spec.stages if all(self._stubs.get(g, REAL) is REAL for g in enclosing(s.name)))
+        return Program(replace(spec, stages=tuple(map(self._stage, kept)), alerts=()), self._functions)
 
     def _stage(self, stage: StageSpec) -> StageSpec:
+        if isinstance(stage.action, Group) and self._is_stubbed(stage):
+            # The stub stands for the group's stages, and for all of its rounds.
+            needs = (*stage.needs, *self._real.graph.nodes[stage.name].needs)
+            stage = replace(stage, action=Command(()), needs=needs, loop=None)
         # What is stubbed or scripted needs none of its secrets.
         stage = replace(stage, models=tuple(_without_variables(entry) for entry in stage.models))
         withheld = stage.effect and isinstance(stage.action, Command) and stage.name not in self._stubs
@@ -59,7 +66,9 @@ class Stubber:
 
     def _has_folder(self, stage: StageSpec) -> bool:
         try:
-            return os.path.isdir(present_environment().of(self._real.spec.folder, replace(stage, env={})).cwd)
+            return os.path.isdir(
+                present_environment().of(self._real.spec.folder_of(stage), replace(stage, env={})).cwd
+            )
         except UsageError:
             return False
 
@@ -103,7 +112,7 @@ class Stubber:
         if call.inline:
             return self._real.functions[call.target]
         try:
-            return import_here(call.target, self._real.spec.folder)
+            return import_here(call.target, self._real.spec.folder_of(stage))
         except (Exception, SystemExit, RunRefused) as error:
             cause = f'"{call.target}" could not be loaded: {type(error).__name__}: {error}'
             raise PipelineError(f'stage "{stage.name}": {cause}', stage=stage.name) from error
@@ -111,9 +120,12 @@ class Stubber:
     def _parameters(self, stage: StageSpec, role: str, stub: Function, real: Action) -> tuple[str, ...]:
         """Return the stub's parameters. If it takes `**kwargs`, as a mock does, add the real function's."""
         listed = signature_of(stub).parameters
-        known = {*self._real.graph.ancestors(stage.name), *self._real.spec.inputs}
-        known |= {ITEM} if stage.fan_out else set()
-        known |= {stage.name} if role == Role.COMPENSATE else set()
+        spec = self._real.spec
+        used = next(filter(None, (spec.by_name[group].used for group in enclosing(stage.name))), None)
+        known = {*self._real.graph.visible(stage.name), *(used or spec).inputs}
+        known |= {ITEM} if batch_of(spec, stage) else set()
+        known |= {PREVIOUS} if loop_of(spec, stage) else set()
+        known |= {stage.short_name} if role == Role.COMPENSATE else set()
         for parameter in listed:
             if parameter.required and parameter.name not in known and role != GATE:
                 raise UsageError(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from headway.core import explain
 from headway.core.calls import for_the_journal
-from headway.core.errors import ArtifactError, UsageError
+from headway.core.errors import UsageError
 from headway.core.failures import Failure
 from headway.core.graph import Graph, Kind, kind_at, kinds_of
 from headway.core.losses import loss_lines, losses
@@ -23,12 +23,10 @@ from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Uni
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
 from headway.core.waits import needs_answer
 from headway.runtime.clock import active_clock
-from headway.runtime.masking import mask_json
 from headway.store.artifacts import RunArtifacts
 from headway.store.log.rows import LogRows
-from headway.store.scopes import Scopes
 from headway.views import record_json
-from headway.views.hidden_secrets import secrets_to_hide
+from headway.views.item_rows import ItemValues, item_rows
 from headway.views.spend_notes import attempt_warnings
 from headway.views.waits import WaitRecord, wait_record
 
@@ -36,7 +34,6 @@ if TYPE_CHECKING:
     from headway.store import Store
     from headway.views.log_records import StepRecord
 
-_PREVIEW_CHARS = 60
 _INPUT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -144,15 +141,7 @@ class StageRecord(_Fallible):
     @property
     def output(self) -> Any:
         """The validated artifact: parsed if it is JSON, else text, or bytes if it is not UTF-8."""
-        if (artifact := self.row.validated_artifact) is None:
-            return None
-        data = self._run.artifacts.read(artifact.body)
-        if artifact.format == "json":
-            return msgspec.json.decode(data)
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            return data
+        return self._run.read_output(self.row)
 
     @property
     def kind(self) -> Kind | None:
@@ -180,33 +169,15 @@ class StageRecord(_Fallible):
             if self.row.fan_out.count is None or index < self.row.fan_out.count:
                 yield StageRecord(self._run, rows[index])
 
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Yield a fan-out's items, each as `index`, `status`, `item`, `output`, `kind` and `error`."""
+        return item_rows(self._run, self)
+
     def to_dict(self) -> dict[str, Any]:
         return record_json.of_stage(self, self._run.logged_paths())
 
     def __repr__(self) -> str:
         return f"<Stage {self.path} {self.status}>"
-
-
-class _ItemValues:
-    """Reads the values of a run's items, with their secrets masked."""
-
-    def __init__(self, run: RunRecord) -> None:
-        self._lists = lists = Scopes(Graph(run.spec), run.state, run.artifacts, lambda: run.state.input).lists
-        self._secrets = cache(lambda of: secrets_to_hide(run.state.run, run.artifacts, lists.source_of(of)))
-
-    def masked(self, stage: str, index: int | None) -> Any:
-        """Return None if its list can no longer be read, since the record of a loss must stay readable."""
-        if index is None:
-            return None
-        try:
-            value = msgspec.json.decode(self._lists.of(stage).items[index])
-            return mask_json(self._secrets(stage).mask_json(value))
-        except (ArtifactError, IndexError, ValueError, RecursionError):
-            return None
-
-    def preview(self, stage: str, index: int) -> str:
-        text = msgspec.json.encode(self.masked(stage, index)).decode()
-        return text if len(text) <= _PREVIEW_CHARS else f"{text[:_PREVIEW_CHARS]}…"
 
 
 class RunRecord:
@@ -302,7 +273,7 @@ class RunRecord:
     @property
     def lost_items(self) -> list[dict[str, Any]]:
         """The `stage`, `index`, masked `item` and `kind` of each. With no `index`, a whole stage was lost."""
-        values = _ItemValues(self)
+        values = ItemValues(self)
         return [
             {"stage": stage, "index": index, "item": values.masked(stage, index), "kind": kind}
             for stage, index, kind in losses(self.state, self.spec)
@@ -311,7 +282,7 @@ class RunRecord:
     @property
     def warning(self) -> str | None:
         """A description of what was lost or refused, or None if nothing was."""
-        lost = loss_lines(self.state, self.spec, _ItemValues(self).preview)
+        lost = loss_lines(self.state, self.spec, ItemValues(self).preview)
         return "\n".join([*lost, *attempt_warnings(self.state)]) or None
 
     @property
@@ -343,6 +314,17 @@ class RunRecord:
             if at.parent and not Graph(self.spec).can_have(name):
                 raise UsageError(explain.no_such_path(name, self.spec))
         return StageRecord(self, row or Unit(name))
+
+    def read_output(self, unit: Unit) -> Any:
+        if (artifact := unit.validated_artifact) is None:
+            return None
+        data = self.artifacts.read(artifact.body)
+        if artifact.format == "json":
+            return msgspec.json.decode(data)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data
 
     @property
     def output_stage(self) -> StageRecord:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from headway.core.explain import standing_verdict
-from headway.core.graph import Graph, Node
+from headway.core.graph import Graph, Kind, Node
+from headway.core.paths import seen_from
 from headway.core.quantities import format_duration
 from headway.core.spec import HUMAN
 from headway.core.state import Unit
@@ -28,12 +29,13 @@ class Span(NamedTuple):
 class Timeline:
     """It starts when the run last got a deadline, since the time before a retry would crowd out the rest."""
 
-    def __init__(self, record: RunRecord, now: float) -> None:
+    def __init__(self, record: RunRecord, now: float, units: list[Unit] | None = None) -> None:
+        """By default it has the stages at the top of the pipeline."""
         self._state, run, nodes = record.state, record.state.run, Graph(record.spec).nodes
         self.start, self.end = run.retried_at or run.started_at, last_moment(record, now)
         self.stages = [
             (unit, [span for span in self._spans(nodes[unit.stage], unit) if span.end >= self.start])
-            for unit in stage_units(record)
+            for unit in units or stage_units(record)
         ]
 
     def _spans(self, node: Node, unit: Unit) -> Iterator[Span]:
@@ -49,6 +51,9 @@ class Timeline:
         if unit.fan_out.count is not None and started_at is not None:
             title = f"{unit.fan_out.count:,} items"
             yield Span("items", started_at, unit.finished_at or self.end, title, unit.status)
+        elif node.kinds[0] in (Kind.GROUP, Kind.LOOP) and started_at is not None:
+            title = "Its rounds" if node.kinds[0] is Kind.LOOP else "Its stages"
+            yield Span("items", started_at, unit.finished_at or self.end, title, unit.status)
         attempts = self._state.attempts.get(unit.path, [])[-_MOST_ATTEMPTS:]
         for attempt in attempts:
             start, end = attempt.started_at, attempt.finished_at or self.end
@@ -62,7 +67,7 @@ class Timeline:
 
     def _approval(self, node: Node, unit: Unit) -> Iterator[Span]:
         if node.spec.effect and node.spec.effect.approved_by == HUMAN and unit.approval.review_digest:
-            before = (self._state.stages.get(need) for need in node.needs)
+            before = (self._state.get(seen_from(unit.path, need)) for need in node.needs)
             start = max((need.finished_at or self.end for need in before if need), default=self.start)
             verdict = standing_verdict(unit)
             end = verdict.at if verdict else unit.finished_at or self.end

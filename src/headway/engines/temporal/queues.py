@@ -41,8 +41,9 @@ def code_files(program: Program) -> set[Path]:
             paths.add(Path(inspect.getfile(inspect.unwrap(function))))
     for call in programs.calls(program.spec):
         if not call.inline:
-            module = Path(program.spec.folder, *call.target.partition(":")[0].split("."))
-            paths |= {module.with_name(f"{module.name}.py"), module / "__init__.py"}
+            for folder in program.spec.folders:
+                module = Path(folder, *call.target.partition(":")[0].split("."))
+                paths |= {module.with_name(f"{module.name}.py"), module / "__init__.py"}
     return {path for path in paths if path.is_file()}
 
 

@@ -71,7 +71,7 @@ class PythonCall(msgspec.Struct, eq=False):
         scope, job, values = self._scope, self._scope.job, self.values
         on_disk = {}
         for name in self._route.call.parameters:
-            if name in values or (name == job.stage.name and self._purpose is Purpose.GATE):
+            if name in values or (name == job.stage.short_name and self._purpose is Purpose.GATE):
                 continue
             if name in self._route.stages:
                 values[name] = None
@@ -101,7 +101,7 @@ class PythonCall(msgspec.Struct, eq=False):
             if self._purpose is Purpose.VERIFY:
                 data, self._output.format = function.verify(self.values[SUBJECT])
             else:
-                arguments = function.arguments(self.values, job.stage.name)
+                arguments = function.arguments(self.values, job.stage.short_name)
                 call = function.call if self._route.is_async else partial(self._call_blocking, function)
                 work = partial(call, **arguments)
                 returned = await run_task(scope, work, patience=job.run.grace, echo=scope.in_process)

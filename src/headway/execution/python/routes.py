@@ -12,8 +12,9 @@ from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from headway.core.errors import PipelineError, UsageError
+from headway.core.nesting import loop_of
 from headway.core.program import Program
-from headway.core.spec import Call, StageSpec
+from headway.core.spec import PREVIOUS, Call, StageSpec
 from headway.core.state import Run
 from headway.execution.environment import RunnerEnvironment, present_environment
 from headway.execution.python.function import Function, hints_of
@@ -33,10 +34,10 @@ class Route:
     stage: StageSpec
     snapshot: Snapshot
 
-    def __init__(self, call: Call, stages: tuple[str, ...] = ()) -> None:
+    def __init__(self, call: Call, stages: dict[str, str] | None = None) -> None:
         self.call = call
-        self.stages = stages
-        """The parameters that name an ancestor."""
+        self.stages = stages or {}
+        """The parameters that take an artifact, each with the full name of the stage that makes it."""
         self.definition = Definition(call.target)
         self.function: Callable[..., Any] | None = None
         self.local: Function | None = None
@@ -51,7 +52,8 @@ class Route:
         # Importing the script that is running would run its top level again.
         module, script = self.call.target.partition(":")[0], sys.modules.get("__main__")
         file = file_of(script)
-        if module == "__main__" or (file and os.path.abspath(file) == f"{program.spec.folder}/{module}.py"):
+        folder = program.spec.folder_of(self.stage)
+        if module == "__main__" or (file and os.path.abspath(file) == f"{folder}/{module}.py"):
             return function_in(script, self.call.target)
         return None
 
@@ -101,7 +103,8 @@ class Routes:
         """Returns these routes, or new ones if a function or a value that one reaches has changed."""
         changed = {key: route for key in self._local if (route := self._reloaded(key, program))}
         if self._remote:
-            drop_edited_modules(program.spec.folder)
+            for folder in program.spec.folders:
+                drop_edited_modules(folder)
             if not (self._is_made and all(route.is_current(program) for route in self.remote())):
                 from headway.execution.python.state.pipeline import take_snapshots
 
@@ -142,7 +145,8 @@ class Routes:
         if route.local is not None and route.call.inline:
             return None
         with route.explained():
-            function = route.function_now(program) or import_here(route.call.target, program.spec.folder)
+            folder = program.spec.folder_of(route.stage)
+            function = route.function_now(program) or import_here(route.call.target, folder)
             if route.function is function:
                 return None
             route = copy.copy(route)
@@ -186,9 +190,11 @@ def _first_other_value(source: str, digests: dict[str, str]) -> str | None:
     return Routes(program, in_process=False).as_of_now(program).first_other_value(digests)
 
 
-def _ancestors_among(names: tuple[str, ...], stage: StageSpec, program: Program) -> tuple[str, ...]:
-    stages = [name for name in names if name in program.graph.nodes and name != stage.name]
-    if set(stages) <= set(stage.needs):
-        return tuple(stages)
-    ancestors = program.graph.ancestors(stage.name)
-    return tuple(name for name in stages if name in ancestors)
+def _ancestors_among(names: tuple[str, ...], stage: StageSpec, program: Program) -> dict[str, str]:
+    found = {name: name for name in names if name in program.graph.nodes and name != stage.name}
+    if stage.group or not found.keys() <= set(stage.needs):
+        visible = program.graph.visible(stage.name)
+        found = {name: visible[name] for name in names if name in visible and name != stage.short_name}
+    if PREVIOUS in names and (loop := loop_of(program.spec, stage)):
+        found[PREVIOUS] = loop.name
+    return found

@@ -298,7 +298,9 @@ class Worker:
     def _call(self, function: Function, request: Request) -> Result:
         if request.purpose is Purpose.VERIFY:
             return function.verify(request.values[SUBJECT])
-        returned: Any = function.call(**function.arguments(request.values, request.context.stage))
+        returned: Any = function.call(
+            **function.arguments(request.values, request.context.stage.rpartition("/")[2])
+        )
         if isinstance(returned, Awaitable):
             returned = self._loop.run(returned)
         self._stay_out_of_forks(0)

@@ -59,6 +59,7 @@ class _Answer(_Body):
 
 class _Retry(_Body):
     from_stage: str | None = None
+    failed_items: bool = False
     repeat_effects: bool = False
     revision: Number | None = None
 

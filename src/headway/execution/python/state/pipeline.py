@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from headway.core.errors import PipelineError, UsageError
+from headway.core.nesting import around, batch_of, loop_of
 from headway.core.program import Program
 from headway.core.spec import Call, PipelineSpec
 from headway.execution.python.fresh_process import FreshProcess
@@ -34,7 +36,11 @@ def take_snapshots(program: Program, routes: list[Route], *, has_imported: bool 
             route.function, stage = route.function_now(program), route.stage
             own_environment, sources = bool(stage.env or stage.cwd), _sources(route, program, importable)
             subject = id(route.function) if route.function else route.call.target
-            key: _Key = ((subject, *map(id, sources)), own_environment, bool(stage.fan_out))
+            key: _Key = (
+                (subject, *map(id, sources)),
+                own_environment,
+                any(each.fan_out or each.loop for each in around(spec, stage)),
+            )
             keys.append(key)
             if key not in drafts:
                 drafts[key] = Draft(route.call.target, route.function, sources, importable, own_environment)
@@ -56,13 +62,14 @@ def take_snapshots(program: Program, routes: list[Route], *, has_imported: bool 
 
 def _sources(route: Route, program: Program, importable: Importable) -> tuple[Any, ...]:
     """A script's class reaches a worker only inside an annotation, so those of the producers go along."""
-    stage = route.stage
+    stage, spec = route.stage, program.spec
+    batch = batch_of(spec, stage)
     names = [
-        *route.stages,
-        stage.fan_out and stage.fan_out.source,
+        *route.stages.values(),
+        batch and batch.fan_out and batch.fan_out.source,
         route.call is not stage.action and stage.name,
     ]
-    actions = [program.graph.nodes[name].spec.action for name in names if name in program.graph.nodes]
+    actions = [action for name in names if name in spec.by_name for action in _actions_in(spec, str(name))]
     producers = [program.functions[call.target] for call in actions if isinstance(call, Call) and call.inline]
     hints = [
         hints_of(function).get("return", str)
@@ -72,14 +79,23 @@ def _sources(route: Route, program: Program, importable: Importable) -> tuple[An
     return tuple(hint for hint in hints if hint not in (str, bytes, int, float, bool, dict, list))
 
 
+def _actions_in(spec: PipelineSpec, name: str) -> Iterator[object]:
+    yield spec.by_name[name].action
+    for member in spec.members(name):
+        yield from _actions_in(spec, member.name)
+
+
 def _refuse_shared_writes(program: Program, routes: list[Route]) -> None:
     writers = [route for route in routes if route.snapshot.writes.written]
     for route in routes if writers else ():
-        before = program.graph.ancestors(route.stage.name) | {route.stage.name}
+        groups = around(program.spec, route.stage)
+        before = {route.stage.name}.union(*(program.graph.ancestors(each.name) for each in groups))
+        if loop := loop_of(program.spec, route.stage):
+            before.add(loop.name)
         for writer in writers:
             if (
                 writer is not route
-                and writer.stage.name in before
+                and any(each.name in before for each in around(program.spec, writer.stage))
                 and (writer.stage is not route.stage or writer.call is route.stage.action)
             ):
                 with route.explained():
