@@ -7,6 +7,7 @@ from math import inf
 from headway.core.graph import Kind
 from headway.core.paths import address, enclosing, is_within, path_of, seen_from
 from headway.core.status import BUSY, LEAVES_DEAD_LETTER, ArtifactState, Role, RunStatus, StageStatus
+from tests.core.crashable import every_unit
 
 SLACK = 1e-6
 
@@ -144,7 +145,9 @@ class Referee:
         )
 
     def _may_be_redone(self, stage):
-        sent_back = any(not v.approved for unit in self.trial.stored.units() for v in unit.approval.verdicts)
+        sent_back = any(
+            not v.approved for unit in every_unit(self.trial.stored) for v in unit.approval.verdicts
+        )
         return (sent_back and not stage.effect) or (stage.always and self.trial.reopened and not stage.effect)
 
     def _inputs(self, attempt, stage, running):
@@ -205,14 +208,14 @@ class Referee:
 
     def committed(self, state):
         stored = self.trial.stored
-        for name, unit in ((unit.path, unit) for unit in stored.units()):
+        for name, unit in ((unit.path, unit) for unit in every_unit(stored)):
             ended, self._ended_at[name] = self._ended_at.get(name), unit.finished_at
             if ended is not None and unit.finished_at != ended and self.trial.reopened:
                 self.waits[name].append((ended, self.trial.now))
         require(
             7, stored.run == state.run and stored.attempts == state.attempts, "a change was not committed"
         )
-        for unit in state.units():
+        for unit in every_unit(state):
             require(
                 7, (stored.get(unit.path) or type(unit)(unit.path)) == unit, f"{unit.path} was not committed"
             )
@@ -224,12 +227,12 @@ class Referee:
         require(7, decision.sync, "its end is reported before it is on disk")
         letters = sum(notice.kind == "dead_letter" for notice in decision.notices)
         require(7, letters == (status in LEAVES_DEAD_LETTER), f"{status} with {letters} dead letters")
-        require(7, not any(unit.status in BUSY for unit in state.units()), "it ends with a busy stage")
+        require(7, not any(unit.status in BUSY for unit in every_unit(state)), "it ends with a busy stage")
         if status is RunStatus.FAILED:
-            undone = any(unit.status is StageStatus.COMPENSATED for unit in state.units())
+            undone = any(unit.status is StageStatus.COMPENSATED for unit in every_unit(state))
             failed = any(unit.status is not StageStatus.SUCCEEDED for unit in state.stages.values())
             require(7, failed or undone, "it fails, though every stage succeeded")
-        for unit in (unit for unit in state.units() if unit.index is None):
+        for unit in (unit for unit in every_unit(state) if unit.index is None):
             stage, group = self.graph.nodes[unit.stage].spec, address(unit.path).group
             succeeded = state.unit(group).is_validated if group else status is RunStatus.SUCCEEDED
             if succeeded and not stage.optional:
@@ -249,7 +252,7 @@ class Referee:
             self._effects_are_accounted_for(state)
 
     def _effects_are_accounted_for(self, state):
-        for unit in state.units():
+        for unit in every_unit(state):
             effect = self.graph.nodes[unit.stage].spec.effect
             if effect is None or self.graph.kind(unit.path) is not Kind.ACTION:
                 continue

@@ -8,11 +8,12 @@ from headway.core.coordinator import Coordinator
 from headway.core.coordinator.questions import failed_but_may_stand, last_attempt_number, needs_undone
 from headway.core.errors import UsageError
 from headway.core.next_steps import next_steps
+from headway.core.packing import PackedRows, pack_if_finished
 from headway.core.status import RunStatus, StageStatus
 from tests.chaos.pipelines import random_graph
 from tests.chaos.promises import Referee, require
 from tests.chaos.world import World
-from tests.core.crashable import CrashableSimulation, copy_of
+from tests.core.crashable import CrashableSimulation, copy_of, every_unit
 
 
 class Trial(CrashableSimulation):
@@ -32,6 +33,7 @@ class Trial(CrashableSimulation):
         self.final = self.final_before = set()
         """The path and key epoch of each effect that stood when the run last succeeded."""
         self._given = []
+        self._packs = seed % 4 == 1 and nested is not False
         self._crash_at = crash_at
         self._crash_chance = self.random.choice([0, 0, 0.05, 0.2]) * (crash_at is None)
         self._operator_turns = 6
@@ -62,6 +64,10 @@ class Trial(CrashableSimulation):
         )
         super().commit(decision)
         self.referee.committed(self.state)
+        if self._packs:
+            self.state.packed = self.state.packed or PackedRows(self.state)
+            for unit in decision.units.values():
+                pack_if_finished(self.state, unit)
         if decision.sync:
             self.synced = copy_of(self.stored)
         for notice in decision.notices:
@@ -70,7 +76,9 @@ class Trial(CrashableSimulation):
         if decision.run_changed and self.state.run.finished_at is not None:
             self.final_before = self.final
             if now.status is RunStatus.SUCCEEDED:
-                self.final = {(u.path, u.effect.key_epoch) for u in self.state.units() if u.effect_happened}
+                self.final = {
+                    (u.path, u.effect.key_epoch) for u in every_unit(self.state) if u.effect_happened
+                }
             self.referee.run_ends(decision, self._running)
             self.at(self.now + self.random.choice([7, 7, 2000]), self._operate)
 
@@ -139,7 +147,7 @@ class Trial(CrashableSimulation):
         super().take_over(first)
 
     def _failed_effects(self):
-        units = self.state.units()
+        units = every_unit(self.state)
         return [unit for unit in units if failed_but_may_stand(self.state, unit, self.graph.spec)]
 
     def _answer(self):
@@ -171,7 +179,10 @@ class Trial(CrashableSimulation):
         return answer
 
     def _retry(self):
-        starts = [*self.graph.nodes, *(unit.path for unit in self.state.units() if unit.path.count("/") > 1)]
+        starts = [
+            *self.graph.nodes,
+            *(unit.path for unit in every_unit(self.state) if unit.path.count("/") > 1),
+        ]
         nested = len(self.graph.members()) < len(starts)
         from_stage = (
             self.random.choice([None, None, *starts]) if not nested or self.random.random() < 0.5 else None
@@ -179,14 +190,14 @@ class Trial(CrashableSimulation):
         event = events.Retry("", self.graph.spec, from_stage, repeat_effects=self.random.random() < 0.3)
         event.revision = self.state.run.revision
         event.failed_items = nested and from_stage is None and self.random.random() < 0.3
-        before = {unit.path: unit for unit in self.state.units()}
+        before = {unit.path: unit for unit in every_unit(self.state)}
         preview = self._preview(event)
         steps = next_steps(copy_of(self.state), self.graph.spec, self.state.run.status)
         if from_stage is None and not (event.repeat_effects or event.failed_items) and steps:
             assert steps[-1].endswith("--repeat-effects") == (preview is None), f"{steps} misleads"
         if preview is None:
             return
-        for unit in preview.units() if event.repeat_effects else ():
+        for unit in every_unit(preview) if event.repeat_effects else ():
             key = unit.path
             if key in before and unit.effect.key_epoch > before[key].effect.key_epoch:
                 self.repeated.add(key)

@@ -31,6 +31,20 @@ def on(site, worker):
     return [label for label, who in site.lines() if who == worker.name and label != "plan"]
 
 
+def test_the_stages_of_rows_spread_and_see_their_own_row_and_round(site):
+    first = """first: {run: 'echo "$HEADWAY_ITEM"'}"""
+    second = """second: {run: 'stage item go >/dev/null; cat "$HEADWAY_IN/first" "$HEADWAY_IN/plan"'}"""
+    rows = f"for_each: {list(range(ITEMS))}, concurrency: {ITEMS}, until: second is string, rounds: 1"
+    site.pipeline(f"plan: {{run: stage plan}}\neach: {{{rows}, stages: {{{first}, {second}}}}}")
+    workers = site.workers(2, "--concurrency", ITEMS // 2, "--drain", "0s")
+    client = site.start("run", "pipeline.yaml", "--json")
+    until(lambda: len(site.labels) == 1 + ITEMS)
+    assert all(on(site, worker) for worker in workers)
+    site.touch("go")
+    outputs = [result["output"].split() for result in client.wait().json["output"]["results"]]
+    assert outputs == [[str(index), site.lines()[0][1]] for index in range(ITEMS)]
+
+
 def test_slow_items_spread_and_their_results_and_logs_come_together(site):
     client, _, helper = spread(site)
     site.touch("go")

@@ -43,3 +43,8 @@ def copy_of(state):
         {key: [copy(attempt) for attempt in attempts] for key, attempts in state.attempts.items()},
         {parent: {path: copy(unit) for path, unit in units.items()} for parent, units in state.inner.items()},
     )
+
+
+def every_unit(state):
+    """Those in packed rows too."""
+    return [unit for top in state.stages.values() for unit in (top, *state.below(top.path))]

@@ -1,11 +1,13 @@
 #!/bin/sh
 # A stage that does as it is told: `act.sh LABEL WORD...` takes word N on attempt N, and the last
-# from then on. "a/b/c" is a word per item of a fan-out. `runners.ScriptedWorld` mirrors this file.
+# from then on. "a/b/c" is a word per item of a fan-out, and "a+b" one per round of a loop.
+# `runners.ScriptedWorld` mirrors this file.
 label=$1
 shift
 skip=$((HEADWAY_ATTEMPT - 1))
 while [ "$skip" -gt 0 ] && [ $# -gt 1 ]; do shift; skip=$((skip - 1)); done
 word=$(echo "$1" | cut -d/ -f$((${HEADWAY_INDEX:-0} + 1)))
+word=$(echo "$word" | cut -d+ -f"${HEADWAY_ROUND:-1}")
 echo "$label${HEADWAY_INDEX:+$HEADWAY_INDEX}" >> trace
 
 case $word in

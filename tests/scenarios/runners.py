@@ -9,13 +9,15 @@ from pathlib import Path
 from headway import authoring
 from headway.core import events
 from headway.core.classify import classify_exit
+from headway.core.errors import UsageError
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.paths import path_of
-from headway.core.state import Artifact, Blob
+from headway.core.paths import address, path_of, seen_from
+from headway.core.state import Artifact, Blob, Unit
 from headway.core.status import Role, StageStatus
 from headway.engines import open_engine
 from headway.engines.simulated import Behaviour, Simulation
+from headway.runtime.expressions import holds
 
 
 class Runner:
@@ -31,9 +33,13 @@ class Runner:
         shutil.copy(Path(__file__).with_name("act.sh"), self.folder)
         name = f"s{self.folder.name[-20:].lower()}"
         header = f"name: {name}\ndeadline: {deadline}\ngrace: 2s\nretry: {{base: 10ms}}\n"
-        stages = textwrap.indent(textwrap.dedent(stages), "  ").replace("act ", "sh act.sh ")
-        self.file.write_text(f"{header}stages:{stages}")
+        self.add(self.file.name, header, stages)
         return authoring.load(self.file)
+
+    def add(self, name, header, stages):
+        """Write a pipeline's file, such as one that the scenario `uses`."""
+        stages = textwrap.indent(textwrap.dedent(stages), "  ").replace("act ", "sh act.sh ")
+        (self.folder / name).write_text(f"{header}\nstages:{stages}")
 
     @property
     def status(self):
@@ -42,6 +48,9 @@ class Runner:
     @property
     def stages(self):
         return {name: unit.status for name, unit in self.state.stages.items()}
+
+    def statuses(self, *paths):
+        return [(self.state.get(path) or Unit(path)).status for path in paths]
 
     def items(self, stage):
         return [unit.status for _, unit in sorted(self.state.items[stage].items())]
@@ -84,7 +93,7 @@ class RealRunner(Runner):
         seen = asyncio.get_running_loop().create_future()
 
         def watch(update):
-            unit = when and update.record.state.stages.get(when[0])
+            unit = when and update.record.state.get(when[0])
             if unit and unit.status == when[1] and not seen.done():
                 seen.set_result(update.record.run_id)
 
@@ -92,7 +101,7 @@ class RealRunner(Runner):
         if when:
             run_id = await asyncio.wait_for(seen, 60)
             if when[2] == "cancel":
-                while when[1] == "RUNNING" and when[0] not in self.trace:
+                while when[1] == "RUNNING" and not any(map(when[0].endswith, self.trace)):
                     await asyncio.sleep(0.01)
                 await self._engine.cancel(run_id)
             else:
@@ -118,8 +127,12 @@ class ScriptedWorld:
         action = getattr(owner, "action" if attempt.role is Role.MAIN else attempt.role.value)
         label, *words = action.argv[-1].split()[2:]
         word = words[min(attempt.number, len(words)) - 1]
-        word = self._last_word[stage.name] = word.split("/")[attempt.index] if "/" in word else word
-        self.trace.append(label + ("" if attempt.index is None else str(attempt.index)))
+        index = address(self.graph.enclosing_item(attempt.path) or "").index
+        word = word.split("/")[index] if "/" in word else word
+        if "+" in word:
+            word = word.split("+")[address(self.graph.enclosing_round(attempt.path)).index - 1]
+        self._last_word[attempt.path] = word
+        self.trace.append(label + ("" if index is None else str(index)))
         seconds = {"hang": inf, "slow": 0.5}.get(word, 0.01)
         return Behaviour(seconds, self._outcome(word), 0.005, self.ARTIFACT)
 
@@ -140,24 +153,44 @@ class ScriptedWorld:
             Ended.OK, artifact=self.ARTIFACT, happened={"happened": True, "never": False}.get(word)
         )
 
-    def count_items(self, stage, state):
-        return len(self.graph.nodes[stage].spec.fan_out.items)
+    def count_items(self, path, state):
+        return len(self.graph.nodes[address(path).stage].spec.fan_out.items)
+
+    def evaluate(self, lookup, state):
+        """A condition may name `item`, and the stages that say "approve" or "refuse"."""
+        path, stage = lookup.path, self.graph.nodes[address(lookup.path).stage].spec
+        condition = stage.when if lookup.key == "when" else stage.loop.until
+
+        def value_of(name):
+            if name == "item":
+                item = address(self.graph.enclosing_item(path))
+                return self.graph.nodes[item.stage].spec.fan_out.items[item.index]
+            [read] = [each for each in condition.reads if each.rpartition("/")[2] == name]
+            word = self._last_word.get(path if read == stage.name else seen_from(path, read))
+            return {"approve": {"approved": True}, "refuse": {"approved": False}}.get(word, word)
+
+        try:
+            return events.Evaluated(path, holds(condition.text, value_of))
+        except UsageError as error:
+            failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, str(error))
+            return events.LookupFailed(path, failure)
 
     def gather_items(self, stage, state):
         return self.ARTIFACT
 
-    def approves(self, stage, state):
-        return self._last_word[self.graph.nodes[stage].spec.effect.approved_by] == "approve"
+    def approves(self, path, state):
+        approver = self.graph.nodes[address(path).stage].spec.effect.approved_by
+        return self._last_word[seen_from(path, approver)] == "approve"
 
 
 class _Watched(Simulation):
     when = None
 
     def commit(self, decision):
-        unit = self.when and self.state.stages.get(self.when[0])
+        unit = self.when and self.state.get(self.when[0])
         if unit and unit.status is StageStatus(self.when[1]):
             action, self.when = self.when[2], None
-            verdict = events.Decide(unit.stage, action == "approve", unit.approval.review_digest, "tester")
+            verdict = events.Decide(unit.path, action == "approve", unit.approval.review_digest, "tester")
             self.at(self.now + 0.1, lambda: self.send(events.Cancel() if action == "cancel" else verdict))
 
 

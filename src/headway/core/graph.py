@@ -116,6 +116,11 @@ class Graph:
             None,
         )
 
+    def group_caps(self, path: str) -> tuple[tuple[str, float], ...]:
+        """Return the path and `spend` of each capped group around the unit. Its rows and rounds share one."""
+        groups = (address(each) for each in enclosing(path) if self.kind(each) is Kind.GROUP)
+        return tuple((at.whole, cap) for at in groups if (cap := self.nodes[at.stage].spec.spend) is not None)
+
     def _in_sight(self, path: str) -> Iterator[str]:
         border = self.enclosing_use(path)
         return takewhile(lambda each: each != border, chain([path], enclosing(path)))

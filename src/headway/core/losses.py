@@ -65,11 +65,11 @@ def _lost_inside(state: RunState, spec: PipelineSpec, whole: Unit, stage: StageS
 
 
 def _validated_bodies(state: RunState, unit: Unit) -> Iterator[Unit]:
-    """Yield the unit, or if it has items or rounds, the innermost of those that were validated."""
+    """Yield the unit, or else its innermost validated items and rounds. Packed ones lost nothing."""
     if unit.path in state.inner:
         yield unit
     for _, child in sorted(state.items.get(unit.path, {}).items()):
-        if child.is_validated:
+        if child.is_validated and not (state.packed and child.path in state.packed):
             yield from _validated_bodies(state, child)
 
 

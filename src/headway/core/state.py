@@ -5,9 +5,9 @@ Instants are Unix time. Field names and defaults are part of the stored format.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import chain
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,9 @@ from headway.core.failures import Failure, FailureKind
 from headway.core.paths import Addressed, address
 from headway.core.spec import PipelineSpec, StageSpec
 from headway.core.status import ArtifactState, EffectState, Role, RunStatus, StageStatus
+
+if TYPE_CHECKING:
+    from headway.core.packing import PackedRows
 
 FINGERPRINT_CHARS = 16
 
@@ -290,6 +293,8 @@ class ParentStage(Struct, frozen=True, omit_defaults=True, gc=False):
     spend_day: float | None = None
     attempt: int = 0
     role: Role = Role.MAIN
+    spend_groups: tuple[tuple[str, float], ...] = ()
+    """These are the paths and caps of the groups around it that have a cap."""
 
 
 class Run(Struct, omit_defaults=True):
@@ -367,17 +372,18 @@ class RunState(Struct):
     """The input is encoded as JSON."""
     stages: dict[str, Unit] = {}
     """These are the stages at the top of the pipeline. A stage with no unit yet is pending."""
-    items: dict[str, dict[int, Unit]] = {}
+    items: MutableMapping[str, dict[int, Unit]] = {}
     """The items and rounds that have started, by their parent's path and their index."""
-    attempts: dict[str, list[Attempt]] = {}
+    attempts: MutableMapping[str, list[Attempt]] = {}
     """The attempts of each unit, by its path, oldest first."""
-    inner: dict[str, dict[str, Unit]] = {}
+    inner: MutableMapping[str, dict[str, Unit]] = {}
     """The members of groups and the steps of stages, by their parent's path and their own."""
     last_entry: int = 0
     complete_entry_due: int = 0
     """The store keeps its position in the run's journal in these two fields."""
     clear_input: bytes | None = None
     """This is `input` with its secrets filled in, once the driver has needed that. It is never stored."""
+    packed: PackedRows | None = None
 
     def get(self, path: str) -> Unit | None:
         at = address(path)
@@ -417,14 +423,38 @@ class RunState(Struct):
     def all_attempts(self) -> Iterator[Attempt]:
         return chain.from_iterable(self.attempts.values())
 
+    def unpacked_attempts(self) -> Mapping[str, list[Attempt]]:
+        """Return `attempts` without those in packed rows, which have all ended and left no warning."""
+        return self.attempts if self.packed is None else self.packed.unpacked[2]
+
     def units(self) -> list[Unit]:
-        nested: tuple[Mapping[Any, Unit], ...] = (*self.items.values(), *self.inner.values())
+        """Return every unit but those inside packed rows, which are all complete and need nobody."""
+        items, inner = (self.items, self.inner) if self.packed is None else self.packed.unpacked[:2]
+        nested: tuple[Mapping[Any, Unit], ...] = (*items.values(), *inner.values())
         return [*self.stages.values(), *(unit for children in nested for unit in children.values())]
+
+
+class CostTally(Struct, frozen=True, gc=False):
+    usd: float = 0.0
+    priced: int = 0
+    unpriced: int = 0
+    """This counts the answered model calls whose cost is unknown."""
+
+    def plus(self, calls: Iterable[CallRecord], sign: int = 1) -> CostTally:
+        costs = [
+            c.cost_usd for c in calls if c.cost_usd is not None or (c.status == "SUCCEEDED" and not c.tool)
+        ]
+        known = [cost for cost in costs if cost is not None]
+        unknown = len(costs) - len(known)
+        return CostTally(
+            self.usd + sign * sum(known), self.priced + sign * len(known), self.unpriced + sign * unknown
+        )
 
 
 def total_cost(state: RunState, live_calls: Iterable[CallRecord] = ()) -> float | None:
     """Return the sum of the run's costs, or None if there are none or an answered model call's is unknown."""
-    calls = [call for attempts in state.attempts.values() for attempt in attempts for call in attempt.calls]
-    calls += live_calls
-    costs = [c.cost_usd for c in calls if c.cost_usd is not None or (c.status == "SUCCEEDED" and not c.tool)]
-    return None if not costs or None in costs else sum(cost for cost in costs if cost)
+    calls = (
+        call for attempts in state.unpacked_attempts().values() for each in attempts for call in each.calls
+    )
+    tally = (CostTally() if state.packed is None else state.packed.costs).plus(chain(calls, live_calls))
+    return tally.usd if tally.priced and not tally.unpriced else None

@@ -16,6 +16,7 @@ from headway.core.decision import Decision, Evaluate, Lookup, Start, Stop
 from headway.core.errors import explained
 from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.packing import pack_if_finished
 from headway.core.program import Program
 from headway.core.state import Attempt, Unit
 from headway.core.status import Role
@@ -203,6 +204,8 @@ class Driver:
             self.record.artifacts.mark_saved(blobs)
         self._jobs.note_changes(decision.units.values())
         self._report(decision)
+        for unit in decision.units.values():
+            pack_if_finished(self.record.state, unit)
         for order in decision.orders:
             if isinstance(order, Start):
                 self._stops[order.attempt.path] = StopSignal()

@@ -133,7 +133,7 @@ class JobMaker:
     def count_lost_usage(self) -> None:
         """Count the costs that attempts had logged or reported when the run's last owner died."""
         state, store = self._record.state, self._store
-        for *_, attempt in filter(None, state.attempts.values()):
+        for *_, attempt in filter(None, state.unpacked_attempts().values()):
             if attempt.finished_at is None:
                 stage, context = (
                     state.unit(attempt.path).spec_in(self._program.spec),
@@ -221,6 +221,8 @@ class JobMaker:
         )
         if not attempt.is_top:
             context.index = address(graph.enclosing_item(path) or "").index
+            context.round = address(graph.enclosing_round(path) or "").index
+            context.spend_groups = graph.group_caps(path)
             context.unit = "" if context.path == path else path
         if stage.effect is not None:
             context.effect, context.idempotent = is_main, stage.effect.idempotent

@@ -70,7 +70,7 @@ class Launcher:
     def _effects_are_running(self) -> bool:
         for record in self.records():
             effects = {stage.name for stage in record.spec.stages if stage.effect}
-            for attempts in record.state.attempts.values():
+            for attempts in record.state.unpacked_attempts().values():
                 if attempts and attempts[-1].stage in effects and attempts[-1].finished_at is None:
                     return True
         return False

@@ -34,7 +34,9 @@ async def reason_not_to_start(job: Job) -> str | None:
     if not (has_own_cap or _commands(job)):
         return None
     if is_free:
-        context = msgspec.structs.replace(context, spend_run=None, spend_day=None, parents=())
+        context = msgspec.structs.replace(
+            context, spend_groups=(), spend_run=None, spend_day=None, parents=()
+        )
     reached = await off_the_loop(job.store, lambda: reached_cap(job.store, context, allowing_zero=is_free))
     if reached is None:
         unread = await off_the_loop(job.store, lambda: job.store.shared.get(_UNREAD, _revision(job), str))

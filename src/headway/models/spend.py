@@ -175,6 +175,7 @@ def _caps_of(stage: ParentStage, store: Store, whose: str) -> list[_Cap]:
     kept = now + 366 * _DAY
     caps = (
         ("stage", f"{stage.run_id} {stage.stage}", stage.spend_stage, kept),
+        *(("group", f"{stage.run_id} {group}", cap, kept) for group, cap in stage.spend_groups),
         ("run", stage.run_id, stage.spend_run, kept),
         ("day", f"{today} {stage.pipeline}", stage.spend_day, now + 2 * _DAY),
     )
@@ -210,7 +211,7 @@ def _presence(home: Path, pid: int) -> Presence:
 
 
 def _unit(context: StageContext) -> str:
-    return f"{context.run_id} {context.stage} {context.index}"
+    return f"{context.run_id} {context.path}"
 
 
 def _balance(cap: _Cap, account: _Account, context: StageContext) -> tuple[float, float]:

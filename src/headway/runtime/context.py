@@ -38,11 +38,13 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     feedback: str | None = None
     item: Any = None
     index: int | None = None
+    round: int | None = None
     unit: str = ""
     """This is the path of its unit, unless that is just `stage` followed by `index`."""
     effect: bool = False
     idempotent: bool = False
     spend_stage: float | None = None
+    spend_groups: tuple[tuple[str, float], ...] = ()
     spend_run: float | None = None
     spend_day: float | None = None
     parents: tuple[ParentStage, ...] = ()
@@ -89,12 +91,15 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
             *caps,
             self.attempt,
             self.role,
+            self.spend_groups,
         )
         return (*self.parents, own)
 
 
 def has_cap(stage: StageContext | ParentStage) -> bool:
-    return (stage.spend_stage, stage.spend_run, stage.spend_day) != (None, None, None)
+    return (stage.spend_stage, stage.spend_run, stage.spend_day) != (None, None, None) or bool(
+        stage.spend_groups
+    )
 
 
 active_stage: ContextVar[StageContext | None] = ContextVar("headway_stage", default=None)

@@ -56,6 +56,8 @@ def identity_variables(context: StageContext, ends_at: float) -> dict[str, str]:
         variables["TRACEPARENT"] = context.traceparent
     if context.index is not None:
         variables["HEADWAY_INDEX"] = str(context.index)
+    if context.round is not None:
+        variables["HEADWAY_ROUND"] = str(context.round)
     return variables
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from headway.core.paths import split_at_item
 from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.store import journal
@@ -99,6 +100,21 @@ def add_items(db: Database, state: RunState, stage: str, items: Sequence[int]) -
     if items:
         condition = f"run = ? AND parent = ? AND position IN ({', '.join('?' * len(items))})"
         load_items(db, state, condition, [state.run.number, stage, *items])
+
+
+def add_inner(db: Database, state: RunState, stage: str) -> None:
+    """Reads all the members, rounds and steps inside a stage at the top of the pipeline."""
+    load_items(db, state, "run = ? AND parent = ?", [state.run.number, stage])
+
+
+def read_units(db: Database, state: RunState, paths: Sequence[str]) -> None:
+    """Brings up to date the stages at the top of the pipeline, and the units at `paths`."""
+    top = RunState(state.run, b"")
+    journal.replay(db, top)
+    state.stages.update((name, unit) for name, unit in top.stages.items() if state.stages.get(name) != unit)
+    keys = [part for path in paths for part in split_at_item(path)]
+    condition = f"run = ? AND (parent, position, rest) IN ({', '.join(['(?, ?, ?)'] * len(paths))})"
+    load_items(db, state, condition, [state.run.number, *keys])
 
 
 def tally_items(db: Database, run: Run, stage: Unit) -> ItemCounts:

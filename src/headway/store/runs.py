@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from headway.core.errors import UsageError
+from headway.core.packing import pack_if_finished
 from headway.core.paths import split_at_item
 from headway.core.program import Program
-from headway.core.spec import PipelineSpec
+from headway.core.spec import MAX_UNITS, PipelineSpec
 from headway.core.state import Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.runtime.context import parents_from_environment
@@ -21,6 +23,7 @@ from headway.store.artifacts import save_blobs
 from headway.store.database import Database, Row, by_prefix, from_json, to_json, where
 
 _SMALL_DEFINITION_BYTES = 8192
+_ITEMS_A_PAGE = 2000
 _CHILD_TABLES = ("child_units", "child_attempts", "blobs", "inbox", "dead_letters")
 _SAVE_RUN = """
     UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, idle_until = ?, body = ? WHERE number = ?"""
@@ -65,6 +68,24 @@ def load_waiting(db: Database, state: RunState) -> None:
     sql = f"SELECT body FROM child_units {index} WHERE run = ? AND status = 'WAITING'"
     for (body,) in db.execute(sql, (state.run.number,)):
         state.put(from_json(body, Unit))
+
+
+def _load_inner_units(db: Database, state: RunState) -> None:
+    """Reads all the units below the top stages. A large fan-out is read in pages, and packed on the way."""
+    large = [unit for unit in state.stages.values() if (unit.fan_out.count or 0) > _ITEMS_A_PAGE]
+    others = "".join(" AND parent <> ?" for _ in large)
+    load_items(db, state, f"run = ?{others}", [state.run.number, *(unit.path for unit in large)])
+    for unit in state.units() if state.inner else ():
+        pack_if_finished(state, unit)
+    for whole in large:
+        starts = range(-1, whole.fan_out.count or 0, _ITEMS_A_PAGE)
+        for start, end in pairwise([*starts, MAX_UNITS]):
+            page = "run = ? AND parent = ? AND position >= ? AND position < ?"
+            load_items(db, state, page, [state.run.number, whole.path, start, end])
+            for item in filter(
+                None, map(state.items.get(whole.path, {}).get, range(start, start + _ITEMS_A_PAGE))
+            ):
+                pack_if_finished(state, item)
 
 
 class RunRows(msgspec.Struct):
@@ -243,7 +264,7 @@ class Runs:
         with self._db.snapshot():
             state = RunState(self.find(run.run_id), self.input(run))
             journal.replay(self._db, state)
-            load_items(self._db, state, "run = ?", [run.number])
+            _load_inner_units(self._db, state)
         return state
 
     def delete(self, runs: Sequence[Run]) -> None:

@@ -230,7 +230,7 @@ class RunRecord:
 
     @property
     def cost_usd(self) -> float | None:
-        latest = (attempts[-1] for attempts in self.state.attempts.values() if attempts)
+        latest = (attempts[-1] for attempts in self.state.unpacked_attempts().values() if attempts)
         return total_cost(self.state, [call for attempt in latest for call in self.live_calls(attempt)])
 
     def live_calls(self, attempt: Attempt) -> tuple[CallRecord, ...]:

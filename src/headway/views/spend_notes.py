@@ -14,14 +14,15 @@ _MOST_NAMED = 5
 
 
 def is_capped(spec: PipelineSpec, stage: StageSpec) -> bool:
-    return (stage.spend, spec.spend_run, spec.spend_day) != (None, None, None)
+    has_own_cap = (stage.spend, spec.spend_run, spec.spend_day) != (None, None, None)
+    return has_own_cap or bool(stage.group and is_capped(spec, spec.by_name[stage.group]))
 
 
 def attempt_warnings(state: RunState) -> Iterator[str]:
     """Yield a line for each of the first units whose last attempt, in any role, left a warning."""
     found = [
         f"{path}: {last.warning}"
-        for path, attempts in state.attempts.items()
+        for path, attempts in state.unpacked_attempts().items()
         if any(attempt.warning for attempt in attempts)
         for last in {attempt.role: attempt for attempt in attempts}.values()
         if last.warning

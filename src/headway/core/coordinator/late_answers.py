@@ -16,6 +16,8 @@ from headway.core.state import Unit
 from headway.core.status import HELD_BACK, StageStatus
 from headway.core.strategy import verdict
 
+_TO_GO_ON = HELD_BACK | {StageStatus.PENDING}
+
 
 def resume_clock(work: WorkingState, unit: Unit) -> None:
     """Take up an ended unit again, with the budget that it had left. Do so first for those around it."""
@@ -57,7 +59,7 @@ def _required_stages(work: WorkingState, group: str, answered: Unit) -> Iterator
 
 
 def _open_groups(work: WorkingState, unit: Unit, answered: Unit) -> Iterator[Unit]:
-    if unit.status in HELD_BACK or is_within(answered.path, unit.path):
+    if unit.status in _TO_GO_ON or is_within(answered.path, unit.path):
         if work.kind(unit) is Kind.GROUP:
             yield unit
         for child in work.state.items.get(unit.path, {}).values():
@@ -68,7 +70,9 @@ def _has_work_left(work: WorkingState, whole: Unit, answered: Unit, happened: bo
     """Return whether the stage has an attempt, an item or a round to begin."""
     if not is_within(answered.path, whole.path):
         has_begun = work.kind(whole) is Kind.GROUP and whole.deadline_at is not None
-        return whole.status in HELD_BACK and not has_begun
+        if whole.status is StageStatus.IN_DOUBT and whole.pending_status is None:
+            return len(work.state.items.get(whole.path, ())) < (whole.fan_out.count or 0)
+        return whole.status in _TO_GO_ON and not has_begun
     fan_out, count = work.stage_of(whole).fan_out, whole.fan_out.count
     succeeds = happened or answered.stage != whole.stage
     if fan_out is None or count is None:

@@ -26,6 +26,7 @@ class Saga:
             return RunStatus.NEEDS_ATTENTION
         if self._due is None:
             self._end_if_incomplete()
+            self._unpack_due_effects()
             self._due = sorted(filter(self._is_due, self._effects()), key=lambda unit: unit.effect.completion)
         while self._due and not self._is_due(self._due[-1]):
             self._due.pop()
@@ -45,6 +46,14 @@ class Saga:
             unit = self._work.state.stages[name]
             if not (node.spec.optional or unit.is_complete or unit.discarded):
                 return self._work.record_ending(RunStatus.FAILED, name)
+
+    def _unpack_due_effects(self) -> None:
+        work = self._work
+        if (packed := work.state.packed) is None:
+            return
+        for unit in packed.effects():
+            if _is_compensable(work, unit) and not work.is_final(unit) and self._is_due(unit):
+                packed.unpack(unit.path)
 
     def _effects(self) -> list[Unit]:
         work = self._work

@@ -46,6 +46,9 @@ class WorkingState:
         self.paused = False
         """The run is about to change hands: what is due to start is left for its next owner."""
         self._timers: list[tuple[float, str]] = []
+        if state.packed is not None:
+            self.planned_units = state.packed.unit_count
+            self.completions = max(self.completions, state.packed.last_completion)
         for unit in state.units():
             self.planned_units += 1
             self.completions = max(self.completions, unit.effect.completion)
@@ -53,7 +56,7 @@ class WorkingState:
                 self._track(unit)
                 if unit.wake_at is not None:
                     heappush(self._timers, (unit.wake_at, unit.path))
-        for path, attempts in state.attempts.items():
+        for path, attempts in state.unpacked_attempts().items():
             if attempts[-1].finished_at is None:
                 self.live[path] = attempts[-1]
 
@@ -101,6 +104,8 @@ class WorkingState:
 
     def mark_changed(self, unit: Unit) -> None:
         self.decision.units[unit.path] = unit
+        if self.state.packed is not None:
+            self.state.put(unit)  # It may be a copy from a packed row.
 
     def mark_attempt_changed(self, attempt: Attempt) -> None:
         self.decision.attempts[attempt.path, attempt.sequence] = attempt

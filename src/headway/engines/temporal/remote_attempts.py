@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from functools import partial
 
 from headway.core.events import Outcome
+from headway.core.graph import Graph, Kind
+from headway.core.paths import address, enclosing, member_path, path_of
 from headway.core.program import Program
 from headway.core.state import RunState, Unit
 from headway.engines.jobs import JobMaker
@@ -15,7 +18,7 @@ from headway.execution.executor import AttemptExecutor
 from headway.execution.job import StopSignal
 from headway.store import Store, journal
 from headway.store.artifacts import RunArtifacts
-from headway.store.overview import add_items
+from headway.store.overview import read_units
 from headway.store.postgres.owners import acting_under, leases_of
 from headway.store.postgres.remote_attempts import RemoteAttempts, Taken
 from headway.store.threads import ask_store
@@ -28,14 +31,26 @@ class _FanOut:
     """Holds what the items of one fan-out share on this worker: its list, and the folder of its inputs."""
 
     def __init__(self, store: Store, program: Program, taken: Taken) -> None:
-        run, stage = store.runs.find(taken.offer.run_id), taken.offer.attempt.stage
+        run, top = store.runs.find(taken.offer.run_id), taken.offer.attempt.path.partition("/")[0]
         state = RunState(run, store.runs.input(run))
         journal.replay(store.db, state)
         self.record = RunRecord(state, program.spec, RunArtifacts(store.db, store.files, run))
         lookups = Lookups(program, state, self.record.artifacts)
-        lookups.scopes.lists.of(stage)
+        if program.spec.by_name[top].fan_out:
+            lookups.scopes.lists.of(top)
         self.jobs = JobMaker(store, program, self.record, lookups)
         self.users = 0
+
+
+def _paths_in_sight(graph: Graph, path: str) -> Iterator[str]:
+    """Yield the path of every unit that an attempt at `path` may read."""
+    for each in (path, *enclosing(path)):
+        at, holders = address(each), [each]
+        if at.index is not None and not graph.is_item(each):
+            holders.append(path_of(at.parent, at.index - 1))
+        yield from holders
+        if graph.kind(each) is Kind.GROUP:
+            yield from (member_path(holder, name) for holder in holders for name in graph.members(at.stage))
 
 
 class RemoteAttemptRunner:
@@ -81,8 +96,11 @@ class RemoteAttemptRunner:
         self, offer_id: str, taken: Taken, fan_out: _FanOut, program: Program
     ) -> Outcome | None:
         attempt, stop, state = taken.offer.attempt, StopSignal(), fan_out.record.state
-        if attempt.number > 1 and attempt.index is not None:  # A retry needs the item's earlier attempts.
-            await ask_store(self._store, add_items, self._store.db, state, attempt.stage, [attempt.index])
+        stage = program.spec.by_name[attempt.stage]
+        # A plain item needs no other rows, unless it has earlier attempts.
+        if attempt.number > 1 or stage.group or stage.loop:
+            paths = list(_paths_in_sight(program.graph, attempt.path))
+            await ask_store(self._store, read_units, self._store.db, state, paths)
         state.put(Unit(attempt.path, feedback=taken.offer.feedback))
         acting_under.set(taken.lease)
         work = asyncio.create_task(

@@ -14,13 +14,14 @@ from temporalio.service import RPCError
 
 from headway.core.errors import StoreError
 from headway.core.events import Ended, Outcome
+from headway.core.paths import enclosing
 from headway.core.status import Role
 from headway.engines.temporal import queues, workflow
 from headway.engines.temporal.connection import TemporalConnection
 from headway.engines.temporal.row_poller import RowPoller
 from headway.execution.attempt_calls import gather_calls
 from headway.execution.executor import AttemptExecutor
-from headway.execution.job import Inputs, Job
+from headway.execution.job import Job
 from headway.runtime.clock import steady
 from headway.runtime.orphans import kill_orphans_of_unit
 from headway.runtime.process_tags import unit_tag
@@ -36,6 +37,8 @@ _PATIENCE_SHARE, _LEAST_PATIENCE_SECONDS, _MOST_PATIENCE_SECONDS = 0.02, 0.5, 10
 _PAUSE_SECONDS = 5.0
 """No item is offered for this long after an offer that no worker took."""
 _OPEN_OFFERS = 16
+_OFFERS_THAT_SHARE = 2000
+"""A worker keeps the rows that it read for this many offers, and then starts afresh."""
 _LONGEST_STOP_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
@@ -44,6 +47,7 @@ class _ItemTimings(msgspec.Struct):
     """Measures how long the items of one fan-out take on this worker."""
 
     fan_out_id: str
+    offers: int = 0
     running: int = 0
     finished: int = 0
     seconds: float = 0.0
@@ -51,6 +55,11 @@ class _ItemTimings(msgspec.Struct):
     @property
     def is_quick(self) -> bool:
         return self.seconds < self.finished * QUICK_SECONDS
+
+
+def _is_in_a_fan_out(job: Job) -> bool:
+    stages = job.program.spec.by_name
+    return any(stages[name].fan_out for name in (job.attempt.stage, *enclosing(job.attempt.stage)))
 
 
 class SendingExecutor(AttemptExecutor):
@@ -63,19 +72,18 @@ class SendingExecutor(AttemptExecutor):
         self._store_id = store_id
         self._remote_attempts = RemoteAttempts(store.db, leases_of(store))
         self._poller = RowPoller(store, self._remote_attempts.progress)
-        self._timings: WeakKeyDictionary[Inputs, _ItemTimings] = WeakKeyDictionary()
+        self._timings: WeakKeyDictionary[object, dict[str, _ItemTimings]] = WeakKeyDictionary()
         self._open_offers = 0
         self._no_offers_until = 0.0
 
     async def execute(self, job: Job) -> Outcome:
-        if (
-            job.stage.group
-            or job.stage.loop
-            or job.attempt.index is None
-            or job.attempt.role is not Role.MAIN
-        ):
+        if job.attempt.role is not Role.MAIN or not _is_in_a_fan_out(job):
             return await super().execute(job)
-        timings = self._timings.setdefault(job.inputs, _ItemTimings(os.urandom(12).hex()))
+        # A stage in a row has inputs of its own, but takes about as long as in the run's other rows.
+        by_stage = self._timings.setdefault(
+            job.artifacts if job.stage.group or job.stage.loop else job.inputs, {}
+        )
+        timings = by_stage.setdefault(job.stage.name, _ItemTimings(os.urandom(12).hex()))
         patience = min(_MOST_PATIENCE_SECONDS, (job.context.ends_at - steady()) * _PATIENCE_SHARE)
         give_up_at = steady() + patience
         while self._is_worth_sending(job, timings) and steady() < give_up_at - _LEAST_PATIENCE_SECONDS:
@@ -125,8 +133,10 @@ class SendingExecutor(AttemptExecutor):
     async def _offer(
         self, job: Job, timings: _ItemTimings, offer_id: str, give_up_at: float
     ) -> Progress | None:
+        timings.offers += 1
+        shared_as = f"{timings.fan_out_id}/{timings.offers // _OFFERS_THAT_SHARE}"
         offer = RemoteAttempt(
-            job.run.run_id, job.attempt, job.context.feedback, job.context.traceparent, timings.fan_out_id
+            job.run.run_id, job.attempt, job.context.feedback, job.context.traceparent, shared_as
         )
         sender, ends_at = lease_of(self._store, job.run), job.context.ends_at
         queue = queues.item_queue(queues.run_queue(self._store_id, job.program))

@@ -38,7 +38,7 @@ ROUTES = [
     Route("/pipelines", pages.pipelines),
     Route("/runs", pages.runs),
     Route("/runs/{id}", run_pages.run),
-    Route("/runs/{id}/stages/{stage}", run_pages.stage),
+    Route("/runs/{id}/stages/{stage:path}", run_pages.stage),
     Route("/dead-letters", pages.letters),
     Route("/breakers", pages.breakers),
     Route("/budgets", budgets.budgets),

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from headway.core.events import Cancel
 from headway.core.explain import NEEDS_PERSON
 from headway.core.losses import losses
+from headway.core.paths import split_at_item
 from headway.core.state import Run, RunState, Unit
-from headway.core.status import RunStatus
+from headway.core.status import RunStatus, StageStatus
 from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts
 from headway.store.runs import load_waiting
@@ -18,6 +19,11 @@ from headway.views.records import RunRecord, StageRecord
 _READ_WHOLE_ITEMS = 300
 _NEEDING_PERSON_ITEMS = 20
 _LOST_ITEMS_NAMED = 5
+# A row is running while a stage in it waits.
+_NEEDING_PERSON = {
+    RunStatus.NEEDS_ATTENTION: NEEDS_PERSON,
+    RunStatus.WAITING: (StageStatus.WAITING, StageStatus.RUNNING),
+}
 
 
 class Excerpt:
@@ -37,13 +43,17 @@ class Excerpt:
         self.record = RunRecord(state, spec, RunArtifacts(db, store.files, run), owned)
         fan_outs = [unit for unit in state.stages.values() if unit.fan_out.count]
         self._is_whole = sum(unit.fan_out.count or 0 for unit in fan_outs) <= _READ_WHOLE_ITEMS
+        for unit in list(state.stages.values()):
+            if unit.fan_out.count is None:
+                overview.add_inner(db, state, unit.path)
         for unit in fan_outs:
             if self._is_whole:
                 self.items(unit, range(unit.fan_out.count or 0))
-            elif run.status is RunStatus.NEEDS_ATTENTION:
-                for status in NEEDS_PERSON:
-                    found = overview.unsuccessful_items(db, run, unit, status, limit=_NEEDING_PERSON_ITEMS)
-                    self.items(unit, found)
+                continue
+            for status in _NEEDING_PERSON.get(run.status, ()):
+                self.items(
+                    unit, overview.unsuccessful_items(db, run, unit, status, limit=_NEEDING_PERSON_ITEMS)
+                )
         self.item_counts = {unit.stage: overview.tally_items(db, run, unit) for unit in fan_outs}
 
     @property
@@ -57,10 +67,10 @@ class Excerpt:
         if self._is_whole:
             return (self.record.warning or "").splitlines()
         state, spec, lines = self.record.state, self.record.spec, []
-        for stage in spec.stages:
+        for stage in spec.members():
             # Items that were not loaded look lost, so this only finds which stages need counting.
             first = next(losses(state, spec, among=[stage.name]), None)
-            if first is not None and first.item is None:
+            if first is not None and (first.item is None or first.stage != stage.name):
                 lines.append(f"{stage.name} is missing, or lacks items ({first.kind}).")
             elif first is not None:
                 whole = state.stages[stage.name]
@@ -71,20 +81,31 @@ class Excerpt:
                     lines.append(f"{stage.name} lost {lost:,} of {whole.fan_out.count:,} items{among}.")
         return lines
 
-    def unit(self, stage: str, item: int | None) -> StageRecord:
-        """Return a stage, or load and return one of its items."""
-        self.items(self.record.stage(stage).row, [] if item is None else [item])
+    def counts(self, stage: Unit) -> overview.ItemCounts:
+        if stage.is_top:
+            return self.item_counts[stage.path]
+        items = self.record.state.items.get(stage.path, {}).values()
+        return overview.ItemCounts(len(items), sum(item.status is StageStatus.SUCCEEDED for item in items))
+
+    def unit(self, stage: str, item: int | None = None) -> StageRecord:
+        """Load and return the unit at a path, or one of its items."""
+        top, index, _ = split_at_item(stage if item is None else f"{stage}/{item}")
+        self.items(self.record.stage(top).row, [index] if index >= 0 else [])
         return choose_unit(self.record, stage, item)
 
     def items(self, stage: Unit, indexes: Sequence[int]) -> list[StageRecord]:
-        """Load the items at `indexes`, and return those that have started."""
+        """Load the items at `indexes`, with all that is inside them, and return those that have started."""
         state = self.record.state
-        read = state.items.setdefault(stage.stage, {})
-        overview.add_items(self._db, state, stage.stage, [index for index in indexes if index not in read])
+        read = state.items.setdefault(stage.path, {})
+        if stage.is_top:
+            overview.add_items(self._db, state, stage.path, [index for index in indexes if index not in read])
         return [StageRecord(self.record, read[index]) for index in indexes if index in read]
 
     def unsuccessful_items(self, stage: Unit, *, start: int = 0, limit: int) -> list[StageRecord]:
-        counts = self.item_counts.get(stage.stage)
+        if not stage.is_top:
+            later = self.items(stage, range(start, stage.fan_out.count or 0))
+            return [item for item in later if item.status is not StageStatus.SUCCEEDED][:limit]
+        counts = self.item_counts.get(stage.path)
         if counts is None or counts.started == counts.succeeded:
             return []
         found = overview.unsuccessful_items(self._db, self.run, stage, start=start, limit=limit)

@@ -10,8 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from headway.core.coordinator.questions import last_attempt_number, needs_undone
-from headway.core.explain import NEEDS_PERSON, standing_verdict, unit_line, unit_name
+from headway.core.explain import needing_person, standing_verdict, unit_line, unit_name
 from headway.core.graph import Graph
+from headway.core.paths import address, seen_from
 from headway.core.status import BUSY, ArtifactState, RunStatus, StageStatus
 from headway.core.waits import needing_people, needs_verdict
 from headway.engines import dead_letters
@@ -52,12 +53,13 @@ def run(request: Request) -> Response:
     service, view = service_of(request), query_of(request, _RunQuery)
     excerpt = Excerpt(service.store, run_in(request))
     record, stages = excerpt.record, list(excerpt.record.stages.values())
+    waiting = [unit for unit in record.state.units() if needs_verdict(unit) and not unit.spec]
     return page(
         "run",
         **_template_values(request, excerpt),
         timeline=TimelineChart(record, active_clock.get().wall(), view.scale and view.scale == "deadline"),
         in_full=_most_relevant(stages),
-        reviews=[_review(record, s) for s in stages if needs_verdict(s.row)][:_MOST_REVIEWS],
+        reviews=[_review(record, StageRecord(record, unit)) for unit in waiting[:_MOST_REVIEWS]],
         asking=asking_lines(record.state) if _asks_without_form(record) else [],
         questions=_questions(record),
         last_attempt_number=partial(last_attempt_number, record.state),
@@ -77,8 +79,8 @@ def stage(request: Request) -> Response:
     view = query_of(request, _StageQuery)
     excerpt = Excerpt(service_of(request).store, run_in(request))
     with refused_as(404):
-        whole = excerpt.record.stage(request.path_params["stage"])
-        unit = excerpt.unit(whole.name, view.item)
+        whole = excerpt.unit(request.path_params["stage"])
+        unit = excerpt.unit(whole.path, view.item)
     if view.only:
         items = excerpt.unsuccessful_items(whole.row, start=view.start, limit=_ITEMS_A_PAGE + 1)
     else:
@@ -102,11 +104,17 @@ def _template_values(request: Request, excerpt: Excerpt) -> dict[str, Any]:
         "api": f"/api/runs/{record.run_id}",
         "is_live": record.status in (RunStatus.RUNNING, RunStatus.WAITING),
         "unit_name": unit_name,
+        "stage_of": _stage_of,
         "standing_verdict": standing_verdict,
         "unit_line": partial(unit_line, record.state),
         "artifact_preview": partial(artifact_preview, record),
         "log_preview": partial(log_preview, service_of(request).store, excerpt.run),
     }
+
+
+def _stage_of(unit: StageRecord) -> str:
+    """Return the path that names the unit together with its `index`, if it has one."""
+    return unit.path if unit.index is None else address(unit.path).parent
 
 
 def _most_relevant(stages: list[StageRecord]) -> list[StageRecord]:
@@ -118,20 +126,20 @@ def _most_relevant(stages: list[StageRecord]) -> list[StageRecord]:
 
 
 def _asks_without_form(record: RunRecord) -> bool:
-    return any(not (unit.is_top and needs_verdict(unit)) for unit in needing_people(record.state))
+    return any(unit.spec or not needs_verdict(unit) for unit in needing_people(record.state))
 
 
 def _review(record: RunRecord, waiting: StageRecord) -> Review:
     graph = Graph(record.spec)
-    ancestors = graph.ancestors(waiting.name)
-    before = (record.stage(name) for name in reversed(graph.nodes) if name in ancestors)
+    ancestors = set(graph.visible(waiting.row.stage).values())
+    before = (
+        record.stage(seen_from(waiting.path, name)) for name in reversed(graph.nodes) if name in ancestors
+    )
     return Review(waiting, [stage for stage in before if stage.artifact_state is ArtifactState.VALIDATED])
 
 
 def _questions(record: RunRecord) -> list[StageRecord]:
     if record.status is not RunStatus.NEEDS_ATTENTION:
         return []
-    units = [
-        unit for unit in record.state.units() if unit.status in NEEDS_PERSON and unit.fan_out.count is None
-    ]
+    units = list(needing_person(record.state))
     return [StageRecord(record, unit) for unit in units[:_MOST_QUESTIONS]]

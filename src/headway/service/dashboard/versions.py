@@ -97,13 +97,13 @@ def current_run(request: Request, _: _Subject) -> Current:
 
 def current_review(request: Request, subject: _Subject) -> Current:
     with refused_as(404):
-        stage = _excerpt(request).record.stage(subject.stage)
+        stage = _excerpt(request).unit(subject.stage)
     news = "has changed"
     if stage.verdicts:
         last = stage.verdicts[-1]
         news = f"was already {'approved' if last.approved else 'rejected'} by {last.by}"
     again = ", and now waits for a new verdict" if stage.status is StageStatus.WAITING else ""
-    return Current(review_version(stage), f'"{stage.name}" {news}{again}.')
+    return Current(review_version(stage), f'"{stage.path}" {news}{again}.')
 
 
 def current_doubt(request: Request, subject: _Subject) -> Current:
