@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from headway.models.agents.transcript import Transcript
-from tests.models.media import PNG
+from tests.models.media import PNG, pdf
 from tests.models.pipelines import calls_of, run, run_file
 from tests.models.provider import call_tool, hang, refuse, say, use_a_tool
 
@@ -277,3 +277,17 @@ def test_an_image_in_args_does_not_swallow_the_prompt(agent, provider, tmp_path)
     assert run(tmp_path, HELLO, models=[{"agent": agent, "args": ["-i", "a.png"]}]).output == "fine"
     sent = str(model_requests(provider)[0].body["input"])
     assert (sent.count("data:image/png"), "pelican" in sent, "could not read" in sent) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("agent", "files"), [("claude", ["a.png", "b.pdf"]), ("codex, custom", ["a.png"])], indirect=["agent"]
+)
+def test_it_is_given_the_attachments(agent, provider, tmp_path, files):
+    (tmp_path / "a.png").write_bytes(PNG)
+    (tmp_path / "b.pdf").write_bytes(pdf())
+
+    record = run(tmp_path, {"ask": {**HELLO["ask"], "attach": files}}, models=[{"agent": agent}])
+
+    sent = str(model_requests(provider)[0].body)
+    assert record.output == "fine" and "Say the word pelican." in sent
+    assert "iVBORw0KGgo" in sent and ("JVBERi0" in sent) == (agent == "claude")

@@ -95,6 +95,7 @@ class AnyStageOptions(StageOptions, GroupOptions, total=False):
     wait_for: str
     prompt_file: str | PathLike[str]
     system: str | None
+    attach: Sequence[StageName | PathLike[str]] | StageName | PathLike[str] | None
     stages: Mapping[str, Mapping[str, Any]]
     uses: str | PathLike[str] | PipelineSource
     with_: Mapping[str, Any] | None

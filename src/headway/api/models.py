@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from headway.models import waiting
 from headway.models.callers import CallContext
 from headway.models.chain_options import HEDGE, read_chain
 from headway.models.failure_memory import FailureMemory
+from headway.models.media import Media, media_of, read_media, with_media, within_limits
 from headway.models.prompt_chain import ask_chain
 from headway.models.reply_parsers import ReplyParser, parser_for
 from headway.models.request import Message, ModelRequest
@@ -36,6 +38,8 @@ from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
 
 _T = TypeVar("_T")
 Entry = Mapping[str, Any] | str | ModelEntry
+_File = str | os.PathLike[str] | bytes
+Files = Sequence[_File] | _File
 Prompt = str | Sequence[Mapping[str, Any]]
 _DEFAULT = RetryPolicy()
 
@@ -81,30 +85,54 @@ class Models:
         return partial(Models, repairs=self._repairs, hedge=self._hedge, **self._retry), (list(self.entries),)
 
     @overload
-    def ask(self, prompt: Prompt, *, system: str | None = ..., schema: type[_T]) -> Answer[_T]: ...
+    def ask(
+        self, prompt: Prompt, *, system: str | None = ..., attach: Files = ..., schema: type[_T]
+    ) -> Answer[_T]: ...
 
     @overload
     def ask(
-        self, prompt: Prompt, *, system: str | None = ..., schema: Mapping[str, Any] | None = ...
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = ...,
+        attach: Files = ...,
+        schema: Mapping[str, Any] | None = ...,
     ) -> Answer[Any]: ...
 
-    def ask(self, prompt: Prompt, *, system: str | None = None, schema: Any = None) -> Answer[Any]:
+    def ask(
+        self, prompt: Prompt, *, system: str | None = None, attach: Files = (), schema: Any = None
+    ) -> Answer[Any]:
         """Return an answer, or raise `AllModelsFailed`. `schema` is a type for pydantic, or a JSON Schema."""
-        return self._retried_ask_blocking(self._query(prompt, system, schema))
-
-    @overload
-    async def aask(self, prompt: Prompt, *, system: str | None = ..., schema: type[_T]) -> Answer[_T]: ...
+        return self._retried_ask_blocking(self._query(prompt, system, attach, schema))
 
     @overload
     async def aask(
-        self, prompt: Prompt, *, system: str | None = ..., schema: Mapping[str, Any] | None = ...
+        self, prompt: Prompt, *, system: str | None = ..., attach: Files = ..., schema: type[_T]
+    ) -> Answer[_T]: ...
+
+    @overload
+    async def aask(
+        self,
+        prompt: Prompt,
+        *,
+        system: str | None = ...,
+        attach: Files = ...,
+        schema: Mapping[str, Any] | None = ...,
     ) -> Answer[Any]: ...
 
-    async def aask(self, prompt: Prompt, *, system: str | None = None, schema: Any = None) -> Answer[Any]:
-        return await self._retried_ask(self._query(prompt, system, schema))
+    async def aask(
+        self, prompt: Prompt, *, system: str | None = None, attach: Files = (), schema: Any = None
+    ) -> Answer[Any]:
+        return await self._retried_ask(self._query(prompt, system, attach, schema))
 
-    def _query(self, prompt: Prompt, system: str | None, schema: Any) -> _Query:
-        return _Query(self.entries, _messages(prompt, system), schema, self._repairs, self._hedge)
+    def _query(self, prompt: Prompt, system: str | None, attach: Files, schema: Any) -> _Query:
+        return _Query(
+            self.entries,
+            with_media(_messages(prompt, system), _media(attach)),
+            schema,
+            self._repairs,
+            self._hedge,
+        )
 
 
 class _Query:
@@ -205,6 +233,14 @@ def _messages(prompt: Prompt, system: str | None) -> list[Message]:
     if isinstance(prompt, str) and not prompt.strip():
         raise UsageError("The prompt is empty.")
     return [*([{"role": "system", "content": system}] if system else []), *map(dict, turns)]
+
+
+def _media(attach: Files) -> list[Media]:
+    files = [attach] if isinstance(attach, str | bytes | os.PathLike) else attach
+    return within_limits(
+        media_of(f"attach[{index}]", file) if isinstance(file, bytes) else read_media(Path(file).expanduser())
+        for index, file in enumerate(files)
+    )
 
 
 class _StandaloneSupervisor(Supervisor):

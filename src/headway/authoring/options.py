@@ -181,6 +181,10 @@ STAGE_KEYS: Keys = {
     "prompt": (TEXT, "A prompt for the model chain, as a Jinja template."),
     "prompt_file": (TEXT, "The path of a prompt."),
     "system": (TEXT, "The system prompt, as a Jinja template."),
+    "attach": (
+        list_of(_STAGE_NAME, or_one=True),
+        "Stages or paths whose images and PDFs go with the prompt.",
+    ),
     "stages": (_MEMBERS, "The stages of a group, each under its name."),
     "uses": (
         _or_object(TEXT, lambda value: isinstance(value, PipelineSource)),

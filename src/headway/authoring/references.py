@@ -95,6 +95,7 @@ def _templates(stage: StageSpec, names: Namespace) -> Iterator[tuple[str, str]]:
         yield "prompt" if "prompt" in names.options else "prompt_file", prompt.template
         if prompt.system is not None:
             yield "system", prompt.system
+        yield from (("attach", each.path) for each in prompt.attach)
 
 
 def _check_previous(program: Program, names: Namespace, fields: set[str]) -> None:

@@ -23,6 +23,7 @@ _PROMPTS = ("prompt", "prompt_file")
 _IMPLY_EFFECT = ("idempotent", "reconcile", "compensate", "approved_by")
 _USELESS_WITHOUT = {
     "system": _PROMPTS,
+    "attach": _PROMPTS,
     "isolation": ("call",),
     "with": ("uses",),
     "output": _GROUPS,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from headway.authoring import control_flow, groups, stage_rules
+from headway.authoring.attached_files import attached_by
 from headway.authoring.attachments import Attachments
 from headway.authoring.namespaces import Namespace
 from headway.authoring.shell import STRICT_BASH, ShellText
@@ -131,12 +132,14 @@ class StageBuilder:
     def _action(self, name: str, options: Options) -> Command | Call | Prompt | Wait:
         if "wait_for" in options:
             return Wait(options["wait_for"])
-        if "prompt_file" in options:
-            with under("prompt_file"):
-                return Prompt(self._attachments.prompt(options["prompt_file"]), options.get("system"))
-        if "prompt" in options:
-            return Prompt(options["prompt"], options.get("system"))
-        return self._runnable(name, "call", options.get("run") or options["call"])
+        if not options.keys() & {"prompt", "prompt_file"}:
+            return self._runnable(name, "call", options.get("run") or options["call"])
+        with under("prompt_file"):
+            template = options.get("prompt") or self._attachments.prompt(options["prompt_file"])
+        # An earlier stage may write a file, so only a stage that comes first has its files checked now.
+        is_first = next(iter(self._stages)) == name and not options.keys() & {"needs", "cwd"}
+        attach = attached_by(self._names[name], self._folder if is_first else None)
+        return Prompt(template, options.get("system"), attach)
 
     def _hook(self, name: str, key: str, written: Any) -> Command | Call | None:
         return None if written is None else self._runnable(name, key, written)
@@ -177,6 +180,8 @@ class StageBuilder:
             listed = [] if above is None or (takes_stages and stage.effect is None) else [above]
         read = chain(*named.values(), *(each.reads for _, each in control_flow.expressions_of(stage)))
         listed += (each for each in read if each and each != stage.name and each not in members)
+        if isinstance(stage.action, Prompt):
+            listed += (names.stages[each.stage] for each in stage.action.attach if each.stage)
         implied = (stage.fan_out and stage.fan_out.source, stage.approver)
         listed += (each for each in implied if each and each in self._stages)
         return tuple(dict.fromkeys(listed))

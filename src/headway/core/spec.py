@@ -39,9 +39,17 @@ class Call(_Spec, frozen=True, tag="call"):
     parameters: tuple[str, ...] = ()
 
 
+class Attached(_Spec, frozen=True):
+    stage: str | None = None
+    """This is the short name of the stage whose artifact holds the files."""
+    path: str = ""
+    """This template names a file on disk, or one of that stage's. If it is empty, all of those are meant."""
+
+
 class Prompt(_Spec, frozen=True, tag="prompt"):
     template: str
     system: str | None = None
+    attach: tuple[Attached, ...] = ()
 
 
 class Wait(_Spec, frozen=True, tag="wait"):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from headway.core.failures import FailureKind
 from headway.core.spec import ModelEntry
-from headway.models import schemas
+from headway.models import media, schemas
 from headway.models.endpoints import Endpoint
 from headway.models.providers import Api, apis_of
 from headway.models.request import Message, ModelError, ModelRequest, text_of
@@ -23,7 +23,7 @@ _MERGED = ("output_config", "text")
 def body_of(entry: ModelEntry, model: str, endpoint: Endpoint, request: ModelRequest) -> Body:
     """Build the body of a request. A field that `params` sets to null is left out."""
     api = apis_of(entry)[0]
-    body = _WRITERS[api](entry, endpoint, request)
+    body = _WRITERS[api](entry, endpoint, _with_files_for(entry, api, request))
     field = reply_limit_field(api, model, endpoint.url)
     limit_fields = ("max_tokens", "max_completion_tokens") if api == "chat" else (field,)
     if all(entry.params.get(key) is None for key in limit_fields):
@@ -32,6 +32,15 @@ def body_of(entry: ModelEntry, model: str, endpoint: Endpoint, request: ModelReq
     params = {key: value for key, value in entry.params.items() if key not in _MERGED or key not in body}
     body = {"model": model, "stream": True, **body, **params}
     return {key: value for key, value in body.items() if value is not None}
+
+
+def _with_files_for(entry: ModelEntry, api: Api, request: ModelRequest) -> ModelRequest:
+    provider = (entry.model or "").partition("/")[0]
+    if provider == "ollama":
+        media.refuse_pdfs(request.messages)
+    return ModelRequest(
+        media.in_form_of(provider if provider == "gemini" else api, request.messages), request.schema
+    )
 
 
 def _chat_body(entry: ModelEntry, endpoint: Endpoint, request: ModelRequest) -> Body:

@@ -38,7 +38,6 @@ class Listing(Struct, frozen=True):
     provider: str
     tiers: dict[str, Rates] = {}
     """This holds the `STANDARD` rates and those of each tier. It is empty for a model that is not listed."""
-    context_tokens: int | None = None
 
 
 def listing_of(model: str, provider: str, url: str | None, store: Store | None) -> Listing:
@@ -96,7 +95,7 @@ def _look_up(name: str, provider_id: str, url: str | None, now: float) -> tuple[
             if variant.constraint is None or variant.constraint.active(moment):
                 for tier in filter(None, map(variant.when.get, TIER_FIELDS)):
                     tiers[tier] = _rates(model.get_prices(moment, variant.when))
-    return Listing(provider_id, tiers, model.context_window), _next_change(model, now)
+    return Listing(provider_id, tiers), _next_change(model, now)
 
 
 def _rates(prices: ModelPrice) -> Rates:

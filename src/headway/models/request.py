@@ -34,6 +34,9 @@ class ModelRequest(Struct, frozen=True):
         *earlier, last = self.messages
         if last["role"] == "user" and isinstance(last.get("content"), str):
             return ModelRequest([*earlier, {**last, "content": f"{last['content']}\n\n{note}"}], self.schema)
+        if last["role"] == "user" and isinstance(parts := last.get("content"), list):
+            noted = [*parts, {"type": "text", "text": f"\n\n{note}"}]
+            return ModelRequest([*earlier, {**last, "content": noted}], self.schema)
         return ModelRequest([*self.messages, {"role": "user", "content": note}], self.schema)
 
     def with_feedback(self, feedback: str) -> ModelRequest:

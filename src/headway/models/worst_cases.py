@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headway.models import spend
+from headway.models.media import PDF, pages_in
 from headway.models.price_list import STANDARD
 from headway.models.prices import Tariff, Tokens, tier_in
 from headway.models.provider_work import largest, most_searches, refuse_unbounded
@@ -20,8 +21,13 @@ _REPLY_COUNTS = ("n", "best_of", "candidate_count")
 # Providers describe tools and formats to the model in words of their own, and bill for those.
 _HIDDEN_PROMPT_TOKENS = 600
 _IMAGE_TOKENS = 40_000
+_IMAGE_PARTS = ("image", "image_url", "input_image")
+_PAGE_TOKENS = 12_000
+"""Providers bill a PDF's page as its text and an image of it."""
 _UNSEEN_TOKENS = 200_000
 _UNSEEN_KEYS = ("previous_response_id", "conversation", "thread")
+
+_page_counts: dict[int, int | None] = {}
 
 
 def reply_limit(body: Mapping[str, Any]) -> int | None:
@@ -68,10 +74,8 @@ def max_tokens_in(value: object) -> int:
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode(errors="replace"))
     if isinstance(value, dict):
-        if value.get("type") in ("image", "image_url", "input_image"):
-            return _IMAGE_TOKENS
-        if value.get("type") in ("file", "input_file", "document"):
-            return _UNSEEN_TOKENS
+        if value.get("type") in (*_IMAGE_PARTS, "file", "input_file", "document"):
+            return _max_tokens_in_file(value)
         return sum(len(key) + max_tokens_in(inner) for key, inner in value.items())
     if isinstance(value, (list, tuple)):
         return sum(map(max_tokens_in, value))
@@ -81,6 +85,20 @@ def max_tokens_in(value: object) -> int:
 def marks_of_dearer_tokens(tariff: Tariff) -> list[bytes]:
     """If a request's JSON has none of these, only the size of its messages affects the worst case."""
     return [mark for unit, mark in _MARKS.items() if unit in tariff.listing.tiers.get(STANDARD, {})]
+
+
+def _max_tokens_in_file(part: Mapping[str, Any]) -> int:
+    """Bound a part that holds an image or a document, in the form of any API."""
+    inner = part.get("source") or part.get(part["type"])
+    fields = inner if isinstance(inner, dict) else part
+    if fields.get("type") in ("text", "content"):
+        return max_tokens_in(fields)
+    content = str(fields.get("data") or fields.get("file_data") or fields.get("url") or "")
+    if fields.get("media_type") == PDF or content.startswith(f"data:{PDF};"):
+        if (key := hash(content)) not in _page_counts:  # A conversation sends its files with every turn.
+            _page_counts[key] = pages_in(content.rpartition(",")[2])
+        return (_page_counts[key] or 0) * _PAGE_TOKENS or _UNSEEN_TOKENS
+    return _IMAGE_TOKENS if part["type"] in _IMAGE_PARTS else _UNSEEN_TOKENS
 
 
 def _ways_to_be_billed(most: Tokens, body: Mapping[str, Any], tariff: Tariff) -> Iterator[Tokens]:

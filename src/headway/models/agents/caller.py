@@ -17,9 +17,11 @@ from headway.core.spec import ModelEntry
 from headway.models import schemas, spend, stop_reasons
 from headway.models.agents import claude, codex
 from headway.models.agents.dialect import Invocation, Record, Report, records_in
+from headway.models.agents.files import with_files
 from headway.models.agents.transcript import Transcript
 from headway.models.callers import CallContext, out_of_time
 from headway.models.endpoints import public_url
+from headway.models.media import refuse_pdfs
 from headway.models.prices import Tariff
 from headway.models.request import ModelError, ModelRequest, Usage, text_of
 from headway.policies.deadline import remaining
@@ -37,6 +39,8 @@ class AgentCaller:
     def __init__(self, entry: ModelEntry, request: ModelRequest, context: CallContext) -> None:
         self.entry = entry
         self.identity = _identity(entry, context)
+        if entry.agent == "codex":
+            refuse_pdfs(request.messages)
         self._request = request
         self._context = context
         self._hold: spend.Hold | None = None
@@ -82,11 +86,15 @@ class AgentCaller:
 
     async def _run(self, invocation: Invocation, usage: Usage, ends_at: float) -> CommandResult:
         transcript = Transcript(min(_LONGEST_EXIT_WAIT, remaining() / 4), self._note_spending)
-        prompt = self._prompt(invocation).encode(errors="replace")
-        request = CommandRequest(invocation.argv, invocation.env, prompt, ends_at, transcript.feed)
         try:
-            async with transcript.exit_timeout:
-                result = await self._context.supervisor.run(request)
+            with with_files(invocation.argv, self._prompt(invocation), self._request.messages) as (
+                argv,
+                text,
+            ):
+                stdin = text.encode(errors="replace")
+                request = CommandRequest(argv, invocation.env, stdin, ends_at, transcript.feed)
+                async with transcript.exit_timeout:
+                    result = await self._context.supervisor.run(request)
             return replace(result, stdout=bytes(transcript.printed))
         except OSError as error:
             if transcript.exit_timeout.expired():
