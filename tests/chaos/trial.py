@@ -3,7 +3,7 @@
 from functools import partial
 from random import Random
 
-from headway.core import events, explain
+from headway.core import events, explain, waits
 from headway.core.coordinator import Coordinator
 from headway.core.coordinator.questions import failed_but_may_stand, last_attempt_number, needs_undone
 from headway.core.errors import UsageError
@@ -22,7 +22,7 @@ class Trial(CrashableSimulation):
     def __init__(self, seed, crash_at=None, nested=None):
         """Three seeds in four build a nested pipeline, unless `nested` says which kind to build."""
         self.random = Random(seed)
-        graph = random_graph(self.random, bool(seed % 4) if nested is None else nested)
+        graph = self.random_graph(bool(seed % 4) if nested is None else nested)
         self.world = World(self.random, graph, lambda: self.now)
         super().__init__(graph, self.world, f"seed-{seed}")
         self.referee = Referee(self)
@@ -37,6 +37,9 @@ class Trial(CrashableSimulation):
         self._crash_at = crash_at
         self._crash_chance = self.random.choice([0, 0, 0.05, 0.2]) * (crash_at is None)
         self._operator_turns = 6
+
+    def random_graph(self, nested):
+        return random_graph(self.random, nested)
 
     def play(self):
         for _ in range(self.random.choice([0, 0, 0, 0, 1, 2])):
@@ -115,7 +118,7 @@ class Trial(CrashableSimulation):
 
     def _review(self, stage):
         unit = self.state.get(stage)
-        if unit is not None and unit.status is StageStatus.WAITING:
+        if unit is not None and waits.needs_verdict(unit):
             verdict = self.world.approves(stage, self.state)
             self.send(events.Decide(stage, verdict, unit.approval.review_digest, "operator"))
 

@@ -89,6 +89,7 @@ class FanOutProgress:
         self._items = work.state.items.setdefault(whole.path, {})
         self._active: dict[str, Unit] = {}
         self._cursor = self._succeeded = self._failed = self._skipped = self._doubts = 0
+        self._was_held_back = False
         self._last_failed: Unit | None = None
         for index, unit in self._items.items():
             if unit.status in BUSY:
@@ -114,7 +115,7 @@ class FanOutProgress:
             return
         if self._doubts:
             return work.end(whole, StageStatus.IN_DOUBT)
-        if whole.pending_status is None and work.forbids_attempt(whole, self._stage):
+        if whole.pending_status is None and (self._was_held_back or work.forbids_attempt(whole, self._stage)):
             return work.end(whole, StageStatus.CANCELLED)
         if whole.pending_status is None:
             self._apply_strategy(wanted, wanted - self._succeeded)
@@ -129,7 +130,9 @@ class FanOutProgress:
             self._skipped += 1
         elif self._work.is_in_doubt(unit):
             self._doubts += 1
-        elif unit.status is not StageStatus.CANCELLED:
+        elif unit.status is StageStatus.CANCELLED:
+            self._was_held_back = True
+        else:
             self._failed += 1
             self._last_failed = unit
 

@@ -24,6 +24,7 @@ def ask(work: WorkingState, unit: Unit, wait: Wait) -> bool:
     """Begin or go on with the wait of a unit that has no answer. Return whether one had come early."""
     if is_needless(work, unit):
         restart_clock(work, unit)
+        unit.wait = unit.wait.updated(asked_at=None)  # If the run goes on after all, its limit starts anew.
         work.end(unit, StageStatus.CANCELLED)
         return False
     is_new = unit.status is not StageStatus.WAITING
@@ -118,13 +119,15 @@ def _open(work: WorkingState, unit: Unit, wait: Wait) -> None:
     if unit.wait.question is None:
         others = [unit] if unit.spec is None else work.state.children(address(unit.path).parent)
         asked = max(each.wait.asking for each in others if waits.full_name(each) == waits.full_name(unit))
-        unit.wait = unit.wait.updated(question=wait.question, asking=asked + 1, asked_at=work.now)
-    unit.wait = unit.wait.updated(since=work.now)
+        unit.wait = unit.wait.updated(question=wait.question, asking=asked + 1)
+    asked_at = work.now if unit.wait.asked_at is None else unit.wait.asked_at
+    unit.wait = unit.wait.updated(asked_at=asked_at, since=work.now)
     work.move(unit, StageStatus.WAITING)
 
 
 def _is_for(answer: WaitAnswer, unit: Unit) -> bool:
-    return waits.is_named(unit, answer.name) and answer.asking in (None, unit.wait.asking)
+    is_named = waits.is_named(unit, answer.name) if answer.is_early else unit.path == answer.name
+    return is_named and answer.asking in (None, unit.wait.asking)
 
 
 def _accept(work: WorkingState, unit: Unit, answer: WaitAnswer) -> None:
