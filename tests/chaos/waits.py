@@ -106,7 +106,7 @@ class WaitingTrial(Trial):
         if self.now < run.idle_until:
             coordinator = Coordinator(self.graph, state := copy_of(self.state))
             coordinator.handle(events.Proceed(), run.idle_until - SLACK)
-            is_same = [u.status for u in state.units()] == [u.status for u in self.state.units()]
+            is_same = all(state.unit(unit.path).status is unit.status for unit in self.state.units())
             require(7, is_same and not coordinator.take_decision().orders, "an idle run has work to do")
 
     def _let_go(self):

@@ -68,14 +68,14 @@ def refusal(reason: str) -> UsageError:
 
 def is_being_checked(record: RunRecord, sent: WaitAnswer) -> bool:
     """Return whether a gate's `run` or `call` has yet to pass the answer. Raise if it was not taken."""
-    if any(sent.is_same(kept) for kept in record.state.run.early_answers):
-        return False
-    for unit in record.state.units():
+    for unit in record.state.units() if sent.is_early else [record.state.unit(sent.name)]:
         for answer in filter(sent.is_same, unit.wait.answers):
             if answer.refusal is not None:
                 raise refusal(answer.refusal)
             is_current = unit.status in BUSY and answer is unit.wait.answer
             return is_current and unit.spec_in(record.spec).gate.check is not None
+    if sent.is_early:
+        return False
     raise UsageError(f"The answer came too late. See: headway show {record.run_id}")
 
 
@@ -107,10 +107,10 @@ def _gate_of_later_wait(record: RunRecord, name: str) -> Gate:
         if name == stage.short_name or address(name).stage == stage.name:
             _check_names_one_unit(record, stage, name)
             return stage.gate
-    owner = address(name.rpartition("/")[0]).stage if "/" in name else None
+    owner = name.rpartition("/")[0]
     for stage in stages:
-        may_ask = isinstance(stage.action, Call) if owner is None else stage.name == owner
-        if may_ask and (state.get(stage.name) or Unit(stage.name)).finished_at is None:
+        may_ask = stage.name == address(owner).stage if owner else isinstance(stage.action, Call)
+        if may_ask and (state.get(owner or stage.name) or Unit(stage.name)).finished_at is None:
             return Gate()
     names = [*map(waits.full_name, filter(waits.needs_answer, state.units())), *(s.name for s in wait_stages)]
     raise UsageError(f'Run {record.run_id} has no wait "{name}".{did_you_mean(name, names)}')
