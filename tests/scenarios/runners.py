@@ -127,10 +127,10 @@ class ScriptedWorld:
         action = getattr(owner, "action" if attempt.role is Role.MAIN else attempt.role.value)
         label, *words = action.argv[-1].split()[2:]
         word = words[min(attempt.number, len(words)) - 1]
-        index = address(self.graph.enclosing_item(attempt.path) or "").index
+        index = address(self.graph.place(attempt.path).item or "").index
         word = word.split("/")[index] if "/" in word else word
         if "+" in word:
-            word = word.split("+")[address(self.graph.enclosing_round(attempt.path)).index - 1]
+            word = word.split("+")[address(self.graph.place(attempt.path).round).index - 1]
         self._last_word[attempt.path] = word
         self.trace.append(label + ("" if index is None else str(index)))
         seconds = {"hang": inf, "slow": 0.5}.get(word, 0.01)
@@ -163,7 +163,7 @@ class ScriptedWorld:
 
         def value_of(name):
             if name == "item":
-                item = address(self.graph.enclosing_item(path))
+                item = address(self.graph.place(path).item)
                 return self.graph.nodes[item.stage].spec.fan_out.items[item.index]
             [read] = [each for each in condition.reads if each.rpartition("/")[2] == name]
             word = self._last_word.get(path if read == stage.name else seen_from(path, read))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain, takewhile
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.core import ledger
 from headway.core.backoff import DEFAULT_RETRY_QUOTA
@@ -52,6 +52,23 @@ class Node(Struct):
     has_effects: bool = False
 
 
+class Place(Struct, frozen=True, gc=False):
+    """The paths of what a unit is in. `item` and `round` may be the unit itself, and `uses` hides them."""
+
+    item: str | None = None
+    round: str | None = None
+    use: str | None = None
+    """This is the nearest group that was read from another pipeline."""
+    items: tuple[str, ...] = ()
+    """These are all the items around it, hidden or not, innermost first."""
+    caps: tuple[tuple[str, float], ...] = ()
+    """These are the groups around it that have a `spend`, with that. A group's rows and rounds share it."""
+
+
+_TOP = Place()
+_CACHED_PLACES = 4096
+
+
 class Graph:
     """Raises `PipelineError` for a missing stage, a cycle, a bad redo loop, or reserves that cannot fit."""
 
@@ -61,6 +78,7 @@ class Graph:
         """These are the stages of every depth. Each comes after those that it needs."""
         self._members: dict[str, dict[str, Node]] = {}
         self._visible: dict[str, dict[str, str]] = {}
+        self._places: dict[str, Place] = {}
         self._link(checked_needs(spec))
         self._close_redo_loops()
         self.longest_chain = self._measure("")
@@ -95,35 +113,25 @@ class Graph:
         at = address(path)
         return at.depth == 1 and self.nodes[at.stage].spec.fan_out is not None
 
-    def enclosing_item(self, path: str) -> str | None:
-        """Return the path of the nearest item that is this unit or holds it. `uses` hides outer ones."""
-        return next(filter(self.is_item, self._in_sight(path)), None)
+    def place(self, path: str) -> Place:
+        if "/" not in path:
+            return _TOP
+        if (found := self._places.get(path)) is None:
+            if len(self._places) > _CACHED_PLACES:
+                self._places.clear()
+            found = self._places[path] = self._place_in(address(path).parent, path)
+        return found
 
-    def enclosing_round(self, path: str) -> str | None:
-        """Return the path of the nearest round that is this unit or holds it. `uses` hides outer ones."""
-        return next(
-            (each for each in self._in_sight(path) if address(each).depth and not self.is_item(each)), None
-        )
-
-    def enclosing_use(self, path: str) -> str | None:
-        """Return the path of the nearest group around this unit that was read from another pipeline."""
-        return next(
-            (
-                each
-                for each in enclosing(path)
-                if self.nodes[address(each).stage].spec.used and self.kind(each) is Kind.GROUP
-            ),
-            None,
-        )
-
-    def group_caps(self, path: str) -> tuple[tuple[str, float], ...]:
-        """Return the path and `spend` of each capped group around the unit. Its rows and rounds share one."""
-        groups = (address(each) for each in enclosing(path) if self.kind(each) is Kind.GROUP)
-        return tuple((at.whole, cap) for at in groups if (cap := self.nodes[at.stage].spec.spend) is not None)
-
-    def _in_sight(self, path: str) -> Iterator[str]:
-        border = self.enclosing_use(path)
-        return takewhile(lambda each: each != border, chain([path], enclosing(path)))
+    def _place_in(self, parent: str, path: str) -> Place:
+        place, holder, kind = self.place(parent), address(parent), self.kind(parent)
+        if kind is Kind.FAN_OUT:
+            return replace(place, item=path, items=(path, *place.items))
+        if kind is Kind.LOOP:
+            return replace(place, round=path)
+        stage = self.nodes[holder.stage].spec
+        if kind is Kind.GROUP and stage.spend is not None:
+            place = replace(place, caps=((holder.whole, stage.spend), *place.caps))
+        return replace(place, item=None, round=None, use=parent) if stage.used else place
 
     def visible(self, stage: str) -> dict[str, str]:
         """Return the full names, by short name, of its ancestors and its groups'. `uses` hides outer ones."""

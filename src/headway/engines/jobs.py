@@ -74,7 +74,7 @@ class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
 
     @cached_property
     def _is_in_a_loop(self) -> bool:
-        return self._graph.enclosing_round(self.unit.path) is not None
+        return self._graph.place(self.unit.path).round is not None
 
     @cached_property
     def _previous(self) -> Artifact | None:
@@ -173,15 +173,12 @@ class JobMaker:
         state, graph, path = self._record.state, self._program.graph, attempt.path
         unit, at = state.unit(path), address(path)
         stage, context = unit.spec_in(graph.spec), self._context_of(attempt)
-        items = {
-            each: decode(self._scopes.item(each)) for each in (path, *enclosing(path)) if graph.is_item(each)
-        }
-        if items:
-            context.item = items.get(graph.enclosing_item(path) or "")
+        place = graph.place(path)
+        items = [decode(self._scopes.item(each)) for each in place.items]
+        if place.item is not None:
+            context.item = items[0]
         # The key of a stage in a row covers every item around it, since a retry may change their lists.
-        context.key = effect_key(
-            state.run, attempt, list(items.values()) if context.unit or stage.group else context.item
-        )
+        context.key = effect_key(state.run, attempt, items if context.unit or stage.group else context.item)
         context.ends_at, context.feedback = ends_at, self._feedback(unit)
         return Job(
             program=self._program,
@@ -220,9 +217,9 @@ class JobMaker:
             calls=[],
         )
         if not attempt.is_top:
-            context.index = address(graph.enclosing_item(path) or "").index
-            context.round = address(graph.enclosing_round(path) or "").index
-            context.spend_groups = graph.group_caps(path)
+            place = graph.place(path)
+            context.index, context.round = address(place.item or "").index, address(place.round or "").index
+            context.spend_groups = place.caps
             context.unit = "" if context.path == path else path
         if stage.effect is not None:
             context.effect, context.idempotent = is_main, stage.effect.idempotent

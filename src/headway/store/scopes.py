@@ -51,7 +51,7 @@ class Scopes:
 
     def previous(self, path: str) -> Artifact | None:
         """Return the last round's artifact. That of a group is a JSON object of its members' artifacts."""
-        at = address(self._graph.enclosing_round(path) or "")
+        at = address(self._graph.place(path).round or "")
         if at.index is None or at.index == 1:
             return None
         last = self._state.unit(path_of(at.parent, at.index - 1))
@@ -69,7 +69,7 @@ class Scopes:
 
     def input_json(self, path: str) -> bytes:
         """Return the run's input, or inside `uses` the values that `with` gives."""
-        if (group := self._graph.enclosing_use(path)) is None:
+        if (group := self._graph.place(path).use) is None:
             return self._read_input()
         key = group, self._state.unit(group).started_at
         if (found := self._used_inputs.get(key)) is None:
@@ -80,7 +80,7 @@ class Scopes:
 
     def input(self, path: str) -> dict[str, Any]:
         """The result may be shared, so never hand it to code that could change it."""
-        if self._graph.enclosing_use(path) is not None:
+        if self._graph.place(path).use is not None:
             return decode(self.input_json(path), type=dict[str, Any])
         if self._run_input is None:
             self._run_input = decode(self._read_input(), type=dict[str, Any])
@@ -95,9 +95,9 @@ class Scopes:
                 stages = {graph.nodes[at.stage].spec.short_name: at.stage}
             stages = stages | {member.short_name: member.name for member in graph.spec.members(at.stage)}
         stage = stages.get(name) or next((stages[each] for each in stages if _is_spelling(name, each)), None)
-        if name == PREVIOUS and graph.enclosing_round(path) is not None:
+        if name == PREVIOUS and graph.place(path).round is not None:
             return self.previous(path)
-        if name in (ITEM, INDEX) and (item := graph.enclosing_item(path)) is not None:
+        if name in (ITEM, INDEX) and (item := graph.place(path).item) is not None:
             return decode(self.item(item)) if name == ITEM else address(item).index
         if stage is not None:
             return self._state.unit(path).artifact if stage == at.stage else self.artifact(path, stage)
@@ -162,7 +162,7 @@ class Scopes:
         if source == PREVIOUS:
             previous = self.previous(path)
             return None if previous is None else self._artifacts.read(previous.body)
-        item = self._graph.enclosing_item(path)
+        item = self._graph.place(path).item
         return None if item is None else bytes(self.item(item))
 
 

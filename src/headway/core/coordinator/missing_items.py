@@ -122,7 +122,7 @@ class MissingItems:
 
     def _list_may_change_unseen(self, whole: Unit) -> bool:
         """A list that comes through `with` or `previous` is not kept, so items cannot be matched with it."""
-        fan_out, is_used = self._work.stage_of(whole).fan_out, self._work.graph.enclosing_use(whole.path)
+        fan_out, is_used = self._work.stage_of(whole).fan_out, self._work.graph.place(whole.path).use
         return fan_out is not None and (
             fan_out.source == PREVIOUS or bool(fan_out.source == INPUT and is_used)
         )
