@@ -74,7 +74,7 @@ class Provider:
         request = Request(http.path, {name.lower(): value for name, value in http.headers.items()}, body)
         request.query, request.data = http.query_string, await http.read()
         self.requests.append(request)
-        queue = self._behaviours.get(body.get("model")) or self._behaviours.get("*") or [say("fine")]
+        queue = self._behaviours.get(str(body.get("model"))) or self._behaviours.get("*") or [say("fine")]
         return await (queue.pop(0) if len(queue) > 1 else queue[0])(request, http)
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 
 import pytest
 from msgspec.structs import replace
@@ -34,11 +35,11 @@ def send_all(requests, cap, *, at_once=False, price=PER_TOKEN, **options):
     return responses, relay, record
 
 
-def using_its_whole_limit(served):
+def using_nearly_its_limit(served):
     async def behave(request, http):
         limit = next(request.body[field] for field in LIMITS.values() if field in request.body)
-        served.append(20 + limit)
-        return await say("fine", tokens=(20, limit), delay=0.005)(request, http)
+        served.append(20 + limit - 1)
+        return await say("fine", tokens=(20, limit - 1), delay=0.005)(request, http)
 
     return behave
 
@@ -46,7 +47,7 @@ def using_its_whole_limit(served):
 @each_api
 @pytest.mark.parametrize("limit", [None, 50, 1_000_000])
 def test_two_hundred_calls_at_once_never_pass_a_cap(provider, api, limit):
-    provider.on("own", using_its_whole_limit(served := []))
+    provider.on("own", using_nearly_its_limit(served := []))
     fields = {LIMITS[api]: limit} if limit else {}
     requests = [request_to(provider, api, stream=n % 2 == 0, user=str(n), **fields) for n in range(200)]
 
@@ -169,3 +170,33 @@ def test_no_key_reaches_the_store(provider, other, monkeypatch, home):
     everything = stored + f"{record} {relay.gave_up}".encode()
     assert b"No luck with ***" in stored
     assert KEY.encode() not in everything and spare_key.encode() not in everything
+
+
+def test_conversations_that_end_in_the_same_words_are_told_apart(provider):
+    def turns(topic, count):
+        opening = [{"role": "user", "content": f"{topic}{n}" * 2000} for n in range(count)]
+        return request_to(provider, messages=[*opening, {"role": "user", "content": "Go on"}], max_tokens=9)
+
+    responses, _, _ = send_all([turns(topic, count) for count in (1, 2, 3) for topic in "ab"], 5.0)
+
+    assert [each.status for each in responses] == [200] * 6
+
+
+def test_any_value_in_a_field_that_the_relay_reads_gets_a_response(provider, other):
+    fields = (
+        *("model", "messages", "input", "stream", "stream_options", "max_tokens", "max_output_tokens", "n"),
+        *("thinking", "tools", "prompt", "tool_choice", "previous_response_id", "service_tier", "modalities"),
+        *("prediction", "context_management", "system"),
+    )
+    values = [None, True, -1, 10**30, 1.5, "", "\ud83d", "x" * 5000, [], [1], [{"type": []}], {"type": {}}]
+    provider.on("*", refuse(401))
+    spares = [other.entry(name, price={"input": 1, "output": 1}) for name in ("ollama/m", "anthropic/m")]
+    other.on("*", refuse(401))
+    choose = random.Random(1).choice
+    requests = [
+        request_to(provider, choose([*PATHS]), **{field: value}) for field in fields for value in values
+    ]
+
+    responses, _, _ = send_all(requests, 1000.0, models=spares, attempts=1)
+
+    assert {each.status for each in responses} == {400, 401, 402}

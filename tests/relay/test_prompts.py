@@ -113,6 +113,11 @@ def test_a_response_that_is_not_a_whole_answer_fails(provider, ending, kind):
         chain_on(provider, "responses", answer).ask("Hi")
 
 
+def test_a_response_that_used_its_whole_limit_was_cut_short_whatever_its_status(provider):
+    with pytest.raises(AllModelsFailed, match="cut short"):
+        chain_on(provider, "responses", say("Half", tokens=(10, 80)), max_tokens=80).ask("Hi")
+
+
 def test_the_models_that_the_sdk_lists_for_responses_alone_are_asked_there():
     others = set(get_args(get_args(ResponsesModel)[-1])) - set(get_args(ChatModel))
 

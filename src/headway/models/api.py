@@ -55,7 +55,8 @@ class ApiCaller:
                 usage.at_most = None
                 self._context.supervisor.progress()
             reply = await self._exchange.read(PROTOCOLS[self._api], self._tariff, self._note_progress)
-            if reply.from_ollama:
+            reply.note_limit(self._body.get("max_output_tokens"))
+            if reply.from_ollama or (self._is_ollama and self._api == "responses"):
                 await ollama.check_after(reply.tokens)
         if not ollama.prompt_fits:
             from_ollama = self._is_ollama or reply.from_ollama

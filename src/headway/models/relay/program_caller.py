@@ -161,6 +161,7 @@ class ProgramCaller:
             return
         if tokens is not None:
             self._capped.prompt.remember(tokens, reply.id)
+        reply.note_limit(edits.get("max_output_tokens"))
         if self._capped.limit is not None and reply.stop in stop_reasons.CUT_SHORT:
             field, limit = next(iter(edits.items()))
             advice = "Raise the cap" if self._capped.own_limit else f"Raise the cap, or pass {field}"

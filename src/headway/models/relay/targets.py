@@ -14,7 +14,10 @@ from headway.models.callers import CallContext
 from headway.models.endpoints import Endpoint, endpoint_of, identity_of, origin_of
 from headway.models.prices import Tariff, listed_tariff, tariff_of
 from headway.models.providers import PROVIDERS, Sdk, split_model
+from headway.models.relay.json_body import BadRequest
 from headway.runtime.clock import active_clock
+
+_LONGEST_NAME = 2048
 
 
 class Destination(Struct, frozen=True):
@@ -26,6 +29,10 @@ class Destination(Struct, frozen=True):
     key: str | None
     minute: float = field(default_factory=lambda: active_clock.get().wall() // 60)
     """Some prices change with the time of day."""
+
+    def __post_init__(self) -> None:
+        if not self.model.isprintable() or len(self.model) > _LONGEST_NAME:
+            raise BadRequest("The request's model must be a name. Nothing was sent.")
 
     def __repr__(self) -> str:
         return f"Destination({self.model})"

@@ -112,6 +112,10 @@ class Reply(ABC):
         """Return the token counts, or None until the final ones have come."""
         return tokens_in(self._usage) if self.has_ended or self.stop else None
 
+    def note_limit(self, limit: object) -> None:
+        """Tell the reply what limit it had, for a protocol whose servers may not say that they reached it."""
+        return
+
     def require_answer(self) -> None:
         """Raise unless a program can use the reply. A tool call, a refusal and a token limit are answers."""
         if self.stop not in stop_reasons.ANSWERS:

@@ -83,6 +83,11 @@ class ResponsesReply(Reply):
         elif response.status or self.is_stream:
             self._stopped((response.incomplete_details or {}).get("reason") or status)
 
+    def note_limit(self, limit: object) -> None:
+        """Ollama calls a response completed even when it has cut it short."""
+        if isinstance(limit, int) and (tokens := self.tokens) is not None and tokens.output >= limit:
+            self._stopped("max_output_tokens")
+
     def require_answer(self) -> None:
         if not self._is_queued:
             super().require_answer()
