@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from importlib import import_module
 
@@ -237,6 +239,36 @@ def test_a_modules_client_is_relayed_once_in_a_process_stage(provider, tmp_path,
 
     assert calls_of(record.stages["ask"]) == [[("openai/m", "server_error"), ("openai/m", "ok")]]
     assert [request.path for request in provider.requests] == ["/v1/chat/completions"] * 2
+
+
+def test_it_falls_back_to_its_stages_own_models(provider):
+    provider.on("m", refuse(500))
+    client, pipeline = govern(connect(openai.OpenAI, provider)), headway.Pipeline("own", deadline="2m")
+
+    @pipeline.stage(models=[provider.entry("openai/spare", say("okay"))])
+    def ask() -> None:
+        client.chat.completions.create(model="m", messages=HELLO)
+
+    assert calls_of(pipeline.run().stages["ask"]) == [[("openai/m", "server_error"), ("openai/spare", "ok")]]
+
+
+UNDER_GEVENT = """
+from gevent import monkey; monkey.patch_all()
+import sys, gevent, headway, openai
+create = headway.govern(openai.OpenAI(base_url=sys.argv[1], api_key="k")).chat.completions.create
+ask = lambda stream: list(create(model="m", messages=[], stream=stream))
+gevent.joinall([gevent.spawn(ask, stream) for stream in (False, True, True)], raise_error=True)
+headway.Models([{"model": "openai/m", "base_url": sys.argv[1]}]).ask("Hello")
+ask(False)
+"""
+
+
+def test_under_gevent_calls_overlap_and_leave_no_loop_running(provider):
+    pytest.importorskip("gevent")
+
+    subprocess.run([sys.executable, "-c", UNDER_GEVENT, provider.url], check=True, timeout=120)
+
+    assert len(provider.requests) == 5
 
 
 @pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])

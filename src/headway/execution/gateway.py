@@ -14,6 +14,7 @@ from headway.execution.program_files import upstreams_of
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending
 from headway.models.gateway.session import Session
+from headway.runtime.context import Fallback
 from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def behind_gateway(scope: Scope) -> AsyncIterator[None]:
     """Relays the requests of the processes that start within the block, and reports what was refused."""
+    job = scope.job
+    own = () if isinstance(job.stage.action, Prompt) else job.stage.models
+    job.context.fallback = Fallback(own, job.program.spec.models, live=job.stage.gateway == "live")
     session = scope.gateway = Session(scope.job.context, partial(_relay_for, scope))
     try:
         try:
@@ -64,5 +68,5 @@ def _relay_for(scope: Scope) -> Relay:
         is_cut_off=lambda: scope.cut is Ended.TIMED_OUT,
         time_for_retries=lambda: job.context.remaining,
     )
-    own = () if isinstance(job.stage.action, Prompt) else job.stage.models
-    return Relay(context, models=own, chain=job.program.spec.models, live=job.stage.gateway == "live")
+    fallback = job.context.fallback
+    return Relay(context, models=fallback.models, chain=fallback.chain, live=fallback.live)

@@ -50,7 +50,7 @@ def govern(
         within=None if within is None else parse_duration(within),
         price=None if price is None else read_chain({"model": "openai/any", "price": dict(price)})[0].price,
         models=entries,
-        live=not entries if live is None else live,
+        live=live,
     )
     governed: _Client = governed_copy(client, settings)
     return governed

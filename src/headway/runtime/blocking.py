@@ -53,7 +53,9 @@ def may_block_the_loop() -> bool:
 def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
     """Ctrl-C cancels `work`, waits for it, and is raised as `KeyboardInterrupt`, however `work` ends."""
     if has_running_loop():
-        _refuse_under_green_threads(work)
+        if has_green_threads():
+            work.close()
+            raise second_loop_refused()
         return _run_beside_loop(work)
     ctrl_c = _CtrlC()
     is_main = threading.current_thread() is threading.main_thread()
@@ -83,13 +85,12 @@ def has_green_threads() -> bool:
     return threading.get_ident.__module__.startswith(("gevent", "eventlet"))
 
 
-def _refuse_under_green_threads(work: Coroutine[Any, Any, Any]) -> None:
-    if has_green_threads():
-        work.close()
-        raise UsageError(
-            "Under gevent or eventlet, a process can make one blocking call to Headway at a time, and "
-            "another is under way. Nothing was started. Use real threads, or take a lock around the call."
-        )
+def second_loop_refused() -> UsageError:
+    """A second loop needs a second thread, and gevent's and eventlet's threads are all one to asyncio."""
+    return UsageError(
+        "Under gevent or eventlet, a process can make one blocking call to Headway at a time, and "
+        "another is under way. Nothing was started. Use real threads, or take a lock around the call."
+    )
 
 
 def run_on_new_loop(work: Coroutine[Any, Any, _T]) -> _T:

@@ -13,11 +13,20 @@ import msgspec
 from headway.core.errors import UsageError
 from headway.core.kept import Cut
 from headway.core.paths import path_of
+from headway.core.spec import ModelEntry
 from headway.core.state import CallRecord, ParentStage
 from headway.core.status import Role
 from headway.runtime.clock import active_clock
 
 CARRY_CONTEXT = "start its work with asyncio.to_thread() or contextvars.copy_context().run()."
+
+
+class Fallback(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A stage's gateway falls back by these settings, and so does a governed client that goes around it."""
+
+    models: tuple[ModelEntry, ...] = ()
+    chain: tuple[ModelEntry, ...] = ()
+    live: bool = False
 
 
 class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -50,6 +59,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     parents: tuple[ParentStage, ...] = ()
     """These are the stages that its run was started under, outermost first."""
     traceparent: str | None = None
+    fallback: Fallback = Fallback()
     transcripts: bool = True
     hedge: bool | float = False
     replays_calls: bool = False

@@ -109,6 +109,7 @@ class _Transport(_BaseTransport):
         relayed = relay_for(request, self._settings, self._send)
         is_tested = active_replies.get() is not None
         response = run_blocking(_on_virtual_time(relayed)) if is_tested else run_in_background(relayed)
+        assert response is not None
         return self._response(response, _Body, self._httpx.SyncByteStream)
 
     @asynccontextmanager

@@ -23,6 +23,7 @@ from headway.models.relay.relay import Relay
 from headway.policies.deadline import remaining
 from headway.policies.retry import is_in_unrepeatable_effect
 from headway.policies.stage import current_stage, current_store, stage_to_charge
+from headway.runtime.context import Fallback
 from headway.runtime.gateway_variables import original_url, without_gateway
 from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
 from headway.store import Store, open_store
@@ -36,7 +37,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     within: float | None
     price: Price | None
     models: tuple[ModelEntry, ...]
-    live: bool
+    live: bool | None
 
 
 class _NoCommands(Supervisor):
@@ -65,9 +66,11 @@ def relay_for(
         body = clouds.body_to_send(built.content, request, edited)
         return send(type(built)(built.method, url, headers=headers, content=body, extensions=_limited(built)))
 
+    stage = stage_to_charge()
+    fallback = Fallback(settings.models) if settings.models or stage is None else stage.fallback
     context = CallContext(
         store=_store(),
-        stage_context=stage_to_charge(),
+        stage_context=stage,
         environment=without_gateway(os.environ),
         supervisor=_NoCommands(),
         policy=settings.policy,
@@ -77,9 +80,10 @@ def relay_for(
     )
     relay = Relay(
         context,
-        models=settings.models,
+        models=fallback.models,
+        chain=fallback.chain,
         price=settings.price,
-        live=settings.live,
+        live=fallback.live or not fallback.models if settings.live is None else settings.live,
         keep_alive=None,
         transport=transport,
         raises=True,
