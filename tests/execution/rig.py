@@ -105,6 +105,7 @@ class Rig:
             store=self.store,
             stop=StopSignal(),
             on_stopping=self._on_stopping,
+            requests=None,
         )
         self._jobs.append(self.last)
         return self.last

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,22 @@ def outage_until(attempt):
     """Ends the attempt in a way that keeps everything."""
     if headway.current().attempt < attempt:
         raise headway.TransientError("The provider is down.", kind="overloaded")
+
+
+def failed(start, *arguments, **options):
+    with pytest.raises(headway.RunFailed) as raised:
+        start(*arguments, **options)
+    return raised.value.run
+
+
+def waiting_step(pipeline, run, other_than=()):
+    """Returns the record of the next step that asks a person."""
+    give_up_at = time.monotonic() + 60
+    while time.monotonic() < give_up_at:
+        record = pipeline.record(run)
+        assert record.finished_at is None, record.error
+        for unit in record.state.units():
+            if unit.spec and unit.status == "WAITING" and unit.approval.review_digest not in other_than:
+                return record.stage(unit.path)
+        time.sleep(0.02)
+    raise AssertionError("No step came to wait.")

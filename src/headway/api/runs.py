@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 import msgspec
 
@@ -135,9 +135,13 @@ class Runs(PipelineSource):
         digest: str | None = None,
         by: str = "",
         note: str = "",
+        use: Literal["earlier", "new"] | None = None,
     ) -> RunRecord:
-        """Let a waiting stage go on. A `digest` must still be the stage's `review_digest`."""
-        return await self._decide(True, run, stage, digest, by, note)
+        """Let a waiting stage or step go on. A `digest` must still be its `review_digest`.
+
+        For a step that is held because its replay strayed, `use` says which of the two calls you mean.
+        """
+        return await self._decide(True, run, stage, digest, by, note, use)
 
     async def areject(
         self,
@@ -182,7 +186,14 @@ class Runs(PipelineSource):
         return RunRecord.load(self._store(), self._id_of(run))
 
     async def _decide(
-        self, approved: bool, run: str | RunRecord, stage: str | None, digest: str | None, by: str, note: str
+        self,
+        approved: bool,
+        run: str | RunRecord,
+        stage: str | None,
+        digest: str | None,
+        by: str,
+        note: str,
+        use: str | None = None,
     ) -> RunRecord:
         return await self._engine().decide(
             self._id_of(run),
@@ -191,6 +202,7 @@ class Runs(PipelineSource):
             stage=stage,
             digest=digest,
             note=note,
+            use=use,
             **self._ways_on(),
         )
 

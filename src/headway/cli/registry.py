@@ -21,6 +21,7 @@ SECTIONS = {
     "Run": {
         "run": ("starting:run", "Run a pipeline and print its output."),
         "exec": ("starting:exec_", "Run one command inside a deadline."),
+        "step": ("step:step", "Run a command as a step of the stage around it."),
         "cancel": ("steering:cancel", "Stop a run."),
         "approve": ("steering:approve", "Let a waiting stage go ahead."),
         "reject": ("steering:reject", "Refuse a waiting stage."),

@@ -59,8 +59,16 @@ def _verdict_command(*, approved: bool, summary: str) -> click.Command:
     @optional_stage_argument
     @click.option("--digest", help="What you reviewed. The verdict is refused if that has changed.")
     @click.option("--note", "reason", default="", help="Kept with the verdict; a redo gets it as feedback.")
+    @click.option(
+        "--use",
+        type=click.Choice(["earlier", "new"]),
+        hidden=not approved,
+        help="For a replay that strayed: use the earlier call, or run the new one too.",
+    )
     @json_option
-    def decide(run: str, stage: str | None, digest: str | None, reason: str, as_json: bool) -> None:
+    def decide(
+        run: str, stage: str | None, digest: str | None, reason: str, use: str | None, as_json: bool
+    ) -> None:
         engine = open_engine()
         verdict = engine.decide(
             run,
@@ -69,6 +77,7 @@ def _verdict_command(*, approved: bool, summary: str) -> click.Command:
             stage=stage,
             digest=digest,
             note=reason,
+            use=use,
             carry_on=_carrier(engine.store),
         )
         record = asyncio.run(verdict)
@@ -122,5 +131,5 @@ def _note_if_stuck(record: RunRecord) -> None:
         note(f"Nothing is driving the run. Next:\n  headway resume {record.run_id}")
 
 
-approve = _verdict_command(approved=True, summary="Let a stage with `approved_by: human` go ahead.")
-reject = _verdict_command(approved=False, summary="Refuse a stage with `approved_by: human`.")
+approve = _verdict_command(approved=True, summary="Let a stage or step with `approved_by: human` go ahead.")
+reject = _verdict_command(approved=False, summary="Refuse a stage or step with `approved_by: human`.")

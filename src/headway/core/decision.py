@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headway.core.requests import Reply
 from headway.core.state import Attempt, Unit
 
 
@@ -48,7 +49,7 @@ class Evaluate(Struct, gc=False):
 
 
 Lookup = CountItems | GatherItems | ReadVerdict | Evaluate
-Order = Start | Stop | Lookup
+Order = Start | Stop | Lookup | Reply
 
 
 class Notice(Struct, frozen=True, gc=False):

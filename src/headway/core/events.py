@@ -116,10 +116,19 @@ class Decide(Event):
     digest: str
     by: str
     note: str = ""
+    use_earlier: bool = False
+    """This answers for a held step, and means that the earlier call is to stand for it."""
 
 
 class WaitAnswered(Event):
     answer: WaitAnswer
+
+
+class Relayed(Event):
+    """A request, as JSON, from an attempt that runs on another worker."""
+
+    request: bytes
+    reply_id: str | None
 
 
 class Abandon(Event):
@@ -160,5 +169,5 @@ class Retry(Event):
 
 
 Reopening = Reopen | Answer | Retry
-Signal = Cancel | Decide | WaitAnswered
+Signal = Cancel | Relayed | Decide | WaitAnswered
 """A signal is an event that another process may send to a run's owner."""

@@ -62,6 +62,8 @@ def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) ->
     """Describe a stage or item in a line, such as `planner timed out after 15m 0s (2 attempts); ...`."""
     if unit.status is StageStatus.WAITING and not waits.needs_verdict(unit):
         return _waiting_line(state, unit, reason_chars)
+    if unit.status is StageStatus.WAITING and unit.step.stray is not None:
+        return f"{unit_name(unit)} is held, since the replay of its stage strayed."
     attempts = [each for each in state.main_attempts(unit.path) if each.status is not StageStatus.WAITING]
     line = f"{unit_name(unit)} {_VERBS[unit.status]}"
     # A wait for a person's answer is no part of how long it ran.

@@ -12,13 +12,15 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from headway.core.log import Entry
 
+Drops = Literal["all", "all_if_stalled", "errors_if_stalled"]
+
 
 class Cut(Struct, frozen=True, array_like=True, gc=False):
     """Drops the entries with numbers above `after`, of the attempts up to and including `attempt`."""
 
     attempt: int
     after: int
-    drops: Literal["all", "all_if_stalled", "errors_if_stalled"] = "all"
+    drops: Drops = "all"
     """The attempt has stalled if it got no further than those before it."""
 
 

@@ -37,8 +37,11 @@ def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[s
         if waits.needs_answer(unit):
             yield f"headway answer {run_id} {quote(waits.full_name(unit))} --asking {unit.wait.asking} VALUE"
         elif waits.needs_verdict(unit):
-            yield f"headway approve {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
-            yield f"headway reject {run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
+            named = f"{run_id} {quote(unit.path)} --digest {unit.approval.review_digest}"
+            yield from [f"headway approve {named} --use {use}" for use in waits.calls_to_use(unit)] or [
+                f"headway approve {named}"
+            ]
+            yield f"headway reject {named}"
     if status is RunStatus.NEEDS_ATTENTION:
         yield from _steps_to_recover(state, spec)
     elif status in LEAVES_DEAD_LETTER:

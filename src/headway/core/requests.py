@@ -55,7 +55,11 @@ class StepReplayed(Asked, kw_only=True):
     identity: str
 
 
-Request = StepCalled | StepEnded | StepAbandoned | StepReplayed
+class Suspend(Asked, kw_only=True):
+    """Stop the attempt, and replay it once what it waits for is settled. This gets no reply."""
+
+
+Request = StepCalled | StepEnded | StepAbandoned | StepReplayed | Suspend
 
 
 class Reply(Struct, gc=False):

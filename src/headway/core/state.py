@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.core.failures import Failure, FailureKind
+from headway.core.kept import Cut
 from headway.core.paths import Addressed, address
 from headway.core.spec import PipelineSpec, StageSpec
 from headway.core.status import ArtifactState, EffectState, Role, RunStatus, StageStatus
@@ -203,6 +204,36 @@ class WaitPart(_Part, frozen=True):
         return self.latest if self.latest is not None and self.latest.refusal is None else None
 
 
+class Stray(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Says why a step is held: its attempt has yet to come back to an effect of an earlier one."""
+
+    asks_at: float
+    earlier: str | None = None
+    """This is the path of the step that the held call may be a repeat of."""
+    arguments: Artifact | None = None
+    """These are the held call's, with their digest. There are none if it is the stage's end that is held."""
+    digest: str = ""
+    owed: tuple[str, ...] = ()
+    """These are the paths of the steps that a stage ended without coming back to."""
+
+
+class StepPart(_Part, frozen=True):
+    identity: str = ""
+    key: str = ""
+    arguments: Artifact | None = None
+    digest: str = ""
+    """This covers all the arguments, including any that could not be stored."""
+    entry: int = 0
+    """This is the number of the entry that marks it in its owner's log."""
+    within: tuple[str, ...] = ()
+    """These are the identities of the steps that enclose it."""
+    stray: Stray | None = None
+    same_as: str | None = None
+    """A person said that the step at this path is to stand for this one."""
+    waived: bool = False
+    """A person said that replays need not come back to it."""
+
+
 class FanOutPart(_Part, frozen=True):
     count: int | None = None
     """The number of items, once the list has been read."""
@@ -238,6 +269,9 @@ class Unit(Addressed, omit_defaults=True, gc=False):
     effect: EffectPart = EffectPart()
     approval: ApprovalPart = ApprovalPart()
     fan_out: FanOutPart = FanOutPart()
+    step: StepPart = StepPart()
+    cuts: tuple[Cut, ...] = ()
+    """These say what its next attempt does not replay of its log."""
     wait: WaitPart = WaitPart()
     condition: bool | None = None
     """This is the value of its `when`, or for a round that of `until`, once that has been evaluated."""
@@ -248,6 +282,10 @@ class Unit(Addressed, omit_defaults=True, gc=False):
 
     def spec_in(self, pipeline: PipelineSpec) -> StageSpec:
         return self.spec or pipeline.by_name[self.stage]
+
+    @property
+    def is_effect_step(self) -> bool:
+        return self.spec is not None and self.spec.effect is not None
 
     @property
     def is_complete(self) -> bool:

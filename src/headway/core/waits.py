@@ -28,8 +28,15 @@ def needs_verdict(unit: Unit) -> bool:
     return (
         unit.status is StageStatus.WAITING
         and unit.approval.review_digest is not None
-        and not unit.approval.approved_digest
+        and (unit.step.stray is not None or not unit.approval.approved_digest)
     )
+
+
+def calls_to_use(unit: Unit) -> tuple[str, ...]:
+    """Return the calls of which approving a held step must name one. Any other approval names none."""
+    if (stray := unit.step.stray) is None or stray.arguments is None:
+        return ()
+    return ("new",) if stray.earlier is None else ("earlier", "new")
 
 
 def needing_people(state: RunState) -> Iterator[Unit]:

@@ -81,10 +81,19 @@ class CommitQueue:
             return self.request(committer)
         self._commit_or_crash([committer])
 
+    def commit_in_place(self, committer: Committer) -> None:
+        """Commit before returning, for a caller that blocks the event loop until it has its reply."""
+        if committer in self._waiting:
+            self.withdraw(committer)
+            self._commit_or_crash([committer])
+
     def withdraw(self, committer: Committer) -> None:
         self._waiting.pop(committer, None)
 
     def _flush(self) -> None:
+        if not self._waiting:  # They were committed in place, or have crashed.
+            self._busy = False
+            return
         taken = list(islice(self._waiting, _MOST_RUNS_IN_A_COMMIT))
         for committer in taken:
             del self._waiting[committer]

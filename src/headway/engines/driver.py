@@ -18,6 +18,7 @@ from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.packing import pack_if_finished
 from headway.core.program import Program
+from headway.core.requests import Reply
 from headway.core.state import Attempt, Unit
 from headway.core.status import Role
 from headway.engines import notices
@@ -25,6 +26,7 @@ from headway.engines.commits import Commit, CommitQueue
 from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
 from headway.engines.run_clock import RunClock
+from headway.engines.step_requests import DriverRequests
 from headway.engines.updates import Update, Watcher
 from headway.execution.job import Executor, StopSignal
 from headway.observability.telemetry import observer_of
@@ -66,6 +68,7 @@ class Driver:
         self._coordinator = Coordinator(program.graph, record.state)
         self._lookups = Lookups(program, record.state, record.artifacts)
         self._jobs = JobMaker(store, program, record, self._lookups)
+        self._requests = DriverRequests(self, self._coordinator, store)
         self._loop = asyncio.get_running_loop()
         # Commits are shared between runs, so the caller's context variables would not reach a stage.
         self._context = contextvars.copy_context()
@@ -145,6 +148,8 @@ class Driver:
             self._signals_seen.add(signal_id)
             self._signals_handled.append(signal_id)
             self.feed(signal)
+            if isinstance(signal, events.Relayed):
+                self._requests.send_relayed(signal, self._spawn)
 
     def feed(self, event: Event, *, alone: bool = False) -> None:
         if self._ended:
@@ -158,6 +163,14 @@ class Driver:
             self._commits.commit_now(self)
         else:
             self._commits.request(self)
+
+    def commit_in_place(self) -> None:
+        self._commits.commit_in_place(self)
+
+    def look_for_cancels(self) -> None:
+        """Do this before an effect step starts, since its stage may have blocked the loop's polling."""
+        if not self._store.db.remote:
+            self._receive_cancels(self._store.inbox.waiting_for(self._run))
 
     def catch_up(self) -> None:
         """Check the lease and the alarm, since the loop's timers stand still while a machine sleeps."""
@@ -210,6 +223,8 @@ class Driver:
             if isinstance(order, Start):
                 self._stops[order.attempt.path] = StopSignal()
                 self._spawn(self._run_attempt(order.attempt))
+            elif isinstance(order, Reply):
+                self._requests.answer(order)
             elif not isinstance(order, Stop):
                 self._spawn(self._look_up(order))
             elif (running := self._stops.get(order.path)) is not None:
@@ -257,6 +272,7 @@ class Driver:
                 self._stops[path],
                 partial(self.feed, events.Stopping(path)),
                 None if self._observer is None else self._observer.traceparent(attempt),
+                self._requests,
                 is_alone=len(self._stops) == 1 and not self._commits.is_shared,
             )
             if self._observer is not None:
@@ -265,6 +281,7 @@ class Driver:
             # Unless this driver crashed, the event loop is being shut down around it.
             self.feed(events.Cancel(insist=False))
         del self._stops[path]
+        self._requests.forget(path)
         if not (outcome.ended is Ended.OK or self._ended):
             inner_retries = self._store.shared.get(RUN_RETRIES, self._run.run_id, int) or 0
         # A driver that may be parked must first see this task gone.

@@ -202,13 +202,14 @@ class Engine:
         stage: str | None = None,
         digest: str | None = None,
         note: str = "",
+        use: str | None = None,
         program: Program | None = None,
         carry_on: CarryOn | None = None,
     ) -> RunRecord:
         """Approve or reject the waiting stage. Without `carry_on`, a run with no owner starts nothing."""
         store = self.store
         before, verdict = send_verdict(
-            store, run, approved=approved, by=by, stage=stage, digest=digest, note=note
+            store, run, approved=approved, by=by, stage=stage, digest=digest, note=note, use=use
         )
         found = before.state.run
         if not await deliver(self._dispatcher, found, verdict, program, carry_on):

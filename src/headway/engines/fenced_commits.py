@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import cast
@@ -21,6 +22,17 @@ _Errors = list[Exception | None]
 
 
 class FencedCommitQueue(CommitQueue):
+    _writing: tuple[Future[_Errors], _FollowUps] | None = None
+
+    def commit_in_place(self, committer: Committer) -> None:
+        self._finish_writing()
+        super().commit_in_place(committer)
+        self._finish_writing()
+
+    def _flush(self) -> None:
+        if self._writing is None:  # Otherwise the end of that write calls this again.
+            super()._flush()
+
     def _commit(self, waiting: list[Committer]) -> None:
         follow_ups: _FollowUps = {}
         commits = []
@@ -32,11 +44,19 @@ class FencedCommitQueue(CommitQueue):
                 committer.crash(error)
             else:
                 commits.append(commit)
-        writing = self._loop.run_in_executor(store_threads(), _commit_batch, self._store, commits)
-        writing.add_done_callback(partial(self._written, follow_ups))
+        writing = store_threads().submit(_commit_batch, self._store, commits)
+        self._writing = writing, follow_ups
+        asyncio.wrap_future(writing, loop=self._loop).add_done_callback(partial(self._written, writing))
 
-    def _written(self, follow_ups: _FollowUps, done: asyncio.Future[_Errors]) -> None:
-        for committer, error in zip(list(follow_ups), done.result(), strict=True):
+    def _written(self, writing: Future[_Errors], _: object) -> None:
+        if self._writing is not None and self._writing[0] is writing:
+            self._finish_writing()
+
+    def _finish_writing(self) -> None:
+        if self._writing is None:
+            return
+        (writing, follow_ups), self._writing = self._writing, None
+        for committer, error in zip(list(follow_ups), writing.result(), strict=True):
             if error is not None:
                 del follow_ups[committer]
                 committer.crash(error)

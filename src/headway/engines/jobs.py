@@ -13,16 +13,16 @@ from headway.core.errors import ArtifactError
 from headway.core.events import Ended, Outcome
 from headway.core.gateway import wants_gateway
 from headway.core.graph import Graph
-from headway.core.keys import effect_key
+from headway.core.keys import effect_key, step_key
 from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
-from headway.core.spec import PREVIOUS
+from headway.core.spec import PREVIOUS, Gate
 from headway.core.state import Artifact, Attempt, Unit
 from headway.core.status import BUSY, Role
 from headway.engines.lookups import Lookups, artifact_failure
 from headway.execution.attempt_calls import gather_calls
 from headway.execution.child_runs import collect_reports, outdate_children, parents_of, report_cost
-from headway.execution.job import Executor, Job, StopSignal
+from headway.execution.job import Executor, Job, Requests, StopSignal
 from headway.execution.usage import settle_usage, usage_path
 from headway.runtime.context import StageContext
 from headway.runtime.pipeline_secrets import secrets_of
@@ -81,6 +81,15 @@ class StageInputs(msgspec.Struct, eq=False, dict=True, weakref=True):
         return self._scopes.previous(self.unit.path)
 
 
+def _for_step(job: Job, step: Unit, attempt: Attempt) -> Job:
+    """A step's recovery runs where its owner's would, and with the same variables and inputs."""
+    assert step.spec is not None
+    stage = replace(job.stage, effect=step.spec.effect, retry=step.spec.retry, gate=Gate())
+    context = replace(job.context, unit=step.path, key=step_key(step), feedback=None)
+    result = step.artifact if step.effect_happened else None
+    return replace(job, stage=stage, attempt=attempt, context=context, own_artifact=result, step=step)
+
+
 class JobMaker:
     def __init__(self, store: Store, program: Program, record: RunRecord, lookups: Lookups) -> None:
         secrets_of(program)  # From here on they are masked in all that this process writes.
@@ -112,10 +121,11 @@ class JobMaker:
         stop: StopSignal,
         on_stopping: Callable[[], None],
         traceparent: str | None,
+        requests: Requests,
         is_alone: bool = False,
     ) -> Outcome:
         try:
-            job = self.make(attempt, ends_at, stop, on_stopping)
+            job = self.make(attempt, ends_at, stop, on_stopping, requests)
         except (ArtifactError, SecretUnavailable) as error:  # A Temporal worker may lack a client's variable.
             return Outcome(Ended.FAILED, artifact_failure(error), began=False)
         job.context.traceparent, job.is_alone = traceparent, is_alone
@@ -167,11 +177,19 @@ class JobMaker:
             await ask_store(self._store, partial(note_cost, job))
 
     def make(
-        self, attempt: Attempt, ends_at: float, stop: StopSignal, on_stopping: Callable[[], None]
+        self,
+        attempt: Attempt,
+        ends_at: float,
+        stop: StopSignal,
+        on_stopping: Callable[[], None],
+        requests: Requests,
     ) -> Job:
         """Build a job, to be given to `release` later. Raise `ArtifactError` if its item is unreadable."""
         state, graph, path = self._record.state, self._program.graph, attempt.path
         unit, at = state.unit(path), address(path)
+        if unit.is_effect_step:
+            job = self.make(replace(attempt, path=at.parent), ends_at, stop, on_stopping, requests)
+            return _for_step(job, unit, attempt)
         stage, context = unit.spec_in(graph.spec), self._context_of(attempt)
         place = graph.place(path)
         items = [decode(self._scopes.item(each)) for each in place.items]
@@ -179,7 +197,7 @@ class JobMaker:
             context.item = items[0]
         # The key of a stage in a row covers every item around it, since a retry may change their lists.
         context.key = effect_key(state.run, attempt, items if context.unit or stage.group else context.item)
-        context.ends_at, context.feedback = ends_at, self._feedback(unit)
+        context.ends_at, context.feedback, context.cuts = ends_at, self._feedback(unit), unit.cuts
         return Job(
             program=self._program,
             stage=stage,
@@ -200,6 +218,7 @@ class JobMaker:
             store=self._store,
             stop=stop,
             on_stopping=on_stopping,
+            requests=requests,
         )
 
     def _context_of(self, attempt: Attempt) -> StageContext:

@@ -13,6 +13,7 @@ from headway.core.status import RunStatus
 from headway.runtime.masking import mask, mask_json
 from headway.store.letters import DeadLetter, LetterStatus
 from headway.store.outbox import Alert
+from headway.views.effect_steps import questions
 from headway.views.records import RunRecord, iso
 
 _TITLES = {
@@ -68,7 +69,7 @@ def alerts(record: RunRecord, notice: Notice, now: float) -> list[Alert]:
     state = record.state
     title = f"Headway: {record.pipeline}: {_TITLES.get(notice.kind, record.status.value)}"
     what = record.error if notice.stage is None else explain.unit_line(state, state.unit(notice.stage))
-    what = "\n".join(filter(None, [what, record.warning]))
+    what = "\n".join(filter(None, [what, record.warning, *questions(record)]))
     slot = f" (slot {iso(state.run.slot)})" if state.run.slot is not None else ""
     steps = record.next_steps or [f"headway show {record.run_id}"]
     text = mask("\n".join([f"Run {record.run_id}{slot}: {what}", *steps]))

@@ -16,6 +16,7 @@ from headway.core.coordinator import Coordinator
 from headway.core.decision import CountItems, Decision, Evaluate, GatherItems, Lookup, Start, Stop
 from headway.core.events import Ended, Event, Outcome
 from headway.core.graph import Graph
+from headway.core.requests import Reply
 from headway.core.state import Artifact, Attempt, Run, RunState
 
 
@@ -94,6 +95,8 @@ class Simulation:
                 return
             if isinstance(order, Start):
                 self._start(order.attempt)
+            elif isinstance(order, Reply):
+                self.reply(order)
             elif not isinstance(order, Stop):
                 self.at(self.now, partial(self._look_up, coordinator, order))
             elif (running := self._running.get(order.path)) is not None:
@@ -101,6 +104,9 @@ class Simulation:
 
     def commit(self, decision: Decision) -> None:
         """Do nothing, since the rows in memory are the store. Tests override this to simulate crashes."""
+
+    def reply(self, order: Reply) -> None:
+        """Do nothing, since a `World` runs no code that could call a step. Tests override this to do so."""
 
     def _start(self, attempt: Attempt) -> None:
         behaviour = self._world.attempt(attempt, self.state)

@@ -18,7 +18,15 @@ _PATHS_SHOWN = 20
 
 
 def send_verdict(
-    store: Store, run: str, *, approved: bool, by: str, stage: str | None, digest: str | None, note: str
+    store: Store,
+    run: str,
+    *,
+    approved: bool,
+    by: str,
+    stage: str | None,
+    digest: str | None,
+    note: str,
+    use: str | None,
 ) -> tuple[RunRecord, Decide]:
     """Send the verdict, and return it with the run as it was just before. `by` defaults to this user."""
     found = store.runs.find(run)
@@ -32,6 +40,7 @@ def send_verdict(
                 f'What "{unit.path}" would act on is not what that digest covers, so nothing was decided. '
                 f"Look at it again: headway show {record.run_id}"
             )
+        _check_use(record, unit, use, approved=approved)
         by = by or user_name()
         if digest is None and _may_be_stale(record, unit, by, names_stage=stage is not None):
             raise UsageError(
@@ -44,9 +53,21 @@ def send_verdict(
             if isinstance(earlier, Decide) and earlier.digest == unit.approval.review_digest:
                 verb = "approved" if earlier.approved else "rejected"
                 raise UsageError(f'"{unit.path}" was already {verb} by {earlier.by}.')
-        verdict = Decide(unit.path, approved, unit.approval.review_digest, by, mask(note))
+        verdict = Decide(unit.path, approved, unit.approval.review_digest, by, mask(note), use == "earlier")
         store.inbox.send(found, verdict)
     return record, verdict
+
+
+def _check_use(record: RunRecord, unit: Unit, use: str | None, *, approved: bool) -> None:
+    """A plain approval, which may come from a script, never lets a held step repeat an effect."""
+    choices = waits.calls_to_use(unit) if approved else ()
+    if use is not None and not choices:
+        raise UsageError(f'There are no two calls of "{unit.path}" to choose from. Leave out --use.')
+    if choices and use not in choices:
+        options = " or ".join(f"--use {choice}" for choice in choices)
+        raise UsageError(
+            f"{record.stage(unit.path).question}\nNothing was decided. Approve it with {options}."
+        )
 
 
 def _may_be_stale(record: RunRecord, unit: Unit, by: str, *, names_stage: bool) -> bool:

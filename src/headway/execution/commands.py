@@ -129,9 +129,7 @@ class CommandRun:
         scope, job = self._scope, self._scope.job
         inputs = job.inputs.all()
         folder = self._input_folder = folder_of(scope, alone=own is not None)
-        await folder.fill(
-            scope, inputs if own is None else {**inputs, job.stage.short_name: own}, exactly=True
-        )
+        await folder.fill(scope, inputs if own is None else {**inputs, job.own_name: own}, exactly=True)
         scope.handed |= inputs
         self.output.folder = scope.scratch_folder()
         variables = {

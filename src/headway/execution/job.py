@@ -10,7 +10,7 @@ from msgspec import Struct
 from headway.core.events import Outcome
 from headway.core.program import Program
 from headway.core.spec import StageSpec
-from headway.core.state import Artifact, Attempt, Run
+from headway.core.state import Artifact, Attempt, Run, Unit
 from headway.runtime.context import StageContext
 
 if TYPE_CHECKING:
@@ -73,9 +73,16 @@ class Job(Struct, kw_only=True):
     stop: StopSignal
     on_stopping: Callable[[], None]
     """Call it when the attempt starts being cut off at a limit."""
-    requests: Requests | None = None
+    requests: Requests
+    step: Unit | None = None
+    """This is the effect step whose recovery it is. `stage` is then its owner's, with the step's `effect`."""
     is_alone: bool = False
     """No other attempt or run shares its event loop, so none is held up if it blocks for a moment."""
+
+    @property
+    def own_name(self) -> str:
+        """A `compensate` is given what it undoes under this name."""
+        return self.step.spec.name if self.step and self.step.spec else self.stage.short_name
 
 
 class Executor(Protocol):

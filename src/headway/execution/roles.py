@@ -105,7 +105,7 @@ async def _verify(scope: Scope) -> None:
     stage, outcome = scope.job.stage, scope.outcome
     outcome.artifact, output = scope.job.own_artifact, Output(scope)
     if isinstance(stage.action, Call):
-        call = PythonCall(scope, scope.job.program.routes.of(stage, stage.action), Purpose.VERIFY, output)
+        call = _python_call(scope, stage.action, Purpose.VERIFY, output)
         await call.give(SUBJECT, outcome.artifact)
         await call.run()
     if isinstance(stage.action, Call) or outcome.artifact is None:
@@ -152,6 +152,15 @@ def _read_answer(output: Output) -> _Answer:
     )
 
 
+def _python_call(scope: Scope, action: Call, purpose: Purpose, output: Output) -> PythonCall:
+    job = scope.job
+    if job.step is None:
+        return PythonCall(scope, job.program.routes.of(job.stage, action), purpose, output)
+    from headway.execution.steps.recovery import hook_call
+
+    return hook_call(scope, None if purpose is Purpose.VERIFY else action, purpose, output)
+
+
 async def _perform(
     scope: Scope, action: Command | Call, purpose: Purpose, output: Output, ends_at: float = inf
 ) -> None:
@@ -159,9 +168,9 @@ async def _perform(
     job = scope.job
     is_undoing = job.attempt.role is Role.COMPENSATE
     if isinstance(action, Call):
-        call = PythonCall(scope, job.program.routes.of(job.stage, action), purpose, output)
-        if is_undoing and job.stage.short_name in action.parameters:
-            await call.give(job.stage.short_name, job.own_artifact)
+        call = _python_call(scope, action, purpose, output)
+        if is_undoing and job.own_name in action.parameters:
+            await call.give(job.own_name, job.own_artifact)
         return await call.run(ends_at)
     own = job.own_artifact if is_undoing else None
     command = CommandRun(scope, output)

@@ -74,7 +74,7 @@ class Timekeeper(Struct, eq=False):
 
     def is_late(self) -> bool:
         """Returns whether a result that comes now is too late to count."""
-        if self.clock.steady() >= self._due()[0]:
+        if self._stop.requested or self.clock.steady() >= self._due()[0]:
             self._look_at_clock()
         return self.cut is not None
 

@@ -11,14 +11,10 @@ from weakref import WeakValueDictionary
 by_address: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
-def address_of(function: Callable[..., Any]) -> str:
-    """Returns `module:name`. A script goes by its file's name, so that it is the same run or imported."""
+def address_of(function: Callable[..., Any], name: str) -> str:
+    """Returns `module:function:name`. A script goes by its file's name, whether it is run or imported."""
     function = inspect.unwrap(function)
     module, names = getattr(function, "__module__", ""), getattr(function, "__globals__", {})
     if not names.get("__package__") and names.get("__file__"):
         module = PurePath(names["__file__"]).stem
-    return f"{module}:{getattr(function, '__qualname__', type(function).__qualname__)}"
-
-
-def note(function: Callable[..., Any], step: object) -> None:
-    by_address[address_of(function)] = step
+    return f"{module}:{getattr(function, '__qualname__', type(function).__qualname__)}:{name}"

@@ -7,8 +7,10 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from headway.runtime.clock import Clock, active_clock, steady
 from headway.runtime.context import active_stage, current
@@ -21,6 +23,19 @@ _FREE_SECONDS = 0.5
 _YIELD_SECONDS = 0.005
 real_sleep = time.sleep
 _this_thread = threading.local()
+_blocking_call: ContextVar[BlockingCall] = ContextVar("headway_blocking_call")
+
+
+class _Wait(NamedTuple):
+    """A blocking call awaits something that needs the loop, such as the reply to one of its steps."""
+
+    future: Future[Any]
+    seconds: float
+    is_beside: bool = False
+    """Another of the call's threads is waiting, so the call itself has not paused."""
+
+
+_Pause = float | _Wait | None
 
 
 class VirtualClock(Clock):
@@ -46,6 +61,12 @@ class VirtualClock(Clock):
             raise CutOff
         self.loop.now += seconds
 
+    def wait(self, future: Future[Any], seconds: float) -> None:
+        if (call := getattr(_this_thread, "call", None)) is not None:
+            return call.sleep(_Wait(future, seconds))  # type: ignore[no-any-return]
+        if threading.current_thread() is not self._loop_thread:
+            self.loop.sleep_in_thread(seconds, until=future)
+
 
 class ThreadClock(Clock):
     """The clock of a thread that a stage starts. Only it advances, as the loop may be blocked on it."""
@@ -64,6 +85,11 @@ class ThreadClock(Clock):
         real_sleep(min(seconds, _YIELD_SECONDS))
         self._ahead += seconds
 
+    def wait(self, future: Future[Any], seconds: float) -> None:
+        if (call := _blocking_call.get(None)) is not None:
+            call.let_the_loop_run(_Wait(future, seconds, is_beside=True))
+        super().wait(future, seconds)
+
 
 class BlockingCall:
     """Runs a plain function in a thread, and lets the loop go on only while the function sleeps.
@@ -73,7 +99,7 @@ class BlockingCall:
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
-        self._pauses: SimpleQueue[float | None] = SimpleQueue()
+        self._pauses: SimpleQueue[_Pause] = SimpleQueue()
         """The function puts here how long it wants to sleep, and None once it has ended."""
         self._may_go_on: SimpleQueue[bool] = SimpleQueue()
         self._environment = dict(os.environ), os.getcwd()
@@ -83,33 +109,41 @@ class BlockingCall:
         self._result.add_done_callback(lambda _: self._pauses.put(None))
         return self._finish(self._next_pause())
 
-    def sleep(self, seconds: float) -> None:
-        self._pauses.put(seconds)
+    def let_the_loop_run(self, wait: _Wait) -> None:
+        self._pauses.put(wait)
+
+    def sleep(self, pause: float | _Wait) -> None:
+        self._pauses.put(pause)
         if not self._may_go_on.get():
             self._may_go_on.put(False)
             raise CutOff
 
     def _run(self) -> Any:
         _this_thread.call = self
+        _blocking_call.set(self)
         return self._function()
 
-    async def _finish(self, pause: float | None) -> Any:
+    async def _finish(self, pause: _Pause) -> Any:
         while pause is not None:
             try:
-                await asyncio.sleep(pause)
+                if isinstance(pause, _Wait):
+                    await asyncio.wait([asyncio.wrap_future(pause.future)], timeout=pause.seconds)
+                else:
+                    await asyncio.sleep(pause)
             except asyncio.CancelledError:
                 self._take_turn(go_on=False)
                 raise
-            pause = self._take_turn(go_on=True)
+            is_beside = isinstance(pause, _Wait) and pause.is_beside
+            pause = self._next_pause() if is_beside else self._take_turn(go_on=True)
         result = self._result.result()
         return await result if isinstance(result, Awaitable) else result
 
-    def _take_turn(self, *, go_on: bool) -> float | None:
+    def _take_turn(self, *, go_on: bool) -> _Pause:
         with as_in_worker(*self._environment):
             self._may_go_on.put(go_on)
             return self._next_pause(None if go_on else _FREE_SECONDS)
 
-    def _next_pause(self, timeout: float | None = None) -> float | None:
+    def _next_pause(self, timeout: float | None = None) -> _Pause:
         """Wait until the function sleeps or ends. One that really blocks is abandoned at its limit."""
         clock, began = active_clock.get(), steady()
         assert isinstance(clock, VirtualClock)

@@ -81,15 +81,20 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._children.append(await super()._make_subprocess_transport(*args, **kwargs))  # type: ignore[misc]
         return self._children[-1]
 
-    def sleep_in_thread(self, seconds: float) -> None:
+    def sleep_in_thread(self, seconds: float, until: Future[Any] | None = None) -> None:
+        """It wakes early if `until` is completed."""
         thread, woken = threading.current_thread(), Future[None]()
 
         def wake() -> None:
-            self._sleepers.pop(thread).set_result(None)
+            if not woken.done():
+                self._sleepers.pop(thread).set_result(None)
 
         def schedule_wake() -> None:
             self._sleepers[thread] = woken
-            self.call_later(seconds, wake)
+            timer = self.call_later(seconds, wake)
+            woken.add_done_callback(lambda _: timer.cancel())
+            if until is not None:
+                until.add_done_callback(partial(self._soon, wake))
 
         with suppress(RuntimeError):
             self.call_soon_threadsafe(schedule_wake)
@@ -97,6 +102,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             with suppress(TimeoutError):
                 return woken.result(timeout=1)
         raise CutOff
+
+    def _soon(self, call: Callable[[], None], _: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self.call_soon_threadsafe(call)
 
     def waits_for_real_work(self) -> bool:
         self._children = [child for child in self._children if child.get_returncode() is None]

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from headway.core.log import Entry, EntryKind
-from headway.core.state import Attempt
+from headway.core.state import Attempt, Unit
 from headway.runtime.event_streams import assembled
 from headway.runtime.masking import mask_json
 from headway.store.log.contents import ContentReader
+from headway.views.effect_steps import shown
 from headway.views.hidden_secrets import secrets_at
 from headway.views.record_json import of_instant
 
@@ -31,7 +32,9 @@ class StepRecord:
         self._reader = reader
         self.kind = entry.kind
         self.name = entry.name
-        self.status = entry.status
+        self.path: str | None = None
+        """An effect step is a unit of its run, and commands take this path for it."""
+        self.status: str = entry.status
         self.replayed = entry.replayed
         self.started_at = datetime.fromtimestamp(entry.started_at, UTC)
         self.finished_at = datetime.fromtimestamp(entry.finished_at, UTC)
@@ -58,10 +61,11 @@ class StepRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `headway show --json` prints. It omits large content, and that of model calls."""
-        is_omitted = self.kind == "call" or sum(self.row.sizes or ()) > _LARGEST_IN_JSON
+        is_omitted = self.kind == "call" or self._size > _LARGEST_IN_JSON
         return {
             "kind": self.kind,
             "name": self.name,
+            "path": self.path,
             **self._outcome(),
             "arguments": None if is_omitted else self.arguments,
             "output": None if is_omitted else self.output,
@@ -88,6 +92,10 @@ class StepRecord:
             "reply": self.output,
         }
 
+    @property
+    def _size(self) -> int:
+        return sum(self.row.sizes or ())
+
     def _outcome(self) -> dict[str, Any]:
         names = ("status", "failure_kind", "error", "replayed", "cost_usd")
         times = {name: of_instant(getattr(self, name)) for name in _TIMES}
@@ -97,12 +105,38 @@ class StepRecord:
         return f"<{self.kind.capitalize()} {self.name} {self.status}{' replayed' * self.replayed}>"
 
 
+class UnitStepRecord(StepRecord):
+    """An effect or a wait. Its entry only marks where it was called, and its unit has the outcome."""
+
+    def __init__(self, entry: Entry, reader: ContentReader, run: RunRecord, unit: Unit) -> None:
+        super().__init__(entry, reader)
+        self._run, self._unit = run, unit
+        self.path, self.status = unit.path, unit.status
+        if unit.failure is not None:
+            self.failure_kind, self.error = unit.failure.kind, unit.failure.message
+        if unit.finished_at is not None and not entry.replayed:
+            self.finished_at = datetime.fromtimestamp(unit.finished_at, UTC)
+
+    @property
+    def output(self) -> Any:
+        return shown(self._run, self._unit.artifact if self._unit.was_validated else None)
+
+    @property
+    def _size(self) -> int:
+        return super()._size + (self._unit.artifact.size if self._unit.artifact else 0)
+
+
 def steps_of(run: RunRecord, attempt: Attempt, kind: EntryKind | None = None) -> Iterator[StepRecord]:
     """Yield what one attempt logged, in order."""
     number = run.state.run.number
     reader = ContentReader(run.artifacts.db, number, attempt.path)
+    steps = () if kind == "call" else run.state.inner.get(attempt.path, {}).values()
+    units, marked = {step.step.identity: step for step in steps}, set()
     for entry in run.log.entries(number, attempt.path, role=attempt.role, attempt=attempt.number, kind=kind):
-        if entry.was_sent or entry.replayed:
+        if entry.kind in ("effect", "wait") and (unit := units.get(entry.identity or "")) is not None:
+            marked.add((entry.name, entry.started_at))
+            yield UnitStepRecord(entry, reader, run, run.state.unit(unit.step.same_as or unit.path))
+        elif (entry.was_sent or entry.replayed) and (entry.name, entry.started_at) not in marked:
             yield StepRecord(entry, reader)
 
 

@@ -33,6 +33,7 @@ _ATTEMPT_FIELDS = (
     *("reserved_downstream_seconds", "retry_backoff_seconds", "termination_lag_seconds"),
     *("processes_stopped", "failure_class", "failure_kind", "error", "warning", "artifact_state"),
 )
+_QUESTION_FIELDS = ("path", "name", "status", "arguments", "question", "review_digest")
 _INSTANTS_IN_ROWS = ("at", "started_at", "finished_at")
 
 
@@ -89,6 +90,7 @@ def _without_stages(run: RunRecord) -> dict[str, Any]:
         **fields,
         "input": secrets_to_hide(run.state.run, run.artifacts).mask_json(run.input),
         "waits": [_fields(wait, wait.__struct_fields__) for wait in run.waits],
+        "steps_to_decide": [_fields(step, _QUESTION_FIELDS) for step in run.steps_to_decide],
         "output": output,
         "output_omitted": omitted,
     }

@@ -25,7 +25,7 @@ from headway.core.waits import needs_answer
 from headway.runtime.clock import active_clock
 from headway.store.artifacts import RunArtifacts
 from headway.store.log.rows import LogRows
-from headway.views import record_json
+from headway.views import effect_steps, record_json
 from headway.views.item_rows import ItemValues, item_rows
 from headway.views.spend_notes import attempt_warnings
 from headway.views.waits import WaitRecord, wait_record
@@ -107,7 +107,7 @@ class StageRecord(_Fallible):
         self._run = run
         self.row = row
         self.path = row.path
-        self.name = row.stage.rpartition("/")[2]
+        self.name = row.spec.name if row.spec else row.stage.rpartition("/")[2]
         self.index = row.index
         self.status = row.status
         self.artifact_state = row.artifact_state
@@ -133,6 +133,16 @@ class StageRecord(_Fallible):
     def steps(self) -> list[StepRecord]:
         """The steps and model calls of its last attempt that made or replayed any."""
         return next(filter(None, (attempt.steps for attempt in reversed(self.attempts))), [])
+
+    @property
+    def arguments(self) -> Any:
+        """The arguments of an effect step, by name."""
+        return effect_steps.arguments_of(self._run, self.row)
+
+    @property
+    def question(self) -> str | None:
+        """What a person is asked about an effect step that waits, is held or is in doubt."""
+        return effect_steps.question_about(self._run, self.row)
 
     @property
     def items(self) -> list[StageRecord]:
@@ -296,6 +306,13 @@ class RunRecord:
         if self.state.run.status is not RunStatus.WAITING:
             return []
         return [wait_record(self.spec, unit) for unit in self.state.units() if needs_answer(unit)]
+
+    @property
+    def steps_to_decide(self) -> list[StageRecord]:
+        """The effect steps that need a person's verdict or answer."""
+        if self.state.run.status not in (RunStatus.WAITING, RunStatus.NEEDS_ATTENTION):
+            return []
+        return [StageRecord(self, unit) for unit in self.state.units() if effect_steps.needs_person(unit)]
 
     @cached_property
     def input(self) -> dict[str, Any]:

@@ -17,19 +17,22 @@ from headway.core.coordinator import (
     attempts,
     conditions,
     fan_out,
-    outcomes,
     reopening,
     retrying,
+    step_requests,
+    steps,
     waiting,
 )
+from headway.core.coordinator import outcomes as outcomes
 from headway.core.coordinator.flow import Flow
 from headway.core.coordinator.saga import Saga
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.decision import Decision, Notice
 from headway.core.graph import Graph
 from headway.core.paths import address
+from headway.core.requests import Asked
 from headway.core.state import Approval, RunState, Unit, total_cost
-from headway.core.status import LEAVES_DEAD_LETTER, RunStatus, StageStatus
+from headway.core.status import LEAVES_DEAD_LETTER, Role, RunStatus, StageStatus
 from headway.core.status import ArtifactState as ArtifactState
 
 
@@ -63,6 +66,12 @@ class Coordinator:
             self._take_over()
         self._settle()
 
+    def retry_due_at(self, path: str, ticket: str) -> float | None:
+        """Return when the step that the ticket awaits is tried again, if it is backing off."""
+        calls = self._work.step_calls.get(path)
+        step = self.state.unit(calls.tickets[ticket]) if calls and ticket in calls.tickets else None
+        return step.wake_at if step and step.status is StageStatus.BACKING_OFF else None
+
     def pause(self) -> None:
         """Start no more attempts or stage clocks. The ends of running attempts are still handled."""
         self._work.paused = True
@@ -74,10 +83,13 @@ class Coordinator:
     def _take_over(self) -> None:
         work = self._work
         self._taken_over = True
+        # An effect step's own attempt ends with its owner's.
         for path, attempt in list(work.live.items()):
-            outcomes.finish(
-                work, work.state.unit(path), events.Outcome(events.Ended.LOST, calls=attempt.calls)
-            )
+            unit = work.state.unit(path)
+            if work.live.get(path) is attempt and not (unit.is_effect_step and attempt.role is Role.MAIN):
+                step_requests.finish_attempt(
+                    work, unit, events.Outcome(events.Ended.LOST, calls=attempt.calls)
+                )
         if work.busy:
             self._flow.wake_all()
 
@@ -113,6 +125,8 @@ class Coordinator:
         match event:
             case events.Finished():
                 self._finished(event)
+            case Asked():
+                step_requests.receive(work, event)
             case events.Stopping():
                 work.mark_stopping(self.state.unit(event.path))
             case events.LookupDone():
@@ -140,7 +154,7 @@ class Coordinator:
         work, unit = self._work, self.state.unit(event.path)
         if event.inner_retries > work.run.inner_retries:
             work.run.inner_retries, work.decision.run_changed = event.inner_retries, True
-        outcomes.finish(work, unit, event.outcome)
+        step_requests.finish_attempt(work, unit, event.outcome)
         if unit.status is StageStatus.PENDING:  # It was sent back while its reset was still running.
             self._flow.advance(unit)
 
@@ -173,7 +187,11 @@ class Coordinator:
             return
         if unit.approval.review_digest == event.digest and work.now <= (unit.wake_at or -inf):
             work.decision.sync = True
-            self._verdict(unit, Approval(event.approved, event.by, event.digest, work.now, event.note))
+            verdict = Approval(event.approved, event.by, event.digest, work.now, event.note)
+            if unit.spec is None:
+                self._verdict(unit, verdict)
+            else:
+                steps.decide(work, unit, verdict, use_earlier=event.use_earlier)
 
     def _verdict(self, unit: Unit, verdict: Approval) -> None:
         if approval.record(self._work, unit, verdict):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from headway.core import ledger
-from headway.core.coordinator import suspension, waiting
+from headway.core.coordinator import cuts, step_owners, suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.spec import Effect, Rate, StageSpec, Wait
 from headway.core.state import Unit
@@ -28,6 +28,10 @@ def advance(work: WorkingState, unit: Unit) -> None:
         return _recover(work, unit, Role.VERIFY)
     due = _due_at(work, unit)
     blocked_as = _status_if_blocked(work, unit, stage, due)
+    if unit.path in work.state.inner:
+        blocked_as = step_owners.status_due_to_steps(work, unit, blocked_as)
+        if blocked_as is StageStatus.RECONCILING:
+            return work.move(unit, blocked_as)
     effect = stage.effect
     if effect is not None and unit.effect.state in _UNSETTLED and (blocked_as or not effect.idempotent):
         return _settle_doubt(work, unit, effect, blocked_as)
@@ -96,13 +100,15 @@ def take_slot(work: WorkingState, whole: Unit, rate: Rate) -> None:
 
 
 def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: float) -> None:
+    if unit.is_effect_step and not work.has_caller(unit):
+        return step_owners.park(work, unit)
     if unit.retry.next_attempt == "if_quota":
         unit.retry = unit.retry.updated(next_attempt="due")
         work.run.retries_used += 1
         work.decision.run_changed = True
     if due > work.now:
         work.sleep(unit, due)
-    if due > work.now or work.paused:
+    if due > work.now or (work.paused and not unit.is_effect_step):
         return work.move(unit, StageStatus.BACKING_OFF)
 
     assert unit.deadline_at is not None
@@ -129,6 +135,7 @@ def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: flo
 
 def _reset(work: WorkingState, unit: Unit, stage: StageSpec) -> None:
     work.move(unit, StageStatus.RESETTING)
+    cuts.keep_only_effects(work, unit)
     start_recovery(work, unit, Role.RESET)
     node = work.nodes[unit.stage]
     holds_up_others = node.reserved_downstream or node.reserved_outside

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from headway.core import waits
-from headway.core.coordinator import approval, attempts, conditions
+from headway.core.coordinator import approval, attempts, conditions, steps
 from headway.core.coordinator.endings import record_failure
 from headway.core.coordinator.fan_out import FanOutProgress, has_items_to_start
 from headway.core.coordinator.groups import GroupProgress
@@ -60,6 +60,8 @@ class Flow:
             elif self._saw_halt != (halt := (work.run.ending is not None, bool(work.doubts))):
                 self._saw_halt = halt
                 self.wake_all()
+            elif work.to_advance:
+                self._wake(work.to_advance.popleft())
             elif self._ready:
                 self.advance(work.unit_at(self._ready.popleft()))
             else:
@@ -70,12 +72,14 @@ class Flow:
             self._wake(unit)
 
     def _wake(self, unit: Unit) -> None:
-        if unit.status in BUSY:
+        if unit.status in BUSY or unit.spec is not None:
             self.advance(unit)
 
     def advance(self, unit: Unit) -> None:
         """Take the unit's next step, if one is due. Call this at any time, on any unit."""
         work = self._work
+        if unit.spec is not None:
+            return steps.advance(work, unit)
         if unit.status in BUSY and not waits.needs_verdict(unit):
             if work.kind(unit) is Kind.ACTION:
                 return attempts.advance(work, unit)
@@ -123,6 +127,10 @@ class Flow:
         return progress
 
     def _ended(self, unit: Unit) -> None:
+        if unit.spec is not None:
+            return steps.ended(self._work, unit)
+        if unit.path in self._work.state.inner:
+            steps.owner_ended(self._work, unit)
         self._progress.pop(unit.path, None)
         record_failure(self._work, unit, unit.status)
         if (holder := self._holder_of(unit)) is not None:

@@ -21,7 +21,9 @@ _TO_GO_ON = HELD_BACK | {StageStatus.PENDING}
 
 def resume_clock(work: WorkingState, unit: Unit) -> None:
     """Take up an ended unit again, with the budget that it had left. Do so first for those around it."""
-    if unit.index is not None:
+    if unit.spec is not None:
+        unit.deadline_at = work.state.unit(address(unit.path).parent).deadline_at
+    elif unit.index is not None:
         unit.deadline_at = work.whole_of(unit).deadline_at
     elif unit.deadline_at is not None and unit.finished_at is not None:
         unit.deadline_at = work.stage_deadline(unit, renewal.time_spent(unit))
@@ -74,7 +76,7 @@ def _has_work_left(work: WorkingState, whole: Unit, answered: Unit, happened: bo
             return len(work.state.items.get(whole.path, ())) < (whole.fan_out.count or 0)
         return whole.status in _TO_GO_ON and not has_begun
     fan_out, count = work.stage_of(whole).fan_out, whole.fan_out.count
-    succeeds = happened or answered.stage != whole.stage
+    succeeds = (happened and answered.spec is None) or answered.stage != whole.stage
     if fan_out is None or count is None:
         return not succeeds
     items = work.state.items[whole.path].values()

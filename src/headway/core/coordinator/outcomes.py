@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from headway.core import backoff
-from headway.core.coordinator import attempts, saga, suspension, waiting
+from headway.core.coordinator import attempts, cuts, saga, suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
@@ -87,8 +87,11 @@ def _main_ended(work: WorkingState, unit: Unit, attempt: Attempt, outcome: Outco
     if outcome.ended is Ended.OK:
         if stage.effect is not None:
             mark_done(work, unit)
+        if unit.pending_status is StageStatus.SUCCEEDED:  # It has not come back to an effect step.
+            return work.move(unit, StageStatus.RECONCILING)
         return work.succeed(unit, outcome.artifact)
 
+    cuts.after_failure(work, unit, attempt)
     previous, unit.failure = unit.failure, attempt.failure or unit.failure
     unit.pending_status = StageStatus.FAILED if outcome.ended is Ended.LOST else attempt.status
     if outcome.artifact is not None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from headway.core.coordinator import cuts
+from headway.core.coordinator.step_owners import steps_of
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.spec import StageSpec
 from headway.core.state import Unit
-from headway.core.status import EffectState
+from headway.core.status import EffectState, Role
 
 
 def time_spent(unit: Unit) -> float:
@@ -32,7 +34,9 @@ def renew_stage(work: WorkingState, whole: Unit) -> None:
 def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
     """Replace the unit with a pending one that has no artifact or approval, but keeps its history."""
     gathered = (replace(old.artifact, files=None),) if old.fan_out.gathered and old.artifact else ()
-    unit = Unit(old.path, spec=old.spec)
+    unit = Unit(
+        old.path, spec=old.spec, step=old.step.updated(stray=None, same_as=None, waived=False), cuts=old.cuts
+    )
     unit.retry = unit.retry.updated(reset_due=old.retry.reset_due)
     unit.effect = unit.effect.updated(
         key_epoch=old.effect.key_epoch + new_key, questions=old.effect.questions
@@ -44,4 +48,21 @@ def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
     unit.wait = unit.wait.updated(asking=old.wait.asking, answers=old.wait.answers)
     work.state.put(unit)
     work.mark_changed(unit)
+    if old.spec is None:
+        _renew_steps(work, unit)
+    elif new_key:
+        cuts.keep_all_before(work, unit)
     return unit
+
+
+def _renew_steps(work: WorkingState, owner: Unit) -> None:
+    """Void approvals that were not used. If the owner was undone or is repeated, so are its steps."""
+    last = work.last_attempt(owner, Role.MAIN)
+    starts_over = last is not None and last.key_epoch != owner.effect.key_epoch
+    for step in steps_of(work, owner):
+        if starts_over or (step.effect.state is EffectState.NONE and step.approval.approved_digest):
+            renew(work, step, new_key=would_repeat(step, work.stage_of(step)))
+    if starts_over:
+        cuts.keep_only_effects(work, owner)
+    else:
+        cuts.keep_up_to_last_effect(work, owner)

@@ -31,8 +31,7 @@ def answer(work: WorkingState, event: Answer) -> None:
     if had_failed:
         for holder in reversed(list(work.around(unit))):
             holder.pending_status = holder.failure = holder.failed_at = None
-            late_answers.resume_clock(work, holder)
-            work.move(holder, StageStatus.RUNNING)
+            _resume_holder(work, holder)
     work.record_answer(unit, event.happened)
     if settles_compensation:
         saga.mark_compensated(work, unit)
@@ -116,7 +115,7 @@ def _fails_run(work: WorkingState, unit: Unit) -> bool:
 def _give_fresh_deadline(work: WorkingState) -> None:
     work.run.deadline_at, work.run.retried_at = work.now + work.graph.spec.deadline, work.now
     for unit in _outermost_first(work.state.units()):
-        if unit.finished_at is None and unit.deadline_at is not None:
+        if unit.finished_at is None and unit.deadline_at is not None and unit.spec is None:
             unit.spent = 0.0
             if unit.index is None:
                 work.start_clock(unit)
@@ -136,11 +135,17 @@ def _reopen_run(work: WorkingState, ending: RunStatus | None) -> None:
     work.decision.run_changed = work.decision.sync = True
 
 
+def _resume_holder(work: WorkingState, holder: Unit) -> None:
+    late_answers.resume_clock(work, holder)
+    work.move(holder, StageStatus.RUNNING)
+    if work.kind(holder) is Kind.ACTION:  # It was stopped for one of its steps, and is now replayed.
+        holder.retry = holder.retry.updated(next_attempt="due", retry_at=0.0, backoff=0.0)
+
+
 def _resume_unit(work: WorkingState, unit: Unit) -> None:
     for holder in reversed(list(work.around(unit))):
-        if holder.status is StageStatus.IN_DOUBT:
-            late_answers.resume_clock(work, holder)
-            work.move(holder, StageStatus.RUNNING)
+        if holder.status is StageStatus.IN_DOUBT and holder.effect.state is EffectState.NONE:
+            _resume_holder(work, holder)
     late_answers.resume_clock(work, unit)
     unit.wake_at = None
     work.move(unit, StageStatus.RECONCILING)
@@ -151,7 +156,7 @@ def _restart_held_back(work: WorkingState, redone: list[Unit]) -> None:
     if work.run.ending is not None or work.doubts:
         return
     for unit in _outermost_first(unit for unit in work.state.units() if unit.status in HELD_BACK):
-        if unit.stage in work.nodes and _can_go_on(work, unit):
+        if unit.stage in work.nodes and unit.spec is None and _can_go_on(work, unit):
             late_answers.resume_clock(work, unit)
             work.move(unit, StageStatus.PENDING)
             redone += [unit, *work.around(unit)]

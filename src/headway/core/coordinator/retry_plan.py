@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from headway.core.coordinator.endings import blocks_dependents
 from headway.core.coordinator.missing_items import MissingItems
 from headway.core.coordinator.renewal import would_repeat
+from headway.core.coordinator.step_owners import has_failed_midway, steps_of
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Retry
 from headway.core.graph import Kind
@@ -27,12 +28,16 @@ class RetryPlan:
         self._event = event
         self._before = event.previous.by_name
         self._units: dict[str, Unit] = {}
+        self._afresh: set[str] = set()
         edited = {name for name, node in work.nodes.items() if node.spec != self._before.get(name)}
         edited |= self._before.keys() - work.nodes.keys()
         self._edited = edited.union(*map(enclosing, edited))
         self.missing = MissingItems(work, event)
         self._plan_group("")
-        self.to_redo = list((self._units | self.missing.to_redo).values())
+        units = list((self._units | self.missing.to_redo).values())
+        self.afresh = [unit for unit in units if unit.path in self._afresh]
+        """These replay nothing but their effect steps, because of `--from`."""
+        self.to_redo = [*(step for unit in units for step in self._steps_to_redo(unit)), *units]
 
     @property
     def has_failed_items(self) -> bool:
@@ -83,7 +88,16 @@ class RetryPlan:
         return outright, redone - outright
 
     def _redo_outright(self, unit: Unit) -> None:
-        self._units.update((each.path, each) for each in self._work.with_inner(unit))
+        inner = {each.path: each for each in self._work.with_inner(unit)}
+        self._units |= inner
+        if self._event.from_stage is not None:
+            self._afresh.update(inner)
+
+    def _steps_to_redo(self, owner: Unit) -> list[Unit]:
+        """An effect step that succeeded is replayed, unless a person wants its stage repeated in earnest."""
+        repeats_all = self._event.repeat_effects and (owner.path in self._afresh or owner.is_validated)
+        steps = steps_of(self._work, owner)
+        return [step for step in steps if has_failed_midway(step) or (repeats_all and step.effect_happened)]
 
     def _finish(self, unit: Unit) -> None:
         self._units[unit.path] = unit
@@ -174,6 +188,8 @@ class RetryPlan:
         """Return whether finishing the stage could repeat an effect. A group keeps those that succeeded."""
         work = self._work
         units = (u for u in work.with_inner(whole) if u.stage == whole.stage or not u.is_validated)
+        if any(has_failed_midway(step) for step in work.state.below(whole.path) if step.spec is not None):
+            return True
         return work.nodes[whole.stage].has_effects and any(would_repeat(u, work.stage_of(u)) for u in units)
 
     def _is_finished_cleanup_effect(self, unit: Unit) -> bool:

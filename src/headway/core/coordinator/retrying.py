@@ -5,7 +5,7 @@ from __future__ import annotations
 from shlex import quote
 
 from headway.core import explain
-from headway.core.coordinator import questions, renewal
+from headway.core.coordinator import cuts, questions, renewal
 from headway.core.coordinator.renewal import would_repeat
 from headway.core.coordinator.retry_plan import RetryPlan
 from headway.core.coordinator.working_state import WorkingState
@@ -35,6 +35,8 @@ def reopen(work: WorkingState, event: Retry) -> None:
     _withdraw_reviews(work, to_redo)
     for unit in to_redo:
         renewal.renew(work, unit, new_key=would_repeat(unit, work.stage_of(unit)))
+    for unit in plan.afresh:
+        cuts.keep_only_effects(work, work.state.unit(unit.path))
     plan.missing.apply()
     run, spec = work.run, work.graph.spec
     if run.status is RunStatus.SUCCEEDED:
@@ -102,6 +104,11 @@ def _check_settled(work: WorkingState, event: Retry) -> None:
         _check_start(work, event.from_stage)
     for old in event.previous.stages:
         node = work.nodes.get(old.name)
+        if node is None and any(u.stage == old.name and u.spec and u.effect_happened for u in state.units()):
+            raise UsageError(
+                f'The stage "{old.name}" has effect steps in run {run.run_id}, and has left the pipeline, '
+                "so a retry could repeat or forget them. Put it back, or start a new run."
+            )
         is_gone = old.effect is not None and (node is None or node.spec.effect is None)
         if is_gone and any(attempt.stage == old.name for attempt in state.all_attempts()):
             raise UsageError(

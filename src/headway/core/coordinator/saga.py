@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from headway.core.coordinator import attempts
+from headway.core.coordinator import attempts, cuts
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.graph import Kind
 from headway.core.paths import enclosing
@@ -93,6 +93,8 @@ class Saga:
                     inside[path].add(unit.status)
         for path, statuses in inside.items():
             holder = work.state.unit(path)
+            if work.stage_of(holder).effect is not None and work.kind(holder) is Kind.ACTION:
+                continue  # Its status is about its own effect.
             if StageStatus.COMPENSATION_FAILED in statuses:
                 work.move(holder, StageStatus.COMPENSATION_FAILED)
             elif holder.status is StageStatus.COMPENSATION_FAILED or (
@@ -114,6 +116,8 @@ def mark_compensated(work: WorkingState, unit: Unit) -> None:
         if each.index is None and each.spec is None:
             for name in sorted(work.graph.descendants(each.stage)):
                 _discard(work, work.seen_from(each, name))
+    if unit.spec is not None:
+        cuts.keep_all_before(work, unit)
     next_epoch = unit.effect.key_epoch + 1
     unit.effect = unit.effect.updated(state=EffectState.NONE, settles_at=None, key_epoch=next_epoch)
     if unit.failure is not None and work.last_attempt(unit, Role.COMPENSATE, skip=1):

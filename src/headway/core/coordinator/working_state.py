@@ -10,6 +10,7 @@ from heapq import heappop, heappush
 import msgspec
 
 from headway.core import ledger
+from headway.core.coordinator.step_calls import StepCalls
 from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.graph import Graph, Kind
 from headway.core.paths import address, enclosing, member_path, seen_from
@@ -18,6 +19,10 @@ from headway.core.state import Artifact, Attempt, RunState, Unit
 from headway.core.status import BUSY, NEXT_STATUSES, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 _REVIEW_DIGEST_CHARS = 16
+
+
+def _digest_of(covered: object) -> str:
+    return sha256(msgspec.json.encode(covered)).hexdigest()[:_REVIEW_DIGEST_CHARS]
 
 
 class WorkingState:
@@ -36,6 +41,9 @@ class WorkingState:
         """These are the paths of the effects in doubt that only an answer can settle."""
         self.waiting: set[str] = set()
         self.looking_up: set[str] = set()
+        self.step_calls: dict[str, StepCalls] = {}
+        """The running attempts that have called an effect step are here, by their units' paths."""
+        self.to_advance: deque[Unit] = deque()
         self.just_ended: deque[Unit] = deque()
         self.just_decided: deque[Unit] = deque()
         """These units hold others, which have yet to learn that the outcome no longer depends on them."""
@@ -101,6 +109,10 @@ class WorkingState:
     def busy_inside(self, unit: Unit) -> list[Unit]:
         prefix = f"{unit.path}/"
         return [each for path, each in self.busy.items() if path.startswith(prefix)]
+
+    def has_caller(self, step: Unit) -> bool:
+        calls = self.step_calls.get(address(step.path).parent)
+        return calls is not None and step.path in calls.callers and not calls.is_stopping
 
     def mark_changed(self, unit: Unit) -> None:
         self.decision.units[unit.path] = unit
@@ -221,15 +233,20 @@ class WorkingState:
 
     def review_digest(self, whole: Unit) -> str:
         """Return a digest that changes with anything that the stage will be handed, and with each retry."""
+        if whole.spec is not None:
+            call = whole.path, whole.step.digest, whole.step.stray, len(whole.approval.verdicts)
+            return _digest_of((self.run.run_id, self.run.times_retried, call))
         ancestors = (self.seen_from(whole, name) for name in sorted(self.graph.visible(whole.stage).values()))
         reviewed = [(u.path, u.artifact) for u in ancestors if u.is_validated]
-        covered = msgspec.json.encode((self.run.run_id, self.run.times_retried, whole.path, reviewed))
-        return sha256(covered).hexdigest()[:_REVIEW_DIGEST_CHARS]
+        return _digest_of((self.run.run_id, self.run.times_retried, whole.path, reviewed))
 
     def start(self, unit: Unit, role: Role, limit_at: float) -> Attempt:
         attempt = self.live[unit.path] = self._add_attempt(unit, role, limit_at)
         unit.wake_at = None
-        self.decision.orders.append(Start(attempt))
+        if role is Role.MAIN and unit.is_effect_step:
+            self.decision.orders.append(self.step_calls[address(unit.path).parent].order_to_run(unit))
+        else:
+            self.decision.orders.append(Start(attempt))
         return attempt
 
     def record_answer(self, unit: Unit, happened: bool) -> None:
@@ -258,7 +275,12 @@ class WorkingState:
         return next((a for a in reversed(attempts[: len(attempts) - skip]) if a.role is role), None)
 
     def stop(self, unit: Unit) -> None:
-        if self.mark_stopping(unit):
+        """Only a cancel cuts off an effect step. Otherwise its owner is stopped once it has ended."""
+        if (calls := self.step_calls.get(unit.path)) is not None:
+            calls.is_stopping = True
+            if calls.running and not self.run.cancels:
+                return
+        if not unit.is_effect_step and self.mark_stopping(unit):
             self.decision.orders.append(Stop(unit.path))
 
     def mark_stopping(self, unit: Unit) -> bool:

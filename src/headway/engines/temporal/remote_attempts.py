@@ -13,6 +13,7 @@ from headway.core.program import Program
 from headway.core.state import RunState, Unit
 from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
+from headway.engines.temporal.remote_requests import RemoteRequests, read_replies
 from headway.engines.temporal.row_poller import RowPoller
 from headway.execution.executor import AttemptExecutor
 from headway.execution.job import StopSignal
@@ -59,6 +60,7 @@ class RemoteAttemptRunner:
         self._executor = AttemptExecutor()
         self._remote_attempts = RemoteAttempts(store.db, leases_of(store))
         self._poller = RowPoller(store, self._remote_attempts.progress)
+        self._replies = RowPoller(store, partial(read_replies, store))
         self._fan_outs: dict[str, _FanOut] = {}
         self._running: dict[asyncio.Task[Outcome], bool] = {}
         """Each task maps to whether its attempt is an effect."""
@@ -101,11 +103,12 @@ class RemoteAttemptRunner:
         if attempt.number > 1 or stage.group or stage.loop:
             paths = list(_paths_in_sight(program.graph, attempt.path))
             await ask_store(self._store, read_units, self._store.db, state, paths)
-        state.put(Unit(attempt.path, feedback=taken.offer.feedback))
+        state.put(Unit(attempt.path, feedback=taken.offer.feedback, cuts=taken.offer.cuts))
+        requests = RemoteRequests(self._store, fan_out.record, self._replies, attempt.number)
         acting_under.set(taken.lease)
         work = asyncio.create_task(
             fan_out.jobs.run(
-                self._executor, attempt, taken.ends_at, stop, lambda: None, taken.offer.traceparent
+                self._executor, attempt, taken.ends_at, stop, lambda: None, taken.offer.traceparent, requests
             )
         )
         self._running[work] = program.graph.nodes[attempt.stage].spec.effect is not None
@@ -119,6 +122,7 @@ class RemoteAttemptRunner:
             del self._running[work]
             orphaned.cancel()
             stopped.cancel()
+            await requests.close()
         return None if work.cancelled() else work.result()
 
     def _finish(self, taken: Taken, fan_out: _FanOut, outcome: Outcome) -> None:

@@ -136,7 +136,12 @@ class SendingExecutor(AttemptExecutor):
         timings.offers += 1
         shared_as = f"{timings.fan_out_id}/{timings.offers // _OFFERS_THAT_SHARE}"
         offer = RemoteAttempt(
-            job.run.run_id, job.attempt, job.context.feedback, job.context.traceparent, shared_as
+            job.run.run_id,
+            job.attempt,
+            job.context.feedback,
+            job.context.traceparent,
+            shared_as,
+            job.context.cuts,
         )
         sender, ends_at = lease_of(self._store, job.run), job.context.ends_at
         queue = queues.item_queue(queues.run_queue(self._store_id, job.program))

@@ -60,12 +60,10 @@ class Endpoint:
                 self._unanswered.pop(ticket, None)
             else:
                 self._unanswered[ticket] = respond
-            assert job.requests is not None
             job.requests.send(message, None if respond is None else self._answer)
 
     def hurry(self, ticket: str) -> None:
         """Get the reply for a caller that blocks this endpoint's own loop, if that can be done."""
-        assert self.job.requests is not None
         self.job.requests.hurry(self.job.attempt.path, ticket)
 
     def connection_lost(self, connection: object) -> None:

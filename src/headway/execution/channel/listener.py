@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import Context
 from weakref import WeakKeyDictionary, finalize
 
-from headway.core.requests import Reply, StepAbandoned
+from headway.core.requests import Reply, StepAbandoned, Suspend
 from headway.execution.channel import messages
 from headway.execution.channel.endpoint import Endpoint, open_endpoints
 from headway.execution.keepers.wire import HEADER_BYTES
@@ -93,7 +93,7 @@ class _Connection(asyncio.Protocol):
         while self._endpoint and len(unread) >= (end := HEADER_BYTES + int.from_bytes(unread[:HEADER_BYTES])):
             message, content = messages.decode_message(unread[HEADER_BYTES:end])
             del unread[:end]
-            gets_reply = not isinstance(message, StepAbandoned)
+            gets_reply = not isinstance(message, StepAbandoned | Suspend)
             self._endpoint.receive(message, content, self._respond if gets_reply else None, self)
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -23,6 +23,8 @@ from headway.runtime.json_roundtrip import SecretLoss
 Result = tuple[bytes | BinaryIO, Format]
 SUBJECT = ""
 """Among a call's values: the output that a gate or a return annotation is to judge."""
+STEP_HOOK = "<hook>"
+"""Among a call's values: which function of a step is to be called, in place of the stage's own."""
 SOURCES = "<sources>"
 """Among a function's hints: the return annotations of the stages whose results it is given."""
 _NOTHING: Result = (b"", TEXT)

@@ -23,6 +23,7 @@ from headway.execution.keepers import wire
 from headway.execution.keepers.shared_deadline import SharedDeadline, hold
 from headway.execution.keepers.tree import adopt_orphans, die_with_parent, kernel_keeps_track
 from headway.execution.python.function import (
+    STEP_HOOK,
     SUBJECT,
     CallFailed,
     Function,
@@ -296,6 +297,10 @@ class Worker:
         return loaded
 
     def _call(self, function: Function, request: Request) -> Result:
+        if (hook := request.values.pop(STEP_HOOK, None)) is not None:
+            from headway.execution.steps.recovery import find_hook
+
+            function = find_hook(hook.data.decode(), function.call, self._folder)
         if request.purpose is Purpose.VERIFY:
             return function.verify(request.values[SUBJECT])
         returned: Any = function.call(

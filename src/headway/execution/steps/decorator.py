@@ -81,7 +81,7 @@ def define_step(
     options: Mapping[str, Any],
 ) -> Step:
     name = name or re.sub(r"[^\w-]", "", name_of(function).rpartition(".")[2])
-    defined = Step(name, function, key, ignored)
+    defined = Step(name, defined_steps.address_of(function, name), function, key, ignored)
     parameters = inspect.signature(function).parameters
     if unknown := [each for each in ignored if each not in parameters]:
         raise UsageError(f'step "{name}": ignore names "{unknown[0]}", which is not one of its parameters.')
@@ -91,7 +91,6 @@ def define_step(
         from headway.execution.steps.options import apply_options
 
         apply_options(defined, options)
-    defined_steps.note(function, defined)
     return defined
 
 
@@ -107,6 +106,7 @@ class Step(Struct, eq=False, weakref=True):
     """It may be copied to a worker with its function, so nothing in it changes once it is defined."""
 
     name: str
+    address: str
     function: Callable[..., Any]
     key: Callable[..., object] | None = None
     ignored: tuple[str, ...] = ()
@@ -117,6 +117,10 @@ class Step(Struct, eq=False, weakref=True):
     """Only a step with an effect has one."""
     hooks: dict[str, Callable[..., Any]] = {}
     """These are its `reconcile` and `compensate`, where they are functions."""
+
+    def __post_init__(self) -> None:
+        """A copy in a worker comes here too."""
+        defined_steps.by_address[self.address] = self
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         stage = self._stage()

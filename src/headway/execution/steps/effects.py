@@ -23,12 +23,16 @@ from headway.execution.steps.flows import Flow
 from headway.execution.steps.signatures import stored_arguments
 from headway.policies.layers import give_up
 from headway.runtime.clock import active_clock
+from headway.runtime.masking import known_secrets
+from headway.runtime.stored_secrets import find_secrets
 
 
 def artifact_of(value: Value) -> Artifact:
     """Describe bytes that go along with a request, which the channel then stores."""
     blob = Blob(sha256(value.data).hexdigest(), len(value.data))
-    return Artifact(blob, value.format.name, None, value.format.types)
+    return Artifact(
+        blob, value.format.name, None, value.format.types, find_secrets([value.data], known_secrets())
+    )
 
 
 class EffectCall:
@@ -87,7 +91,7 @@ class EffectCall:
         call, replay = self._call, self._call.session.replay
         entry = call.new_entry("effect", self._started_at)
         entry.within = " ".join(call.stage.within) or None
-        entry.number = yield from call.session.in_store(replay.log.append, entry, (arguments, b""))
+        entry.number = yield from call.log(entry, arguments, b"")
         if call.step.key is not None:
             replay.effects.setdefault(call.identity, entry)
         return entry

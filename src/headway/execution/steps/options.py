@@ -13,7 +13,6 @@ from headway.authoring.signatures import signature_of
 from headway.core.errors import UsageError
 from headway.core.spec import HUMAN, Call, Command, Effect, RetryPolicy, StageSpec
 from headway.policies.stage import SCRIPT_STAGE, current_stage
-from headway.runtime.defined_steps import address_of
 from headway.runtime.option_errors import OptionError
 from headway.runtime.option_kinds import check_name, table
 
@@ -50,9 +49,7 @@ def _spec(step: Step, options: Mapping[str, Any]) -> StageSpec:
         compensate=_hook(step, "compensate", options.get("compensate")),
         approved_by=options.get("approved_by"),
     )
-    return StageSpec(
-        step.name, Call(address_of(step.function)), retry=step.retry or RetryPolicy(), effect=effect
-    )
+    return StageSpec(step.name, Call(step.address), retry=step.retry or RetryPolicy(), effect=effect)
 
 
 def _hook(step: Step, key: str, written: Any) -> Command | Call | None:
@@ -62,9 +59,7 @@ def _hook(step: Step, key: str, written: Any) -> Command | Call | None:
         return written.command(STRICT_BASH)
     if not callable(written):
         raise OptionError("give the function itself, or a command.", key)
-    if (stage := current_stage()) is not None and (
-        stage is SCRIPT_STAGE or "<locals>" in address_of(step.function)
-    ):
+    if (stage := current_stage()) is not None and (stage is SCRIPT_STAGE or "<locals>" in step.address):
         raise OptionError(
             "it may be needed after this process is gone, and could not be found then. Give it as a command, "
             "or define the step at the top of a module that a function stage uses.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import asdict
@@ -47,6 +47,7 @@ class _Verdict(_Body):
     stage: str | None = None
     digest: str | None = None
     note: str = ""
+    use: Literal["earlier", "new"] | None = None
     by: _By = "api"
 
 

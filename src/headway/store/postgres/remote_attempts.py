@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from headway.core.events import Outcome
+from headway.core.kept import Cut
 from headway.core.state import Attempt
 from headway.runtime.clock import steady
 from headway.store.database import Database, to_json
@@ -25,6 +26,7 @@ class RemoteAttempt(msgspec.Struct):
     traceparent: str | None
     fan_out_id: str
     """The items of one fan-out share this for as long as its inputs stay the same."""
+    cuts: tuple[Cut, ...] = ()
 
 
 class Taken(NamedTuple):

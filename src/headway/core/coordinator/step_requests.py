@@ -1,0 +1,239 @@
+"""Applies what a running attempt says about its effect steps, and the end of that attempt."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from headway.core.coordinator import outcomes, renewal, steps, straying, suspension
+from headway.core.coordinator.step_calls import StepCalls, stands
+from headway.core.coordinator.step_owners import has_failed_midway, steps_of
+from headway.core.coordinator.working_state import WorkingState
+from headway.core.events import Ended, Outcome
+from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.paths import step_path
+from headway.core.requests import Asked, Reply, StepAbandoned, StepCalled, StepEnded, StepReplayed, Suspend
+from headway.core.spec import Call, RetryPolicy, StageSpec
+from headway.core.state import StepPart, Stray, Unit
+from headway.core.status import ArtifactState, EffectState, Role, StageStatus
+
+_LEFT = Failure(
+    FailureClass.TRANSIENT,
+    FailureKind.UNKNOWN,
+    "Its caller went on or died without waiting for it.",
+    killed=True,
+)
+_END = StageSpec("end", Call(""))
+"""This stands for the end of a stage, where that is held as a new step would be."""
+
+
+def receive(work: WorkingState, request: Asked) -> None:
+    attempt = work.live.get(request.path)
+    if attempt is None or attempt.role is not Role.MAIN or attempt.number != request.attempt:
+        return work.decision.orders.append(Reply(request.ticket, "stop"))
+    owner = work.state.unit(request.path)
+    calls = _calls_of(work, owner)
+    match request:
+        case StepCalled() if attempt.status is StageStatus.STOPPING:
+            work.decision.orders.append(Reply(request.ticket, "stop"))
+        case StepCalled() if not calls.is_stopping:
+            _called(work, owner, calls, request)
+        case StepEnded() if calls.is_runner(request.ticket):
+            step = work.state.unit(calls.tickets[request.ticket])
+            calls.running.discard(step.path)
+            outcomes.finish(work, step, request.outcome)
+        case StepAbandoned():
+            _abandoned(work, owner, calls, request)
+        case Suspend():
+            _suspend(work, owner, calls)
+        case StepReplayed():
+            straying.come_back_to(work, calls, calls.inside.get(request.identity, []))
+            work.decision.orders.append(Reply(request.ticket, "result"))
+    if calls.is_stopping:
+        work.stop(owner)
+
+
+def finish_attempt(work: WorkingState, owner: Unit, outcome: Outcome) -> None:
+    """Apply the end of any attempt. If it was a unit's own, the steps that it was running end with it."""
+    if work.live[owner.path].role is not Role.MAIN or not work.state.inner.get(owner.path):
+        work.step_calls.pop(owner.path, None)
+        return outcomes.finish(work, owner, outcome)
+    calls = _calls_of(work, owner)
+    del work.step_calls[owner.path]
+    is_cut_off = outcome.ended not in (Ended.OK, Ended.FAILED)
+    for step in steps_of(work, owner):
+        if step.path in work.live and work.live[step.path].role is Role.MAIN and work.stage_of(step).effect:
+            calls.failure = calls.failure or (None if is_cut_off else steps.interruption_by(step))
+            ended = (
+                Outcome(outcome.ended) if is_cut_off and not calls.failure else Outcome(Ended.FAILED, _LEFT)
+            )
+            outcomes.finish(work, step, replace(ended, confirmed_dead=outcome.confirmed_dead))
+        elif step.status is StageStatus.BACKING_OFF:
+            work.to_advance.append(step)
+    if outcome.ended is Ended.OK and calls.failure is None:
+        calls.failure = next(
+            (steps.interruption_by(s) for s in steps_of(work, owner) if _is_open(s, calls)), None
+        )
+    if (
+        calls.failure is not None
+        and not work.run.cancels
+        and outcome.ended not in (Ended.LOST, Ended.TIMED_OUT)
+    ):
+        outcome = replace(outcome, ended=Ended.FAILED, failure=calls.failure)
+    if outcome.ended is Ended.OK and outcome.confirmed_dead and calls.owed:
+        _hold_end(work, owner, calls, outcome)
+    attempt = work.live[owner.path]
+    outcomes.finish(work, owner, outcome)
+    _drop_questions(work, owner, calls, is_suspended=attempt.status is StageStatus.WAITING)
+
+
+def _calls_of(work: WorkingState, owner: Unit) -> StepCalls:
+    if (calls := work.step_calls.get(owner.path)) is None:
+        calls = work.step_calls[owner.path] = StepCalls(steps_of(work, owner))
+    return calls
+
+
+def _is_open(step: Unit, calls: StepCalls) -> bool:
+    """Return whether the attempt began the step, and ended without knowing whether it happened."""
+    is_unsettled = step.effect.state is not EffectState.NONE and step.status is not StageStatus.SUCCEEDED
+    return is_unsettled and step.path in calls.seen and not step.step.waived
+
+
+def _called(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> None:
+    step = _step_for(work, owner, calls, request)
+    is_joining = step.path in calls.callers or step.path in work.live
+    is_own_call = step.step.identity == request.identity
+    if step.path not in calls.seen and step.step.waived:
+        step.step = step.step.updated(waived=False)
+        work.mark_changed(step)
+    is_done = step.status is StageStatus.SUCCEEDED
+    straying.come_back_to(
+        work, calls, [step.path, *(calls.inside.get(step.step.identity, ()) if is_done else ())]
+    )
+    if is_own_call and not is_joining:
+        step = _renewed_if_due(work, step, request)
+        _adopt(work, owner, calls, step, request)
+    calls.add_caller(step.path, request.ticket, request.digest)
+    if step.finished_at is not None:
+        return steps.ended(work, step)
+    steps.advance(work, step)
+    if step.status is not StageStatus.WAITING or step.step.stray is not None:
+        return
+    if not request.is_idle:
+        calls.remove_caller(request.ticket)
+        work.decision.orders.append(Reply(request.ticket, "waiting"))
+    elif not (calls.running or calls.held):
+        _suspend(work, owner, calls)
+
+
+def _step_for(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> Unit:
+    if (path := calls.paths.get(request.identity)) is None:
+        return _add(work, owner, calls, request.spec, StepPart(request.identity, within=request.within))
+    step = work.state.unit(path)
+    if step.step.same_as is not None and stands(earlier := work.state.unit(step.step.same_as)):
+        return earlier
+    return step
+
+
+def _add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, part: StepPart) -> Unit:
+    calls.names[spec.name] += 1
+    path = calls.paths[part.identity] = step_path(owner.path, f"{spec.name}-{calls.names[spec.name]}")
+    work.state.put(step := Unit(path, started_at=work.now, spec=spec, step=part))
+    work.mark_changed(step)
+    return step
+
+
+def _renewed_if_due(work: WorkingState, step: Unit, request: StepCalled) -> Unit:
+    """Make a step that did nothing pending again, unless this call replays a person's refusal or silence."""
+    if step.finished_at is None or step.status is StageStatus.SUCCEEDED or has_failed_midway(step):
+        return step
+    if step.status is StageStatus.CANCELLED and stands(step):
+        step.finished_at = step.failure = None
+        work.move(step, StageStatus.PENDING)
+        return step
+    spec = work.stage_of(step)
+    was_asked = (spec.approver is not None or spec.effect is None) and step.approval.approved_digest is None
+    is_replay = (request.entry, request.digest) == (step.step.entry, step.step.digest)
+    return (
+        step
+        if was_asked and is_replay and step.status is not StageStatus.CANCELLED
+        else renewal.renew(work, step)
+    )
+
+
+def _adopt(work: WorkingState, owner: Unit, calls: StepCalls, step: Unit, request: StepCalled) -> None:
+    """Give the step today's options, and this call's arguments unless it is bound to others."""
+    stage, part = work.stage_of(owner), step.step.updated(entry=request.entry)
+    spec = replace(
+        request.spec,
+        retry=stage.retry if request.spec.retry == RetryPolicy() else request.spec.retry,
+        always=stage.always,
+        optional=stage.optional,
+        recovery_budget=stage.recovery_budget,
+    )
+    is_changed = part.digest != request.digest
+    if not stands(step) and step.finished_at is None:
+        part = part.updated(key=request.key, arguments=request.arguments, digest=request.digest)
+        if is_changed and step.status is StageStatus.WAITING:
+            step.approval = step.approval.updated(review_withdrawn=True)
+            work.move(step, StageStatus.PENDING)
+    if (spec, part) != (step.spec, step.step):
+        step.spec, step.step = spec, part
+        work.mark_changed(step)
+    if step.finished_at is not None or spec.effect is None or step.effect.state is not EffectState.NONE:
+        return
+    if step.step.stray is not None:
+        straying.release(work, step)
+    if stands(step) and is_changed and step.step.same_as != step.path:
+        straying.hold(work, calls, step, request, is_changed=True)
+    elif calls.owed and not stands(step) and step.status is not StageStatus.WAITING:
+        straying.hold(work, calls, step, request, is_changed=False)
+
+
+def _abandoned(work: WorkingState, owner: Unit, calls: StepCalls, request: StepAbandoned) -> None:
+    """An effect whose caller has not heard how it ended stops the attempt, which might otherwise redo it."""
+    path, was_runner = calls.tickets.get(request.ticket), calls.is_runner(request.ticket)
+    calls.remove_caller(request.ticket)
+    step = None if path is None else work.state.unit(path)
+    if step is not None and was_runner:
+        calls.running.discard(step.path)
+        if not request.began:  # Otherwise its work may go on, so it ends only when the attempt has.
+            outcomes.finish(work, step, Outcome(Ended.LOST, began=False))
+    elif (
+        step is not None and step.step.stray is not None and not (calls.is_stopping or work.has_caller(step))
+    ):
+        straying.release(work, step)
+    is_unsettled = step is not None and (step.effect.state is not EffectState.NONE or step.path in work.live)
+    if request.failure or is_unsettled or (request.began and (was_runner or step is None)):
+        steps.interrupt(work, owner, request.failure or steps.interruption_by(step))
+
+
+def _suspend(work: WorkingState, owner: Unit, calls: StepCalls) -> None:
+    for step in map(work.state.unit, list(calls.held)):
+        assert step.step.stray is not None
+        step.step = step.step.updated(stray=replace(step.step.stray, asks_at=work.now))
+        work.mark_changed(step)
+        steps.advance(work, step)
+    if calls.failure is None:
+        suspension.suspend(work, owner)
+        work.mark_changed(owner)
+
+
+def _hold_end(work: WorkingState, owner: Unit, calls: StepCalls, outcome: Outcome) -> None:
+    owed = tuple(calls.owed)
+    identity = f"{_END.name} {work.live[owner.path].number}"
+    spec = replace(_END, always=work.stage_of(owner).always)
+    end = _add(work, owner, calls, spec, StepPart(identity, stray=Stray(work.now, owed[0], owed=owed)))
+    owner.artifact, owner.artifact_state = outcome.artifact, ArtifactState.PARTIAL_UNVERIFIED
+    owner.pending_status, owner.failure = StageStatus.SUCCEEDED, None
+    work.to_advance.append(end)
+
+
+def _drop_questions(work: WorkingState, owner: Unit, calls: StepCalls, *, is_suspended: bool) -> None:
+    """Ask nobody about a call that is gone. One that a suspended attempt made will be made again."""
+    for step in steps_of(work, owner):
+        if step.path in calls.held and is_suspended:
+            work.to_advance.append(step)
+        elif step.path in calls.held:
+            straying.release(work, step)
+        elif is_suspended and step.status is StageStatus.WAITING and step.path not in calls.seen:
+            steps.withdraw(work, step)
