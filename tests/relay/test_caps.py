@@ -1,12 +1,14 @@
 import asyncio
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
 
 from headway.models.relay.messages import Request
-from tests.models.provider import refuse, respond, say
+from tests.models.provider import hang, refuse, respond, say
 from tests.relay.program import (
     KEY,
     PATHS,
@@ -200,3 +202,24 @@ def test_any_value_in_a_field_that_the_relay_reads_gets_a_response(provider, oth
     responses, _, _ = send_all(requests, 1000.0, models=spares, attempts=1)
 
     assert {each.status for each in responses} == {400, 401, 402}
+
+
+def test_a_request_that_its_client_hung_up_on_counts_its_worst_case_and_is_not_shown_as_free(provider):
+    provider.on("own", say("fine"), hang)
+    request = request_to(provider, max_tokens=500)
+
+    async def work(stage):
+        relay = relay_for(stage, price=PER_TOKEN)
+        await whole(relay, request)
+        sending = asyncio.create_task(whole(relay, request))
+        await eventually(lambda: len(provider.requests) == 2)
+        sending.cancel()
+        await asyncio.wait([sending])
+        provider.on("own", say("fine"))
+        await whole(relay, request)
+
+    in_stage(work, 1.0)
+
+    assert provider.requests[-1].body["max_tokens"] < 500
+    shown = subprocess.run([sys.executable, "-m", "headway", "show", "last"], capture_output=True, text=True)
+    assert "cost at least $0.0300" in shown.stdout

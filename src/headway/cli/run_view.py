@@ -16,7 +16,7 @@ from headway.core.state import Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.views.queries import last_moment, time_used, went_wrong
 from headway.views.records import RunRecord
-from headway.views.spend_notes import unseen_lines
+from headway.views.spend_notes import may_have_cost_more, unseen_lines
 
 _FAILURES_SHOWN = 20
 
@@ -51,7 +51,8 @@ def _heading(record: RunRecord, now: float) -> list[str]:
     left = run.deadline_at - (run.finished_at or time.time())
     facts.append(f"{format_duration(left)} left" if left > 0 else "deadline passed")
     if record.cost_usd is not None:
-        facts.append(f"cost ${record.cost_usd:.4f}")
+        at_least = "at least " if may_have_cost_more(record.state, record.status) else ""
+        facts.append(f"cost {at_least}${record.cost_usd:.4f}")
     if run.times_retried:
         facts.append(f"retried {run.times_retried}×")
     if run.key is not None:

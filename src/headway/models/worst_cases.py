@@ -26,8 +26,10 @@ _PAGE_TOKENS = 12_000
 """Providers bill a PDF's page as its text and an image of it."""
 _UNSEEN_TOKENS = 200_000
 _UNSEEN_KEYS = ("previous_response_id", "conversation", "thread")
+_MOST_PAGE_COUNTS = 1024
 
 _page_counts: dict[int, int | None] = {}
+"""This is keyed by a hash, since `lru_cache` would keep the files themselves in memory."""
 
 
 def reply_limit(body: Mapping[str, Any]) -> int | None:
@@ -96,8 +98,10 @@ def _max_tokens_in_file(part: Mapping[str, Any]) -> int:
     content = str(fields.get("data") or fields.get("file_data") or fields.get("url") or "")
     if fields.get("media_type") == PDF or content.startswith(f"data:{PDF};"):
         if (key := hash(content)) not in _page_counts:  # A conversation sends its files with every turn.
+            if len(_page_counts) >= _MOST_PAGE_COUNTS:
+                _page_counts.clear()
             _page_counts[key] = pages_in(content.rpartition(",")[2])
-        return (_page_counts[key] or 0) * _PAGE_TOKENS or _UNSEEN_TOKENS
+        return (_page_counts.get(key) or 0) * _PAGE_TOKENS or _UNSEEN_TOKENS
     return _IMAGE_TOKENS if part["type"] in _IMAGE_PARTS else _UNSEEN_TOKENS
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from headway.core.failures import FailureKind
 from headway.core.gateway import starts_programs, wants_gateway
 from headway.core.spec import Call, PipelineSpec, StageSpec
 from headway.core.state import RunState
-from headway.core.status import Role
+from headway.core.status import Role, RunStatus, StageStatus
 
 UNSEEN = "a hard-coded address, another protocol, a container or a subscription login"
 _MOST_NAMED = 5
+_CUT_OFF = (None, FailureKind.TIMEOUT, FailureKind.NETWORK)
 
 
 def is_capped(spec: PipelineSpec, stage: StageSpec) -> bool:
@@ -30,6 +32,17 @@ def attempt_warnings(state: RunState) -> Iterator[str]:
     yield from found[:_MOST_NAMED]
     if len(found) > _MOST_NAMED:
         yield f"{len(found) - _MOST_NAMED:,} more have such a warning, in their attempts' records."
+
+
+def may_have_cost_more(state: RunState, status: RunStatus) -> bool:
+    """Tell whether a request may have been billed that never reported a cost, since it was cut off."""
+    attempts = [each for attempts in state.unpacked_attempts().values() for each in attempts]
+    return status is RunStatus.INTERRUPTED or any(
+        attempt.status is StageStatus.INTERRUPTED or (call.cost_usd is None and call.failure_kind in _CUT_OFF)
+        for attempt in attempts
+        for call in attempt.calls
+        if call.model is not None
+    )
 
 
 def blind_spot(spec: PipelineSpec, stage: StageSpec) -> str | None:

@@ -1,7 +1,8 @@
 """This module bounds a prompt's tokens by what the provider counted for the turn before, plus the new bytes.
 
-A prompt is a bag of parts: its messages and its other fields. Taking a part out never adds tokens, so any
-earlier request gives a true bound, even after a client has moved its cache marks or dropped old turns.
+The parts of a prompt are its messages and its other fields. Taking a part out never adds tokens, so an
+earlier request's count, plus the bytes of the parts that it lacked, is a true bound. That holds even after a
+client has moved its cache marks or dropped old turns.
 """
 
 from __future__ import annotations
