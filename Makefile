@@ -5,10 +5,10 @@ export PATH := $(BIN):$(PATH)
 
 # Most tests wait on processes, so more workers than cores finish sooner.
 TEST_WORKERS ?= 5
-PYTEST := $(BIN)/pytest -q -m "not cluster and not released_docs" --dist worksteal
+PYTEST := $(BIN)/pytest -q -m "not cluster and not released_docs and not real_clients" --dist worksteal
 FAST_TESTS := $(addprefix tests/,authoring chaos classify core engines formats policies scenarios store testing)
 
-.PHONY: setup demo test test-fast test-released-docs test-cluster cluster lint bench
+.PHONY: setup demo test test-fast test-released-docs test-real-clients test-cluster cluster lint bench
 
 setup: $(VENV)/.installed
 	@$(BIN)/python -m compileall -q src
@@ -29,6 +29,9 @@ test-fast: setup
 
 test-released-docs: setup
 	$(BIN)/pytest -q -m released_docs -n 3 tests/docs $(PYTEST_FLAGS)
+
+test-real-clients: setup
+	$(BIN)/pytest -q -m real_clients -n 3 $(PYTEST_FLAGS)
 
 cluster: setup
 	scripts/cluster up

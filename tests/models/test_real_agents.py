@@ -92,11 +92,13 @@ def test_it_is_stopped_when_its_provider_hangs(agent, provider, tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["codex, built in", "codex, custom"], indirect=True)
-def test_codex_is_stopped_by_the_request_that_uses_up_the_cap(agent, provider, tmp_path):
+def test_without_the_gateway_codex_is_stopped_by_the_request_that_uses_up_the_cap(agent, provider, tmp_path):
     provider.on("*", *[use_a_tool] * 20, say("done"))
     two_cents_a_request = [{"agent": agent, "price": {"input": 10, "output": 100}}]
 
-    first, second = (run(tmp_path, HELLO, models=two_cents_a_request, spend={"day": 0.07}) for _ in range(2))
+    first, second = (
+        run(tmp_path, HELLO, models=two_cents_a_request, spend={"day": 0.07}, gateway=False) for _ in range(2)
+    )
 
     assert [record.stages["ask"].failure_kind for record in (first, second)] == ["spend", "spend"]
     assert len(model_requests(provider)) == 4
@@ -243,7 +245,9 @@ def test_a_resumed_session_is_charged_and_capped_for_this_call_alone(agent, prov
     first = run(tmp_path, HELLO, models=[entry])
     args = [next(tmp_path.rglob("rollout-*.jsonl")).stem[-36:] if arg == "THREAD" else arg for arg in args]
 
-    second = run(tmp_path, HELLO, models=[{**entry, "args": args}], spend={"run": first.cost_usd / 2})
+    second = run(
+        tmp_path, HELLO, models=[{**entry, "args": args}], spend={"run": first.cost_usd / 2}, gateway=False
+    )
 
     assert (second.output, second.cost_usd) == ("two", pytest.approx(first.cost_usd / 100))
 

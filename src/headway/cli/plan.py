@@ -118,15 +118,18 @@ def _gateway_addresses(program: Program, stage: StageSpec) -> dict[str, str] | N
     from headway.execution.environment import present_environment
     from headway.execution.program_files import upstreams_of
     from headway.models.endpoints import public_url
-    from headway.runtime.gateway_variables import BASE_URL_VARIABLES
+    from headway.runtime.gateway_variables import BASE_URL_VARIABLES, PUBLIC_URLS
     from headway.runtime.masking import mask
 
     def address(provider: Provider) -> str:
         try:
             env = present_environment().of(program.spec.folder_of(stage), stage)
-            url = upstreams_of(program, env, stage.action).base_url(BASE_URL_VARIABLES[provider][0])
+            upstreams = upstreams_of(program, env, stage.action)
+            url = upstreams.base_url(BASE_URL_VARIABLES[provider][0]) or PUBLIC_URLS[provider]
         except UsageError as error:
             return f"an unknown address ({error})"
+        if path := upstreams.overriding_file(provider):
+            return f"no address (it loads {path} over its environment, so its requests go round the gateway)"
         return mask(public_url(url), env.own)
 
     return {provider: address(provider) for provider in BASE_URL_VARIABLES}

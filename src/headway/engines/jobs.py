@@ -232,6 +232,7 @@ class JobMaker:
             spend_stage=stage.spend,
             transcripts=stage.transcripts,
             hedge=stage.hedge,
+            gateway=stage.gateway,
             replays_calls=stage.replays_calls and is_main,
             calls=[],
         )

@@ -33,8 +33,7 @@ async def behind_gateway(scope: Scope) -> AsyncIterator[None]:
             yield
         finally:
             await session.close()
-            if (refusal := session.refusal) is not None:
-                scope.outcome.warning = f"A spend cap refused at least one of its requests: {refusal.message}"
+            scope.outcome.warning = session.warning or scope.outcome.warning
     except Ending as ending:
         if ending.ended is Ended.FAILED and ending.failure is not None:
             scope.outcome.warning = None

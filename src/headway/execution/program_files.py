@@ -21,6 +21,7 @@ _PATH = re.compile(rb"[\w.~/-]{2,200}")
 _LARGEST_SCRIPT = 2**18
 _LARGEST_PROGRAM = 2**27
 _MOST_FILES = 200
+_OVERRIDES = re.compile(rb"override\s*[=:]\s*[Tt]rue|(?:\bsource|(?<!\S)\.)\s+\S*\.env\b")
 _LOADS_DOT_ENV = re.compile(rb"dotenv|\b(?:litellm|crewai|bun)\b")
 
 
@@ -43,7 +44,7 @@ def upstreams_of(program: Program, env: StageEnvironment, action: object) -> Ups
     if not (paths := list(filter(sets_an_address, dict.fromkeys(paths)))):
         return env.upstreams
     code = b"\n".join([line, *(text for text in _read_all(scripts, env.cwd) if b"\0" not in text)])
-    return replace(env.upstreams, env_files=tuple(EnvFile(path, _loads(code, path)) for path in paths))
+    return replace(env.upstreams, env_files=tuple(_as_loaded_by(code, path) for path in paths))
 
 
 def _entry_points(program: Program, env: StageEnvironment, action: object) -> tuple[bytes, list[str]]:
@@ -59,10 +60,11 @@ def _entry_points(program: Program, env: StageEnvironment, action: object) -> tu
     return b"", [os.path.abspath(code.co_filename)] if code else []
 
 
-def _loads(code: bytes, path: str) -> bool:
+def _as_loaded_by(code: bytes, path: str) -> EnvFile:
     name = os.path.basename(path)
     is_named = re.search(rb"(?<![\w.)\]])%s(?![\w.-])" % re.escape(to_os(name)), code)
-    return bool(is_named or (name == ".env" and _LOADS_DOT_ENV.search(code)))
+    is_loaded = bool(is_named or (name == ".env" and _LOADS_DOT_ENV.search(code)))
+    return EnvFile(path, is_loaded, is_loaded and bool(_OVERRIDES.search(code)))
 
 
 def _read_all(paths: list[str], cwd: str) -> Iterator[bytes]:

@@ -100,5 +100,8 @@ class PromptRun:
             reason = ending.failure.message if ending.failure else "it ran past its recovery_budget"
             raise _Interrupted(refusal(f"Its reset failed, so nothing more was tried: {reason}")) from None
 
+    def warn(self, warning: str) -> None:
+        self._scope.outcome.warning = warning
+
     def progress(self) -> None:
         self._scope.note_progress()

@@ -70,7 +70,8 @@ class Call(Generic[_T]):
             by_own_load = self._admission.is_caused_by_own_load(self._permit, failure)
             self.failed = FailedEntry(caller.entry, error, failure, by_own_load)
         finally:
-            self.record = record = usage.as_record(name, started_at, served, failure, repeat=repeat)
+            record = usage.as_record(name, started_at, served, failure, repeat=repeat)
+            self.record = record if usage.relayed_usd is None else replace(record, cost_usd=usage.relayed_usd)
             await off_the_loop(self._context.store, lambda: self._finish(record, failure))
 
     def _finish(self, record: CallRecord, failure: Failure | None) -> None:

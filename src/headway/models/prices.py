@@ -108,8 +108,8 @@ def tier_in(fields: Mapping[str, Any]) -> str | None:
 
 
 def is_priced(entry: ModelEntry) -> bool:
-    """Tell whether the entry's cost can be known, as a spend cap requires. `claude` reports its own."""
-    return entry.agent == "claude" or tariff_of(entry, entry.base_url) is not None
+    """Tell whether the entry's cost can be known, as a spend cap requires. An agent's is, as it runs."""
+    return entry.agent is not None or tariff_of(entry, entry.base_url) is not None
 
 
 def tariff_of(entry: ModelEntry, url: str | None, store: Store | None = None) -> Tariff | None:

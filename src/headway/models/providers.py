@@ -96,6 +96,11 @@ def apis_of(entry: ModelEntry) -> tuple[Api, ...]:
     )
 
 
+def is_subscription_token(key: str | None) -> bool:
+    """Tell whether a credential is a Claude subscription's login, whose requests are not billed by token."""
+    return key is not None and key.startswith("sk-ant-oat")
+
+
 def name_of(entry: ModelEntry) -> str:
     """Return the name that records and messages use for an entry."""
     return entry.model or entry.agent or ""

@@ -60,6 +60,8 @@ class Usage(Struct):
     cost: float | None = None
     at_most: float | None = None
     """This bounds an unknown cost. Without it, spend caps are charged the whole worst case."""
+    relayed_usd: float | None = None
+    """This is what an agent's requests through the gateway cost. They have their own records."""
     transcript: Transcript | None = None
     first_token_at: float | None = None
     """This is an instant on `Clock.steady`."""

@@ -104,6 +104,18 @@ def hold(store: Store, context: StageContext, worst_case: float | Callable[[floa
 
 def hold_what_is_left(store: Store, context: StageContext, at_most: float = inf) -> Hold | None:
     """Reserve what is left under the caps, for an agent that takes that amount as its own budget."""
+    balances = _balances_for_agent(store, context)
+    wanted = min(at_most, *(left for left, _ in balances))
+    free = min(wanted, *(left - in_flight for left, in_flight in balances))
+    # An agent that runs out halfway wastes all it spent, so it waits until half of its budget is free.
+    return hold(store, context, max(free if free >= wanted / 2 else wanted, _LEAST_BUDGET))
+
+
+def left_for_agent(store: Store, context: StageContext) -> float:
+    return min(left for left, _ in _balances_for_agent(store, context))
+
+
+def _balances_for_agent(store: Store, context: StageContext) -> list[tuple[float, float]]:
     caps = _caps(store, context)
     balances = [_balance(cap, _read(cap), context) for cap in caps]
     for cap, (left, _) in zip(caps, balances, strict=True):
@@ -111,10 +123,7 @@ def hold_what_is_left(store: Store, context: StageContext, at_most: float = inf)
             raise SpendRefused(
                 f"{cap.label} of {_usd(cap.limit)} is used up, so it was not started. Raise it to go on."
             )
-    wanted = min(at_most, *(left for left, _ in balances))
-    free = min(wanted, *(left - in_flight for left, in_flight in balances))
-    # An agent that runs out halfway wastes all it spent, so it waits until half of its budget is free.
-    return hold(store, context, max(free if free >= wanted / 2 else wanted, _LEAST_BUDGET))
+    return balances
 
 
 def settle(held: Hold, cost: float) -> None:

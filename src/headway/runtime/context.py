@@ -6,7 +6,7 @@ import json
 import os
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -52,6 +52,7 @@ class StageContext(msgspec.Struct, kw_only=True, omit_defaults=True):
     """This is the path of its unit, unless that is just `stage` followed by `index`."""
     effect: bool = False
     idempotent: bool = False
+    gateway: bool | Literal["live"] | None = None
     spend_stage: float | None = None
     spend_groups: tuple[tuple[str, float], ...] = ()
     spend_run: float | None = None

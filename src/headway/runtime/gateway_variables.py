@@ -7,6 +7,7 @@ The gateway must then send the request there itself, or the file's key would go 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -23,7 +24,11 @@ BASE_URL_VARIABLES: dict[Provider, tuple[str, ...]] = {
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
 }
 PROVIDER_OF = {name: provider for provider, names in BASE_URL_VARIABLES.items() for name in names}
-_PUBLIC_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_OWN_KEYS = {
+    "openai": re.compile(r"sk-(?:proj|svcacct|admin)-|sk-.*T3BlbkFJ|ek_"),
+    "anthropic": re.compile(r"sk-ant-"),
+}
+PUBLIC_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _KEY_VARIABLES = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
 _NO_PROXY = ("no_proxy", "NO_PROXY")
 _PROXY_VARIABLES = (
@@ -45,6 +50,8 @@ class EnvFile(Struct, frozen=True, array_like=True):
     path: str
     is_loaded: bool
     """The program's code shows that it loads this file. If not, it still may, through a library."""
+    overrides: bool = False
+    """It loads the file in a way that replaces variables that are set, the gateway's among them."""
 
 
 class Upstreams(Struct, frozen=True):
@@ -74,8 +81,8 @@ class Upstreams(Struct, frozen=True):
                 found = values | found
         return found | self.given
 
-    def base_url(self, variable: str, key: str | None = None) -> str:
-        """Returns what `variable` stands for. Raises `UsageError` if a guess could send `key` astray."""
+    def base_url(self, variable: str, key: str | None = None) -> str | None:
+        """Returns what `variable` stands for, if anything. Raises `UsageError` if that cannot be told."""
         provider, variables = PROVIDER_OF[variable], self.variables(key)
         names = (variable, *BASE_URL_VARIABLES[provider])
         if url := next(filter(None, (variables.get(name, "").strip() for name in names)), None):
@@ -89,11 +96,11 @@ class Upstreams(Struct, frozen=True):
                     f"{path} sets {name}, and Headway cannot tell whether the program loads that file. "
                     f"Set {name} in the stage's env, or pass --env-file."
                 )
-        return _PUBLIC_URLS[provider]
+        return None
 
     def route(self, variable: str, path: str, key: str | None = None) -> tuple[str, str]:
         """Returns the base URL and path of a request whose client asked the gateway for `path`."""
-        base, mark, query = self.base_url(variable, key).partition("?")
+        base, mark, query = (self.base_url(variable, key) or _public_url(variable, key)).partition("?")
         base = base.rstrip("/")
         if PROVIDER_OF[variable] == "openai":
             return base + mark + query, path.removeprefix("/v1")
@@ -103,6 +110,12 @@ class Upstreams(Struct, frozen=True):
         if is_versioned and path.startswith(("/messages", "/models", "/files")):
             path = f"/v1{path}"
         return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + mark + query, path
+
+    def overriding_file(self, provider: Provider) -> str | None:
+        paths = (file.path for file in self.env_files if file.overrides)
+        return next(
+            (path for path in paths if variables_in(path).keys() & BASE_URL_VARIABLES[provider]), None
+        )
 
     def proxies(self) -> dict[str, str]:
         return {name: value for name, value in self.variables().items() if name in _PROXY_VARIABLES}
@@ -121,6 +134,17 @@ class Upstreams(Struct, frozen=True):
 def base_url_at(address: str, variable: str) -> str:
     """Each variable has a path of its own, by which the gateway knows which one the client read."""
     return f"{address}/{variable}" + ("/v1" if PROVIDER_OF[variable] == "openai" else "")
+
+
+def _public_url(variable: str, key: str | None) -> str:
+    """A program may have its own default for an unset variable, so only a provider's own key goes to it."""
+    provider = PROVIDER_OF[variable]
+    if not _OWN_KEYS[provider].match(key or ""):
+        raise UsageError(
+            f"{variable} is not set, and the request's key is not one of {PUBLIC_URLS[provider]}, so Headway "
+            f"did not send it there. Set {variable} to the address that the program uses."
+        )
+    return PUBLIC_URLS[provider]
 
 
 def sets_an_address(path: str) -> bool:

@@ -46,6 +46,10 @@ class Supervisor(Protocol):
         """Run the stage's `reset`, if it has one. Let what this raises pass: it ends the attempt."""
         return
 
+    def warn(self, warning: str) -> None:
+        """Tell a person of something that did not fail the attempt."""
+        return
+
     def progress(self) -> None:
         """Restart `idle_timeout`, as when a piece of a streamed reply has come."""
         return

@@ -15,7 +15,7 @@ from headway.core.classify import classify_exit, readable
 from headway.core.failures import Failure, FailureKind
 from headway.core.spec import ModelEntry
 from headway.models import schemas, spend, stop_reasons
-from headway.models.agents import claude, codex
+from headway.models.agents import claude, codex, metering
 from headway.models.agents.dialect import Invocation, Record, Report, records_in
 from headway.models.agents.files import with_files
 from headway.models.agents.transcript import Transcript
@@ -27,6 +27,7 @@ from headway.models.request import ModelError, ModelRequest, Usage, text_of
 from headway.policies.deadline import remaining
 from headway.runtime.clock import active_clock
 from headway.runtime.context import StageContext
+from headway.runtime.gateway_variables import without_gateway
 from headway.runtime.masking import mask
 from headway.runtime.supervisor import CommandRequest, CommandResult
 from headway.store.threads import store_threads
@@ -37,6 +38,7 @@ _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
 
 class AgentCaller:
     def __init__(self, entry: ModelEntry, request: ModelRequest, context: CallContext) -> None:
+        context = replace(context, environment=without_gateway(context.environment))
         self.entry = entry
         self.identity = _identity(entry, context)
         if entry.agent == "codex":
@@ -47,19 +49,43 @@ class AgentCaller:
         self._dialect = claude if entry.agent == "claude" else codex
         self._estimate = self._dialect.CostEstimate(entry.price)
         self._noted_cost: float | None = None
+        self._session = metering.session_for(entry, context)
+        self._budget: float | None = None
 
     def hold(self, stage_context: StageContext) -> spend.Hold | None:
         is_claude = self.entry.agent == "claude"
+        store, at_most = self._context.store, claude.own_budget(self.entry.args) if is_claude else inf
+        if self._session is not None:
+            # The gateway holds each request. The budget matters only if a setting leads claude past it.
+            self._budget = min(at_most, spend.left_for_agent(store, stage_context))
+            return spend.hold(store, stage_context, 0.0)
         if not is_claude and self.entry.price is None:
             raise spend.unpriced("codex")
-        at_most = claude.own_budget(self.entry.args) if is_claude else inf
-        self._hold = spend.hold_what_is_left(self._context.store, stage_context, at_most)
+        self._hold = spend.hold_what_is_left(store, stage_context, at_most)
+        self._budget = self._hold.amount if self._hold else None
         return self._hold
 
     async def call(self, usage: Usage, ends_at: float) -> str:
+        if (session := self._session) is None:
+            return await self._answer(usage, ends_at)
+        try:
+            text = await self._answer(usage, ends_at)
+        finally:
+            await session.close()
+            if session.is_used:  # Each request has a record of its own, with its cost.
+                usage.tokens, usage.cost, usage.relayed_usd = None, 0.0, session.relay.cost_usd
+        if session.warning is not None:
+            self._context.supervisor.warn(session.warning)
+        return text
+
+    async def _answer(self, usage: Usage, ends_at: float) -> str:
         allowed = ends_at - active_clock.get().steady()
         with ExitStack() as cleanup:
-            result = await self._run(self._invocation(cleanup), usage, ends_at)
+            variables, url = metering.open_addresses(
+                self._session, self.entry, self._context.environment, cleanup
+            )
+            invocation = self._invocation(cleanup, url)
+            result = await self._run(replace(invocation, env=invocation.env | variables), usage, ends_at)
         report = self._read(result.stdout, usage)
         if result.cut_off and report.closing is None:
             raise out_of_time(allowed)
@@ -82,7 +108,7 @@ class AgentCaller:
     def explain(self, error: Exception, failure: Failure, usage: Usage) -> Failure:
         if failure.kind is FailureKind.SPEND:
             usage.at_most = None  # It used its whole budget, whatever its records showed.
-        return failure
+        return failure if self._session is None else self._session.amend(failure)
 
     async def _run(self, invocation: Invocation, usage: Usage, ends_at: float) -> CommandResult:
         transcript = Transcript(min(_LONGEST_EXIT_WAIT, remaining() / 4), self._note_spending)
@@ -121,19 +147,20 @@ class AgentCaller:
         else:
             spend.note_progress(self._hold, cost)
 
-    def _invocation(self, cleanup: ExitStack) -> Invocation:
+    def _invocation(self, cleanup: ExitStack, gateway_url: str | None) -> Invocation:
         schema, environment = self._request.schema, self._context.environment
-        budget = self._hold.amount if self._hold else None
         if self.entry.agent == "claude":
             own_env = {name: value for name, value in environment.items() if os.environ.get(name) != value}
-            return claude.invocation(self.entry.args, schema, budget, own_env)
+            return claude.invocation(self.entry.args, schema, self._budget, own_env)
         schema_file = None
         if schema is not None and schemas.is_strict(schema):
             file = cleanup.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json"))  # noqa: SIM115
             json.dump(schema, file)
             file.flush()
             schema_file = file.name
-        return codex.invocation(self.entry.args, schema_file, environment, budget, self.entry.price)
+        return codex.invocation(
+            self.entry.args, schema_file, environment, self._budget, self.entry.price, gateway_url
+        )
 
     def _prompt(self, invocation: Invocation) -> str:
         """Build the text for stdin. It includes the system prompt, whose data must not be in an argument."""
@@ -149,8 +176,9 @@ class AgentCaller:
 
     def _read(self, stdout: bytes, usage: Usage) -> Report:
         report: Report = self._dialect.report(records_in(stdout), self.entry.args, self._context.environment)
-        usage.cost = report.cost
         usage.count(report.tokens, Tariff(self.entry.price) if self.entry.price else None)
+        if usage.cost is None:
+            usage.cost = report.cost
         if not stdout.strip():  # Both CLIs print a record before their first request.
             usage.at_most = 0.0
         elif usage.cost is None and self._hold is not None:

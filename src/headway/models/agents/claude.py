@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import floor, inf
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from headway.models import stop_reasons
 from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, records_in, values_of
 from headway.models.bodies import likely_tokens_in
 from headway.models.prices import Tariff, Tokens, listed_tariff
+from headway.models.providers import is_subscription_token
 from headway.models.request import text_of
 from headway.models.schemas import Schema, fits_claude_cli
 from headway.models.usage_fields import tokens_in
@@ -25,6 +28,7 @@ _BUDGET_FLAG = "--max-budget-usd"
 _OWN_USAGE = "model_usage_since_last_result"
 _LONGEST_SCHEMA = 100_000  # Linux refuses an argument of 128 KiB.
 _UNLISTED_PRICE = Price(input=5, output=25)
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "CLAUDE_CODE_RETRY_WATCHDOG": "0"}
 
 
@@ -50,6 +54,20 @@ def invocation(
         argv += [_BUDGET_FLAG, f"{floor(budget * 1e6 + 1e-3) / 1e6:f}".rstrip("0").rstrip(".")]
     env = {name: value for name, value in _NO_RETRIES.items() if name not in own_env}
     return Invocation(argv, env, takes_schema)
+
+
+def uses_api_key(args: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Tell whether it sends an API key to `ANTHROPIC_BASE_URL`. Its settings override the environment."""
+    folder = environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME") or Path.home(), ".claude")
+    given = values_of(args, "--settings")
+    settings = list(given)
+    for path in (f"{folder}/settings.json", *given):
+        with suppress(OSError, ValueError):
+            settings.append(Path(path).read_text(errors="replace"))
+    if any(name in text for text in settings for name in ("ANTHROPIC_BASE_URL", *_CLOUDS)):
+        return False
+    key = environment.get("ANTHROPIC_AUTH_TOKEN") or environment.get("ANTHROPIC_API_KEY")
+    return bool(key) and not is_subscription_token(key) and not any(map(environment.get, _CLOUDS))
 
 
 def own_budget(args: Sequence[str]) -> float:

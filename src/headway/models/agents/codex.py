@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import re
-import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 from headway.core.spec import Price
 from headway.models.agents.codex_denials import denied_tools, log_settings
-from headway.models.agents.codex_sessions import home_of, usage_of_last_turn
+from headway.models.agents.codex_providers import provider_of
+from headway.models.agents.codex_sessions import usage_of_last_turn
 from headway.models.agents.dialect import UNSEEN_TURN, Invocation, Record, Report, records_in, values_of
 from headway.models.prices import Tariff
 from headway.models.usage_fields import tokens_in
 from headway.runtime.supervisor import CommandResult
 
-_SYSTEM_SETTINGS = Path("/etc/codex")
-_PROVIDER_FLAGS = (
-    "-p",
-    "--profile",
-    "--oss",
-    "--local-provider",
-    "--remote",
-    "--cloud",
-    "--ignore-user-config",
-)
-_BUILT_IN = ("openai", "ollama", "lmstudio", "amazon-bedrock")
-_OWN_PROVIDER = "headway"
 _NO_SANDBOX = "--dangerously-bypass-approvals-and-sandbox"
 
 
@@ -39,17 +22,45 @@ def invocation(
     environment: Mapping[str, str],
     budget: float | None,
     price: Price | None,
+    gateway_url: str | None = None,
 ) -> Invocation:
-    overrides = ["features.unbounded_connection_retries=false", *_without_retries(args, environment)]
-    if budget is not None and price is not None:
+    provider = provider_of(args, environment)
+    overrides = [
+        "features.unbounded_connection_retries=false",
+        *(provider.without_retries() if provider else ()),
+    ]
+    if provider is not None and gateway_url is not None:
+        # A cap refuses a request that offers searches without a limit on their number, as codex's do.
+        overrides += ['web_search="disabled"'] * (budget is not None)
+        args = _with_last_word(args, provider.overrides(base_url=gateway_url, supports_websockets=False))
+    elif budget is not None and price is not None:
         overrides.append(_budget_setting(budget, price))
-    argv = ["codex", "exec", *(word for override in overrides for word in ("-c", override))]
+    argv = ["codex", "exec", *_as_flags(overrides)]
     argv += [flag for flag in ("--json", "--skip-git-repo-check") if flag not in args]
     if schema_file is not None:
         argv += ["--output-schema", schema_file]
     # Without `--`, a flag that takes several values, as `--image` does, would take the `-` as one more.
     argv += [*args, "-"] if "--" in args else [*args, "--", "-"]
     return Invocation(argv, log_settings(environment), takes_schema=schema_file is not None)
+
+
+def _as_flags(overrides: list[str]) -> list[str]:
+    return [word for override in overrides for word in ("-c", override)]
+
+
+def _with_last_word(args: Sequence[str], overrides: list[str]) -> list[str]:
+    """Put `overrides` after the user's own, since the last one wins."""
+    ends = [
+        at + 1 + ("=" not in arg)
+        for at, arg in enumerate(args)
+        if arg.partition("=")[0] in ("-c", "--config")
+    ]
+    end = max(ends, default=0)
+    return [*args[:end], *_as_flags(overrides), *args[end:]]
+
+
+def uses_api_key(args: Sequence[str], environment: Mapping[str, str]) -> bool:
+    return (provider := provider_of(args, environment)) is not None and provider.uses_api_key
 
 
 def _budget_setting(budget: float, price: Price) -> str:
@@ -59,41 +70,6 @@ def _budget_setting(budget: float, price: Price) -> str:
         f"prefill_token_weight={price.input:f},sampling_token_weight={price.output:f},"
         "reminder_at_remaining_tokens=[]}"
     )
-
-
-def _without_retries(args: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """Return the settings that turn retries off. Codex allows that only for a custom provider."""
-    settings = _settings(args, environment)
-    provider = settings.get("model_provider", "openai")
-    overrides = []
-    # Where a profile or the system could be choosing another provider, ours must not take its place.
-    if provider == "openai" and not values_of(args, *_PROVIDER_FLAGS) and "profile" not in settings:
-        if _SYSTEM_SETTINGS.exists() or "chatgpt_base_url" in settings:
-            return []
-        provider = _OWN_PROVIDER
-        copy_of_openai = {"name": "OpenAI", "wire_api": "responses", "requires_openai_auth": True}
-        if "openai_base_url" in settings:
-            copy_of_openai["base_url"] = settings["openai_base_url"]
-        overrides = [
-            f"model_providers.{_OWN_PROVIDER}.{key}={json.dumps(value)}"
-            for key, value in copy_of_openai.items()
-        ]
-        overrides.append(f'model_provider="{_OWN_PROVIDER}"')
-    if provider in _BUILT_IN or not re.fullmatch(r"[\w-]+", str(provider)):
-        return []
-    return overrides + [f"model_providers.{provider}.{step}_max_retries=0" for step in ("request", "stream")]
-
-
-def _settings(args: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    if "--ignore-user-config" not in args:
-        # If the file is wrong, codex will say so itself.
-        with suppress(OSError, ValueError):
-            settings = tomllib.loads((home_of(environment) / "config.toml").read_text(encoding="utf-8-sig"))
-    for override in values_of(args, "-c", "--config"):
-        key, _, value = override.partition("=")
-        settings[key.strip()] = value.strip().strip("\"'")
-    return settings
 
 
 def report(records: list[Record], args: Sequence[str], environment: Mapping[str, str]) -> Report:

@@ -11,15 +11,21 @@ from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from headway.core.errors import StoreError, UsageError
 from headway.models.gateway.session import Session
+from headway.models.gateway.websockets import tunnel
+from headway.models.providers import is_subscription_token
 from headway.models.relay.errors import error_response
 from headway.models.relay.messages import MAX_BODY_BYTES, Request, Response
 from headway.runtime.context import active_stage
 from headway.runtime.gateway_variables import PROVIDER_OF, Upstreams
 
 _ENDED = "The attempt that this address served has ended, so Headway did not send the request."
+_NO_WEBSOCKETS = (
+    "A spend cap cannot hold for a WebSocket, so none was opened. Use HTTP, or set gateway: false."
+)
 _NO_SUCH_PATH = "Headway's gateway serves only the paths under a base URL that it has set."
 _TOO_LARGE = (
     f"The request is over {MAX_BODY_BYTES >> 20} MiB, the limit of Headway's gateway. It was not sent."
@@ -58,6 +64,8 @@ async def _handle(sessions: Mapping[str, Session], http: web.BaseRequest) -> web
             return _whole(error_response(sdk, 410, _ENDED))
         active_stage.set(session.stage)
         response = await _relay(session, upstreams, http, variable, f"/{path}", query)
+        if not isinstance(response, Response):
+            return response
         return _whole(response) if response.chunks is None else await _stream(http, response)
     except StoreError as error:
         session.fault = error
@@ -68,7 +76,7 @@ async def _handle(sessions: Mapping[str, Session], http: web.BaseRequest) -> web
 
 async def _relay(
     session: Session, upstreams: Upstreams, http: web.BaseRequest, variable: str, path: str, query: str
-) -> Response:
+) -> Response | web.StreamResponse:
     sdk, headers = PROVIDER_OF[variable], http.headers
     try:
         body = await _body_of(http)
@@ -76,19 +84,19 @@ async def _relay(
         return error_response(sdk, 400, f"The request's body could not be read ({error}). It was not sent.")
     if body is None:
         return error_response(sdk, 413, _TOO_LARGE)
-    key = (
-        headers.get("x-api-key")
-        or headers.get("api-key")
-        or headers.get("authorization", "").rpartition(" ")[2]
+    request = Request(
+        sdk=sdk, base_url="", path="", method=http.method, query=query, headers=headers, body=body
     )
     try:
-        base_url, path = upstreams.route(variable, path, key)
+        base_url, path = upstreams.route(variable, path, key := request.key)
     except UsageError as error:
         return error_response(sdk, 400, str(error))
-    request = Request(
-        sdk=sdk, base_url=base_url, path=path, method=http.method, query=query, headers=headers, body=body
-    )
-    return await session.relay.send(request)
+    request = replace(request, base_url=base_url, path=path, metered=not is_subscription_token(key))
+    if headers.get("upgrade", "").lower() != "websocket":
+        return await session.relay.send(request)
+    if session.stage.is_capped:
+        return error_response(sdk, 426, _NO_WEBSOCKETS)  # At this status codex goes on over HTTP.
+    return await tunnel(http, request, session.relay.environment)
 
 
 async def _body_of(http: web.BaseRequest) -> bytes | None:

@@ -61,6 +61,11 @@ class Session:
     def refusal(self) -> Failure | None:
         return self.relay.refusal if self.is_used else None
 
+    @property
+    def warning(self) -> str | None:
+        refusal = self.refusal
+        return f"A spend cap refused at least one of its requests: {refusal.message}" if refusal else None
+
     def amend(self, failure: Failure) -> Failure:
         """Return a program's failure as the gateway saw it, since each client words errors its own way."""
         cause = self.refusal or (self.relay.gave_up if self.is_used else None)

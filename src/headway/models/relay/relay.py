@@ -61,6 +61,9 @@ class Relay:
         """This is the last refusal by a spend cap that the program was given."""
         self.gave_up: Failure | None = None
         """This is the last failure that the relay gave up retrying."""
+        self.cost_usd = 0.0
+        """This is the known cost of its requests so far."""
+        self.environment = context.environment
         self._context = context
         self._models, self._chain, self._price = models, chain, price
         self._is_live, self._keep_alive, self._raises = live, keep_alive, raises
@@ -147,6 +150,8 @@ class Relay:
             raise DeadlineExceeded("The deadline had passed, so the model was not asked.")
         except DeadlineExceeded as late:
             return error_response(request.sdk, 504, str(late), late)
+        finally:
+            self.cost_usd += sum(call.cost_usd or 0.0 for call in calls)
 
     def _last_error(self, request: Request, own: _Caller, failed: AllModelsFailed) -> Response:
         """Give the program its own provider's error if there is one, since that is the one that it knows."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from hashlib import sha256
 
+import msgspec
 from msgspec import Struct
 
 from headway.models.relay.messages import Request, Response
@@ -42,4 +44,7 @@ class RepeatMemory:
 
 
 def _digest(request: Request) -> bytes:
-    return sha256(repr((request.method, request.url, request.credentials())).encode() + request.body).digest()
+    body = request.body
+    with suppress(ValueError, RecursionError):  # Each time, codex writes the keys in another order.
+        body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
+    return sha256(repr((request.method, request.url, request.credentials())).encode() + body).digest()

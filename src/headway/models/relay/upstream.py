@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from headway.core.errors import PermanentError
-from headway.models.relay.messages import Request, Response, end_to_end
+from headway.models.relay.messages import MAX_BODY_BYTES, Request, Response, end_to_end
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from aiohttp import ClientResponse, ClientSession
+    from aiohttp import ClientResponse, ClientSession, ClientWebSocketResponse
+    from yarl import URL
 
 _CONNECT_SECONDS = 10.0
 _IDLE_SECONDS = 4.0
@@ -42,13 +43,8 @@ class ProxyError(ConnectionError):
 async def send(environment: Mapping[str, str], request: Request) -> AsyncIterator[Response]:
     """Send a request once. With its `environment` given, this is a `Transport`."""
     from aiohttp import ClientHttpProxyError, ClientResponseError
-    from yarl import URL
 
-    url = URL(request.url, encoded=request.url.isascii())
-    options: dict[str, Any] = {"proxy": _proxy_for(url.scheme, url.host_port_subcomponent or "", environment)}
-    if url.scheme == "https":
-        names = ("SSL_CERT_FILE", "SSL_CERT_DIR", *_MORE_CA_VARIABLES)
-        options["ssl"] = _tls(*(environment.get(name) or None for name in names))
+    url, options = _connection_for(request, environment)
     headers = end_to_end(request.headers)
     if url.raw_user or url.raw_password:
         headers.pop("authorization", None)  # The login in the address takes its place, as in the SDKs.
@@ -64,6 +60,29 @@ async def send(environment: Mapping[str, str], request: Request) -> AsyncIterato
         raise ConnectionError(f"The server's answer is not HTTP: {error.message}") from None
     async with response:
         yield Response(response.status, end_to_end(response.headers), chunks=_chunks_of(response))
+
+
+async def open_websocket(
+    environment: Mapping[str, str], request: Request, protocols: list[str]
+) -> ClientWebSocketResponse:
+    url, options = _connection_for(request, environment)
+    headers = {name: value for name, value in end_to_end(request.headers).items() if "websocket" not in name}
+    session = await _session()
+    opened: ClientWebSocketResponse = await session.ws_connect(
+        url, headers=headers, protocols=protocols, max_msg_size=MAX_BODY_BYTES, **options
+    )
+    return opened
+
+
+def _connection_for(request: Request, environment: Mapping[str, str]) -> tuple[URL, dict[str, Any]]:
+    from yarl import URL
+
+    url = URL(request.url, encoded=request.url.isascii())
+    options: dict[str, Any] = {"proxy": _proxy_for(url.scheme, url.host_port_subcomponent or "", environment)}
+    if url.scheme == "https":
+        names = ("SSL_CERT_FILE", "SSL_CERT_DIR", *_MORE_CA_VARIABLES)
+        options["ssl"] = _tls(*(environment.get(name) or None for name in names))
+    return url, options
 
 
 async def _chunks_of(response: ClientResponse) -> AsyncGenerator[bytes, None]:
