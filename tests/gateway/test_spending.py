@@ -22,8 +22,8 @@ def serve_longest_replies(provider):
 
     async def behave(request, http):
         limit = request.body["max_tokens"]
-        served.append(20 * 2.5e-6 + limit * 10e-6)
-        return await say("hi", tokens=(20, limit), delay=0.05)(request, http)
+        served.append(10 * 2.5e-6 + limit * 10e-6)
+        return await say("hi", tokens=(10, limit), delay=0.05)(request, http)
 
     served = []
     provider.on("*", behave)
