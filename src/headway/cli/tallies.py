@@ -7,7 +7,7 @@ from collections import Counter
 from math import ceil
 
 from headway.core.nesting import is_batch, is_in_rows
-from headway.core.paths import address, member_path, path_of
+from headway.core.paths import address, is_stage, member_path, path_of
 from headway.core.spec import PipelineSpec, StageSpec
 from headway.core.state import RunState, Unit
 from headway.core.status import BUSY, StageStatus
@@ -82,7 +82,7 @@ class Tallies:
         at, fan_out = address(unit.path), self.fan_out_around(unit.path)
         if at.parent == fan_out and at.index is not None:
             (self.items.get(at.parent) or self.items.setdefault(at.parent, Tally())).count(unit)
-        elif at.stage in self.in_rows and at.index is None and not at.is_step:
+        elif at.stage in self.in_rows and is_stage(unit.path):
             self.in_rows[at.stage].count(unit)
         return fan_out
 

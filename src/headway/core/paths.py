@@ -52,6 +52,11 @@ def variable_for(stage: str) -> str:
     return stage.replace("-", "_")
 
 
+def is_stage(path: str) -> bool:
+    """Return whether the path is that of a stage at any depth, and not of an item, a round or a step."""
+    return "/" not in path or ((at := address(path)).index is None and not at.is_step)
+
+
 def path_of(parent: str, index: int | None) -> str:
     return parent if index is None else f"{parent}/{index}"
 

@@ -55,7 +55,7 @@ def read_files(spec: PipelineSpec, input: Mapping[str, Any], kept: Container[str
         if name not in kept:
             from headway.authoring.row_files import read_rows
 
-            path = _path_of(spec, fan_out, input)
+            path = path_of_file(spec, fan_out, input)
             copies[name] = RowCopy(path, read_rows(path, fan_out.columns))
     return copies
 
@@ -88,7 +88,7 @@ def copy_new_files(
         run.files = (run.files or {}) | blobs_of(copies)
 
 
-def _path_of(spec: PipelineSpec, fan_out: FanOut, input: Mapping[str, Any]) -> Path:
+def path_of_file(spec: PipelineSpec, fan_out: FanOut, input: Mapping[str, Any]) -> Path:
     """A path that was given starts at the working folder, and a default at the pipeline's."""
     if fan_out.source != INPUT:
         return Path(fan_out.items[0])

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.events import Outcome
 from headway.core.gateway import starts_programs, wants_gateway
+from headway.core.nesting import loop_of
 from headway.core.program import Program
+from headway.core.spec import PREVIOUS
 from headway.execution.attempt_calls import gather_calls
 from headway.execution.channel.opening import with_channel
 from headway.execution.environment import own_variables, runner_environment
@@ -83,6 +85,12 @@ class AttemptExecutor:
             outcome.calls = await ask_store(
                 job.store, gather_calls, job.store, job.context, job.context.calls
             )
+        if (
+            PREVIOUS in scope.handed
+            and (loop := loop_of(job.program.spec, job.stage))
+            and loop.name != job.stage.name
+        ):
+            del scope.handed[PREVIOUS]  # It is put together from a round's artifacts, and is not one itself.
         if scope.handed and outcome.began:
             # Every stage of a long chain lists the same ones again.
             outcome.inputs = tuple([intern(artifact.fingerprint) for artifact in scope.handed.values()])

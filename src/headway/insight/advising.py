@@ -10,7 +10,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from headway.core.graph import Graph
+from headway.core.graph import Graph, Kind
 from headway.core.quantities import format_duration, format_size
 from headway.insight import timeouts
 from headway.insight.advice import Advice, Comparison, Estimate, StageAdvice
@@ -20,7 +20,7 @@ from headway.insight.limits import Limits, with_stages
 from headway.insight.rewriting import Rewrite
 from headway.insight.samples import comes_in_bursts
 from headway.insight.saving import check_writable
-from headway.insight.search import MOST_TRIALS, Search, hides_durations
+from headway.insight.search import MOST_TRIALS, Search, hides_durations, is_advised, waits_for_others
 from headway.insight.simulation import measure
 from headway.insight.sli_counter import must_finish
 from headway.insight.slis import Report
@@ -109,11 +109,11 @@ class _Adviser:
         self._progress(self._phase, self._steps, 3 * MOST_TRIALS + _EVALUATION_STEPS + 1)
 
     def _fit(self, evidence: Evidence) -> Graph:
-        runs = runs_within(evidence, _TRIAL_ATTEMPTS)
+        runs = runs_within(self._graph.spec, evidence, _TRIAL_ATTEMPTS)
         return Search(self._graph, evidence, runs, self._seed, self._step).best()
 
     def _measure(self, graph: Graph, world: SampledWorld, attempts: int = _JUDGED_ATTEMPTS) -> Report:
-        found = measure(graph, world, runs_within(self._evidence, attempts), self._seed + 1)
+        found = measure(graph, world, runs_within(graph.spec, self._evidence, attempts), self._seed + 1)
         self._step()
         return found
 
@@ -127,7 +127,7 @@ class _Adviser:
         """Average the reports. The interval is as wide as for the runs that the recorded attempts make up."""
         evidence, drawn = self._evidence, Counter[int]()
         for name, samples in evidence.samples.items():
-            drawn[id(samples)] += max(1, round(fmean(evidence.item_counts.get(name, [1]))))
+            drawn[id(samples)] += max(1, round(evidence.times_run(self._graph.spec, name)))
         seen = min(len(samples) / drawn[id(samples)] for samples in evidence.samples.values())
         ratio = fmean(report.end_to_end_completion_ratio or 0.0 for report in reports)
         low, high = wilson_interval(ratio, 1 / (1 / seen + 1 / sum(report.runs for report in reports)))
@@ -139,19 +139,21 @@ class _Adviser:
             lifted = {
                 name: replace(node.spec, budget=(), reserve=node.reserve)
                 for name, node in graph.nodes.items()
-                if must_finish(node.spec)
+                if must_finish(graph.spec, node.spec)
             }
             curves[label] = self._measure(with_stages(graph.spec, lifted), world, _TRIAL_ATTEMPTS).stages
         sources = self._evidence.distinct_samples()
         seen = {id(own): (latency_of_samples(own), comes_in_bursts(own)) for own in sources}
+        of_group = latency_of_samples([]), False
         return {
             stage.name: StageAdvice(
                 Limits.of(stage),
                 Limits.of(advised.nodes[stage.name].spec),
-                *seen[id(self._evidence.samples[stage.name])],
+                *seen.get(id(self._evidence.samples.get(stage.name)), of_group),
                 {label: own[stage.name].completion_by_budget for label, own in curves.items()},
             )
             for stage in self._graph.spec.stages
+            if is_advised(self._graph.spec, self._evidence, stage)
         }
 
 
@@ -167,7 +169,9 @@ def _cautions(
             f"Slow or failed attempts come in bursts ({listed(bursty)}), so retrying helps less. With "
             f"attempts kept in order, {in_order.after.completion:.1%} of runs complete under these limits."
         )
-    for name, draws in world.draws.items():
+    if used := [stage.name for stage in advised.spec.stages if stage.used and stage.name in stages]:
+        yield f"The stages inside {listed(used)} are left as they are. Run advise on their own pipeline."
+    for name, draws in ((name, draws) for name, draws in world.draws.items() if name in stages):
         latency = stages[name].latency_seconds
         if cut := max(map(timeouts.unknown_beyond, draws.classes)):
             yield (
@@ -177,10 +181,12 @@ def _cautions(
             )
         if draws.edges:
             yield f"{name}: input size matters, with a step at {listed(list(map(format_size, draws.edges)))}."
+    usual, nodes = world.evidence.usual_seconds(advised), [advised.nodes[name] for name in stages]
     short = [
-        name
-        for name, node in advised.nodes.items()
-        if node.needs and must_finish(node.spec) and node.reserve < world.evidence.usual_seconds(node.spec)
+        node.spec.name
+        for node in nodes
+        if waits_for_others(advised, node.spec) and must_finish(advised.spec, node.spec)
+        if node.kinds != (Kind.GROUP,) and node.reserve < usual[node.spec.name]
     ]
     if short and any(stage.current != stage.recommended for stage in stages.values()):
         yield (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from headway.core.paths import address, enclosing, seen_from
 from headway.core.spec import HUMAN, Effect
 from headway.core.state import FINGERPRINT_CHARS, Approval
 from headway.core.status import Role, StageStatus
@@ -45,12 +46,14 @@ def unsafe_effects(
     run: AnyRun, units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt], stage: str, effect: Effect
 ) -> list[tuple[AnyAttempt, str]]:
     """Return each attempt of an effect that should not have started, with the reason."""
-    own = [attempt for attempt in attempts if attempt.stage == stage]
+    own = [attempt for attempt in attempts if attempt.stage == stage and not address(attempt.path).is_step]
     found = []
     if effect.approved_by is not None:
-        verdicts = [v for unit in units if unit.path == stage for v in unit.approval.verdicts]
+        verdicts = {unit.path: unit.approval.verdicts for unit in units if unit.approval.verdicts}
+        reviews = _reviews(units, attempts)
         for attempt in own:
-            if attempt.role is not Role.MAIN or _was_approved(attempt, verdicts, effect, units, attempts):
+            given = verdicts.get(address(attempt.path).whole, ())
+            if attempt.role is not Role.MAIN or _was_approved(attempt, given, effect, reviews):
                 continue
             # Before a retry the pipeline may not have asked for an approval.
             if run.retried_at is None or attempt.started_at >= run.retried_at or attempt.approval:
@@ -60,23 +63,26 @@ def unsafe_effects(
     return found
 
 
+def _reviews(units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]) -> set[tuple[str, str]]:
+    """Return the fingerprint of each artifact, with the path of each unit that it was made in or inside."""
+    made = [(unit.path, fingerprint) for unit in units for fingerprint, _ in unit.fan_out.gathered]
+    made += (
+        (attempt.path, attempt.artifact.body.digest[:FINGERPRINT_CHARS])
+        for attempt in attempts
+        if attempt.status is StageStatus.SUCCEEDED and attempt.artifact
+    )
+    return {(each, fingerprint) for path, fingerprint in made for each in (path, *enclosing(path))}
+
+
 def _was_approved(
-    attempt: AnyAttempt,
-    verdicts: Sequence[Approval],
-    effect: Effect,
-    units: Sequence[AnyUnit],
-    attempts: Sequence[AnyAttempt],
+    attempt: AnyAttempt, verdicts: Sequence[Approval], effect: Effect, reviews: set[tuple[str, str]]
 ) -> bool:
     in_force = next((verdict for verdict in reversed(verdicts) if verdict.at <= attempt.started_at), None)
     if in_force is None or not in_force.approved or in_force.digest != attempt.approval:
         return False
     if in_force.by != effect.approved_by or effect.approved_by == HUMAN:
         return True
-    for review in attempts:
-        is_review = review.stage == in_force.by and review.status is StageStatus.SUCCEEDED
-        if is_review and review.artifact and review.artifact.body.digest.startswith(in_force.digest):
-            return True
-    return any(in_force.digest in dict(unit.fan_out.gathered) for unit in units if unit.stage == in_force.by)
+    return (seen_from(attempt.path, in_force.by), in_force.digest[:FINGERPRINT_CHARS]) in reviews
 
 
 def _unsafe_repeats(attempts: Sequence[AnyAttempt], effect: Effect) -> Iterator[AnyAttempt]:

@@ -5,20 +5,26 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from math import ceil
+from contextlib import suppress
+from math import ceil, prod
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import TypeAlias, TypedDict, Unpack
 
 from msgspec import Struct
 
+from headway.authoring.row_files import read_rows
 from headway.core.errors import UsageError
 from headway.core.explain import no_such_stage
-from headway.core.paths import Addressed
+from headway.core.graph import Graph
+from headway.core.nesting import around, is_used
+from headway.core.paths import Addressed, address, is_stage
 from headway.core.program import Program
-from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, PipelineSpec, StageSpec, Wait
+from headway.core.spec import HUMAN, INPUT, MAX_ITEMS, Group, PipelineSpec, StageSpec, Wait
 from headway.core.status import Role, StageStatus
+from headway.engines.row_copies import path_of_file
 from headway.insight import sources
+from headway.insight.conditions import Conditions
 from headway.insight.latency_files import read_latencies
 from headway.insight.samples import Sample, duration_at
 from headway.insight.sli_counter import calls_and_requests
@@ -40,7 +46,11 @@ LatencyFiles: TypeAlias = "Mapping[str, str | os.PathLike[str]] | str | os.PathL
 
 class Evidence(Struct):
     samples: dict[str, list[Sample]]
-    """Each stage's samples are listed oldest first. Stages that use the same file share one list."""
+    """Each stage's samples are listed oldest first. Stages that use the same file share one list.
+
+    A group has no entry, nor does a stage without samples that history shows to be always skipped.
+    """
+    conditions: Conditions
     runs: int = 0
     """This many runs were read from history."""
     item_counts: dict[str, list[int]] = {}
@@ -56,19 +66,48 @@ class Evidence(Struct):
     def distinct_samples(self) -> list[list[Sample]]:
         return list({id(samples): samples for samples in self.samples.values()}.values())
 
-    def usual_seconds(self, stage: StageSpec) -> float:
-        """Return the stage's median duration, times the number of batches of a fan-out, or 0 if unknown."""
-        seconds, fan_out = duration_at(self.samples[stage.name], 0.5), stage.fan_out
-        if fan_out is None:
-            return seconds
-        count = fan_out.quorum if fan_out.strategy == "quorum" else median(self.item_counts[stage.name])
-        return seconds * ceil(count / fan_out.concurrency)
+    def usual_seconds(self, graph: Graph) -> dict[str, float]:
+        """Return how long each stage usually takes if it runs, or 0 if unknown. The run's is under ""."""
+        usual: dict[str, float] = {}
+
+        def longest_chain(group: str) -> float:
+            ends: dict[str, float] = {}
+            for name, node in graph.members(group).items():
+                once = duration_at(self.samples[name], 0.5) if name in self.samples else longest_chain(name)
+                usual[name] = once * self.conditions.mean_rounds(node.spec) * self._turns(node.spec)
+                start = max((ends[need] for need in node.needs), default=0.0)
+                ends[name] = start + usual[name] * self._share_of_all(node.spec)
+            return max(ends.values(), default=0.0)
+
+        usual[""] = longest_chain("")
+        return usual
+
+    def times_run(self, spec: PipelineSpec, name: str) -> float:
+        """Return how many first attempts a stage makes in a run, on average."""
+        return prod(
+            fmean(self.item_counts.get(stage.name, [1]))
+            * self.conditions.share_run(stage)
+            * self.conditions.mean_rounds(stage)
+            for stage in around(spec, spec.by_name[name])
+        )
+
+    def _share_of_all(self, stage: StageSpec) -> float:
+        return 1.0 if stage.fan_out and stage.fan_out.filters else self.conditions.share_run(stage)
+
+    def _turns(self, stage: StageSpec) -> int:
+        """Return how many times a fan-out fills its `concurrency`."""
+        if (fan_out := stage.fan_out) is None:
+            return 1
+        wanted = median(self.item_counts[stage.name]) * (
+            self.conditions.share_run(stage) if fan_out.filters else 1
+        )
+        return ceil((fan_out.quorum if fan_out.strategy == "quorum" else wanted) / fan_out.concurrency)
 
     def half(self, start: int) -> Evidence:
         """Return every second sample from `start`, so that both halves span the whole period."""
         parts = {id(samples): samples[start::2] for samples in self.distinct_samples()}
         own = {name: parts[id(samples)] for name, samples in self.samples.items()}
-        return Evidence(own, self.runs, self.item_counts, self.approval_rates)
+        return Evidence(own, self.conditions, self.runs, self.item_counts, self.approval_rates)
 
 
 class EvidenceOptions(TypedDict, total=False):
@@ -91,27 +130,36 @@ def load_evidence(pipeline: Source, **options: Unpack[EvidenceOptions]) -> tuple
     spec, source = program.spec, sources.source_of_history(program)
     since, limit = sources.instant_of(options.get("since")), options.get("limit")
     from_files = _read_files(spec, options.get("latencies"))
-    evidence = Evidence({stage.name: [] for stage in spec.stages})
+    evidence = Evidence({stage.name: [] for stage in _acting(spec)}, Conditions(program.graph))
     verdicts: defaultdict[str, list[bool]] = defaultdict(list)
     runs = read_history(store.db, spec.name, since=since, limit=limit or HISTORY_RUNS, source=source)
     for run, units, attempts in runs:
         evidence.runs += 1
-        stage_units = {unit.path: unit for unit in units if unit.path in evidence.samples}
+        evidence.conditions.add_run(units)
+        wholes = {unit.path: unit for unit in units if is_stage(unit.path) and unit.stage in spec.by_name}
         for attempt in sorted(attempts, key=lambda attempt: (attempt.started_at, attempt.sequence))[::-1]:
-            if attempt.stage in stage_units and len(own := evidence.samples[attempt.stage]) < _MOST_SAMPLES:
-                own += _samples_of(attempt, stage_units[attempt.stage])
+            whole, own = wholes.get(address(attempt.path).whole), evidence.samples.get(attempt.stage)
+            if whole is not None and own is not None and len(own) < _MOST_SAMPLES:
+                own += _samples_of(attempt, whole)
         if run.retried_at is None:
             _update_most_calls(evidence.most_calls_per_request, attempts)
-        for name, unit in stage_units.items():
-            verdicts[name] += (verdict.approved for verdict in unit.approval.verdicts)
+        for unit in wholes.values():
+            verdicts[unit.stage] += (verdict.approved for verdict in unit.approval.verdicts)
             if unit.fan_out.count is not None:
-                evidence.item_counts.setdefault(name, []).append(unit.fan_out.count)
+                evidence.item_counts.setdefault(unit.stage, []).append(unit.fan_out.count)
     for samples in evidence.samples.values():
         samples.reverse()
     evidence.samples.update(from_files)
+    for name in evidence.stages_with_fewer_than(LEAST_SAMPLES):
+        if evidence.conditions.never_runs(spec.by_name[name]):
+            del evidence.samples[name]
     evidence.approval_rates = {name: sum(given) / len(given) for name, given in verdicts.items() if given}
     _add_assumptions(evidence, spec, options.get("items") or {})
     return program, store, evidence
+
+
+def _acting(spec: PipelineSpec) -> list[StageSpec]:
+    return [stage for stage in spec.stages if not isinstance(stage.action, Group)]
 
 
 def _samples_of(attempt: AttemptFacts, stage_unit: UnitFacts) -> list[Sample]:
@@ -139,8 +187,10 @@ def _update_most_calls(most: dict[str, float], attempts: Sequence[AttemptFacts])
 
 def _read_files(spec: PipelineSpec, latencies: LatencyFiles) -> dict[str, list[Sample]]:
     files = {EVERY_STAGE: latencies} if isinstance(latencies, str | os.PathLike) else latencies or {}
-    names = [stage.name for stage in spec.stages]
+    names = [stage.name for stage in _acting(spec)]
     for name in files:
+        if name != EVERY_STAGE and (members := spec.members(name)):
+            raise UsageError(f'latencies: "{name}" is a group. Name its stages, such as "{members[0].name}".')
         if name != EVERY_STAGE and name not in names:
             raise UsageError(f"latencies: {no_such_stage(name, spec)}")
     paths = {name: Path(file).expanduser() for name, file in files.items()}
@@ -155,6 +205,7 @@ def _add_assumptions(evidence: Evidence, spec: PipelineSpec, items: Mapping[str,
             raise UsageError(f"items: {no_such_stage(name, spec)}")
         if stages[name].fan_out is None or not 0 <= count <= MAX_ITEMS:
             raise UsageError(f'items: "{name}" must be a stage with for_each, and have 0 to {MAX_ITEMS:,}.')
+    evidence.notes += evidence.conditions.notes()
     for name, stage in stages.items():
         if stage.fan_out is not None:
             evidence.item_counts[name] = (
@@ -170,11 +221,15 @@ def _add_assumptions(evidence: Evidence, spec: PipelineSpec, items: Mapping[str,
 def _item_counts(evidence: Evidence, spec: PipelineSpec, stage: StageSpec) -> list[int]:
     fan_out = stage.fan_out
     assert fan_out is not None
-    if fan_out.source is None:
+    if fan_out.source is None and not fan_out.file:
         return [len(fan_out.items)]
     if stage.name in evidence.item_counts:
         return evidence.item_counts[stage.name]
-    declared = spec.inputs.get(fan_out.path[0]) if fan_out.source == INPUT and fan_out.path else None
+    if fan_out.file:
+        with suppress(UsageError):  # The file may not be there yet, or may be a required input.
+            return [sum(1 for _ in read_rows(path_of_file(spec, fan_out, {}), fan_out.columns))]
+    is_input = fan_out.source == INPUT and fan_out.path and not is_used(spec, stage)
+    declared = spec.inputs.get(fan_out.path[0]) if is_input else None
     if declared is not None and isinstance(declared.default, list):
         return [len(declared.default)]
     count = max(fan_out.concurrency, fan_out.quorum)

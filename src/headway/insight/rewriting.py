@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.insight.limits import Limits
 from headway.insight.saving import save_text
+from headway.runtime.option_errors import keys_to
 
 _Edit = tuple[int, int, str]
 
@@ -79,11 +81,11 @@ class Rewrite:
 
     def _edits(self, text: str, limits: Mapping[str, Limits]) -> Iterator[_Edit]:
         root = _parse(text)
-        for stage in self._spec(text).stages:
+        for stage in (each for each in self._spec(text).stages if each.name in limits):
             have, want = Limits.of(stage).as_written(), limits[stage.name].as_written()
             if changes := {key: value for key, value in want.items() if have.get(key) != value}:
                 try:
-                    node = root.entries["stages"][1].entries[stage.name][1]
+                    node = reduce(lambda outer, key: outer.entries[str(key)][1], keys_to(stage.name), root)
                 except KeyError:
                     raise self._cannot_rewrite() from None
                 yield from _edits_to_stage(node, changes, text)

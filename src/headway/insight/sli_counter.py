@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import add
 
+from headway.core.nesting import around
+from headway.core.paths import enclosing, is_stage
 from headway.core.spec import Effect, PipelineSpec, StageSpec
 from headway.core.state import CallRecord
 from headway.core.status import Role, RunStatus, StageStatus
@@ -23,9 +25,12 @@ _MOST_FINDINGS = 100
 _NO_TIME = (StageStatus.BUDGET_EXHAUSTED, StageStatus.SKIPPED_BUDGET)
 
 
-def must_finish(stage: StageSpec) -> bool:
+def must_finish(spec: PipelineSpec, stage: StageSpec) -> bool:
     """Return whether the run fails whenever this stage is cut short."""
-    return not stage.optional and (stage.fan_out is None or stage.fan_out.strategy != "best_effort")
+    return not any(
+        each.optional or (each.fan_out and each.fan_out.strategy == "best_effort")
+        for each in around(spec, stage)
+    )
 
 
 def completed(run: AnyRun) -> bool:
@@ -40,8 +45,10 @@ def calls_and_requests(calls: Sequence[CallRecord]) -> tuple[int, int]:
 
 
 class _StageCounts:
-    def __init__(self, spec: StageSpec | None = None) -> None:
-        self.spec = spec
+    def __init__(self, spec: StageSpec | None = None, is_decisive: bool = False) -> None:
+        self.spec, self._is_decisive = spec, is_decisive
+        self.longest: list[float] | None = [] if spec and (spec.group or spec.when) else None
+        """For a stage that need not run exactly once, this has its longest time in each completed run."""
         # These hold durations by input size: from runs that completed, from other runs, and cut off.
         self.completed: list[list[float]] = [[] for _ in range(len(SIZE_EDGES) + 1)]
         self.finished: list[list[float]] = [[] for _ in self.completed]
@@ -64,7 +71,8 @@ class _StageCounts:
 
     def summary(self, runs: int) -> StageSummary:
         spec = self.spec
-        decisive = sorted(chain(*self.completed)) if spec is not None and must_finish(spec) else []
+        each_run = chain(*self.completed) if self.longest is None else self.longest
+        decisive = sorted(each_run) if self._is_decisive else []
         return StageSummary(
             [tier.seconds for tier in spec.budget] if spec else [],
             spec.attempt_timeout if spec else None,
@@ -101,21 +109,29 @@ class SliCounter:
         self._runs[run.pipeline] += run.finished_at is not None
         self._completed += on_time
 
+        longest: dict[str, float] = {}
+        tried: set[str] | None = None
         for unit in units:
-            started_at, finished_at = unit.started_at, unit.finished_at
-            if unit.index is not None or started_at is None or finished_at is None:
+            started_at, finished_at, name = unit.started_at, unit.finished_at, unit.path
+            if started_at is None or finished_at is None or ("/" in name and not is_stage(name)):
                 continue
-            stage, size = stages[unit.path], bisect_left(SIZE_EDGES, unit.input_bytes)
+            name = unit.stage if "/" in name else name
+            stage, size = stages[name], bisect_left(SIZE_EDGES, unit.input_bytes)
             seconds = finished_at - started_at + unit.spent
             if unit.status is StageStatus.SUCCEEDED:
                 (stage.completed if on_time else stage.finished)[size].append(seconds)
-            elif any(attempt.stage == unit.stage and attempt.began for attempt in attempts):
+                if stage.longest is not None:
+                    longest[name] = max(seconds, longest.get(name, 0.0))
+            elif unit.path in (tried := _tried(attempts) if tried is None else tried):
                 stage.add_unsuccessful(unit, seconds, size)
             else:
                 continue
             if run.retried_at is None or finished_at >= run.retried_at:  # A retry replaces the deadline.
                 stage.time_left.append(deadline_at - finished_at)
 
+        for name, stage in stages.items() if on_time else ():
+            if stage.longest is not None:
+                stage.longest.append(longest.get(name, 0.0))
         self._add_attempts(stages, attempts)
         for attempt, fingerprint in audits.leaks(units, attempts):
             self._add_finding(
@@ -128,7 +144,9 @@ class SliCounter:
     def _load_definition(self, run: AnyRun) -> tuple[_PipelineCounts, list[tuple[str, Effect]]]:
         spec, stages = self._spec_of(run), self._pipelines[run.pipeline]
         if not stages:
-            stages.update({stage.name: _StageCounts(stage) for stage in spec.stages})
+            stages.update(
+                {stage.name: _StageCounts(stage, must_finish(spec, stage)) for stage in spec.stages}
+            )
         effects = [(stage.name, stage.effect) for stage in spec.stages if stage.effect is not None]
         self._definitions[run.definition] = stages, effects
         return stages, effects
@@ -202,6 +220,13 @@ class SliCounter:
             stages={name: stage.summary(own_runs) for name, (stage, own_runs) in named.items()},
             findings=self._findings,
         )
+
+
+def _tried(attempts: Sequence[AnyAttempt]) -> set[str]:
+    """Return the paths of the units in or inside which an attempt began."""
+    return {
+        path for attempt in attempts if attempt.began for path in (attempt.path, *enclosing(attempt.path))
+    }
 
 
 def _ratio(part: float, whole: int) -> float | None:

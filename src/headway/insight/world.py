@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from functools import partial
+from hashlib import sha256
 from random import Random
-from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from headway.core.decision import Decision, Evaluate, Notice
 from headway.core.events import Ended, Evaluated, Outcome
 from headway.core.graph import Graph
 from headway.core.paths import address
-from headway.core.spec import HUMAN, BudgetTier
+from headway.core.spec import HUMAN, BudgetTier, PipelineSpec
 from headway.core.state import Artifact, Attempt, RunState, WaitAnswer
 from headway.core.status import Role
 from headway.engines.simulated import Behaviour, Simulation
@@ -52,14 +52,16 @@ class SampledWorld:
         self.evidence = evidence
         self._wary, self._in_order = pessimistic, in_order
         self._later = Random()
+        self._run_seed = ""
         self._first_rolls: dict[str, float] = {}
         self._distributions: dict[str, Distribution] = {}
         self._positions: dict[Distribution, int] = {}
 
     def play(self, graph: Graph, runs: int, seed: int) -> Iterator[RunState]:
-        self._graph = graph
         first, self._later = Random(f"{seed}/first"), Random(f"{seed}/later")
-        tiered = [name for name, node in graph.nodes.items() if len(node.spec.budget) > 1]
+        tiered = [
+            name for name, node in graph.nodes.items() if len(node.spec.budget) > 1 and name in self.draws
+        ]
         draws = self.draws | {name: self._draws_by_tier(graph, name) for name in tiered}
         graphs: dict[tuple[float, ...], Graph] = {}
         for number in range(runs):
@@ -68,13 +70,13 @@ class SampledWorld:
             sizes = {name: own.size_at(size_rank) for name, own in draws.items()}
             self._distributions = {name: draws[name].for_size(size) for name, size in sizes.items()}
             self._first_rolls = {name: first.random() for name in sizes}
-            self._positions = {}
+            self._positions, self._run_seed = {}, f"{seed}/{number}"
             budgets = tuple(ledger.budget_of(graph.nodes[name].spec, sizes[name]) for name in tiered)
             if budgets not in graphs:
                 graphs[budgets] = _with_budgets(graph, dict(zip(tiered, budgets, strict=True)))
             state = _AnsweredSimulation(graphs[budgets], self, f"{seed}-{number}").run()
-            for name, unit in state.stages.items():
-                unit.input_bytes = sizes[name]
+            for unit in state.units() if state.inner else state.stages.values():
+                unit.input_bytes = sizes.get(unit.stage, 0)
             yield state
 
     def _draws_by_tier(self, graph: Graph, stage: str) -> StageDraws:
@@ -85,7 +87,7 @@ class SampledWorld:
         if attempt.role is not Role.MAIN:
             return _INSTANT_RECOVERY
         distribution = self._distributions[attempt.stage]
-        is_first = not attempt.sequence and attempt.index is None
+        is_first = not attempt.sequence and attempt.path == attempt.stage
         roll = self._first_rolls[attempt.stage] if is_first else self._later.random()
         if not self._in_order:
             return distribution.draw(roll)
@@ -93,26 +95,30 @@ class SampledWorld:
         self._positions[distribution] = position + 1
         return distribution.replay(position, self._later.random())
 
-    def count_items(self, stage: str, state: RunState) -> int:
-        counts = self.evidence.item_counts[stage]
-        return counts[int(self._first_rolls[stage] * len(counts))]
+    def count_items(self, path: str, state: RunState) -> int:
+        counts = self.evidence.item_counts[address(path).stage]
+        roll = self._first_rolls[path] if path in self._first_rolls else self._roll(f"{path} items")
+        return counts[int(roll * len(counts))]
 
-    def gather_items(self, stage: str, state: RunState) -> Artifact:
+    def gather_items(self, path: str, state: RunState) -> Artifact:
         return ARTIFACT
 
     def evaluate(self, lookup: Evaluate, state: RunState) -> Evaluated:
-        """Take the longest way that can succeed: run every branch, and every round."""
-        at = address(lookup.path)
-        loop = self._graph.nodes[at.stage].spec.loop
-        return Evaluated(lookup.path, lookup.key == "when" or loop is None or at.index == loop.rounds)
+        conditions = self.evidence.conditions
+        draw = conditions.when if lookup.key == "when" else conditions.until
+        return Evaluated(lookup.path, draw(lookup.path, self._roll))
 
-    def approves(self, stage: str, state: RunState) -> bool:
-        return self._later.random() < self.evidence.approval_rates.get(stage, 1.0)
+    def approves(self, path: str, state: RunState) -> bool:
+        return self._later.random() < self.evidence.approval_rates.get(address(path).stage, 1.0)
+
+    def _roll(self, subject: str) -> float:
+        """Return a number that depends only on the run and the subject, and so not on the limits tried."""
+        return int.from_bytes(sha256(f"{self._run_seed} {subject}".encode()).digest()[:6]) / 2**48
 
 
-def runs_within(evidence: Evidence, attempts: int) -> int:
+def runs_within(spec: PipelineSpec, evidence: Evidence, attempts: int) -> int:
     """Return how many runs make about this many first attempts."""
-    per_run = sum(max(1.0, fmean(evidence.item_counts.get(name, [1]))) for name in evidence.samples)
+    per_run = sum(max(1.0, evidence.times_run(spec, name)) for name in evidence.samples)
     return max(_LEAST_RUNS, round(attempts / max(per_run, 3)))
 
 

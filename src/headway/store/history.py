@@ -44,6 +44,7 @@ class UnitFacts(Addressed, gc=False):
     input_bytes: int = 0
     approval: ApprovalPart = ApprovalPart()
     fan_out: FanOutPart = FanOutPart()
+    condition: bool | None = None
 
 
 class AttemptFacts(Addressed, gc=False):

@@ -14,6 +14,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from headway.core.program import Program
+from headway.core.spec import Group
 from headway.insight.drills import engine_checks
 from headway.insight.drills.evidence_checks import EvidenceChecks
 from headway.insight.drills.gate_checks import check_gates
@@ -40,7 +41,12 @@ def drill(pipeline: Source, *, progress: Progress = no_progress, **options: Unpa
         program, since=options.get("since"), limit=options.get("limit") or HISTORY_RUNS, store=opened
     )
     observations = list(EvidenceChecks(program.graph, evidence, history).observations())
-    trials = [Trial(stage.name, fault) for stage in program.spec.stages for fault in Fault]
+    trials = [
+        Trial(stage.name, fault)
+        for stage in program.spec.stages
+        if not isinstance(stage.action, Group)
+        for fault in Fault
+    ]
     with tempfile.TemporaryDirectory(prefix="headway-drill-", ignore_cleanup_errors=True) as root:
         observations[:0] = run_blocking(_observe(program, opened, trials, Path(root), progress))
     conditions = conditions_from(observations)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from headway.core.paths import address, enclosing, is_stage
 from headway.core.quantities import format_duration
 from headway.core.state import Attempt
 from headway.core.status import Role, StageStatus
@@ -67,8 +68,9 @@ def _overspending(result: TrialResult) -> Iterator[tuple[ConditionName, str]]:
     name = result.trial.stage
     budget = result.program.graph.nodes[name].spec.budget
     tried = [a for a in _attempts(result) if a.stage == name and a.role is Role.MAIN]
-    if budget and tried:
-        granted = max(attempt.limit_at for attempt in tried) - min(attempt.started_at for attempt in tried)
+    for whole in {address(attempt.path).whole for attempt in tried} if budget else ():
+        own = [attempt for attempt in tried if address(attempt.path).whole == whole]
+        granted = max(attempt.limit_at for attempt in own) - min(attempt.started_at for attempt in own)
         if granted > budget[0].seconds + _ROUNDING:
             yield "budget_shared", f"its attempts were given {granted / budget[0].seconds:.0%} of its budget"
 
@@ -84,9 +86,10 @@ def _bad_inputs(result: TrialResult) -> Iterator[tuple[ConditionName, str]]:
 
 
 def _starved_stages(result: TrialResult) -> Iterator[tuple[ConditionName, str]]:
-    graph = result.program.graph
-    for name in sorted(graph.descendants(result.trial.stage)):
-        node, unit = graph.nodes[name], result.state.stages[name]
+    graph, stage = result.program.graph, result.trial.stage
+    later = graph.descendants(stage, *enclosing(stage))
+    for unit in (unit for unit in result.state.units() if unit.stage in later and is_stage(unit.path)):
+        name, node = unit.stage, graph.nodes[unit.stage]
         if node.reserve and unit.started_at is not None and unit.deadline_at is not None:
             left = unit.deadline_at - unit.started_at
             if left < node.reserve - _SLACK * result.trial.slowdown:
@@ -98,7 +101,9 @@ def _starved_stages(result: TrialResult) -> Iterator[tuple[ConditionName, str]]:
 def _extra_calls(result: TrialResult) -> Iterator[tuple[ConditionName, str]]:
     state, stage = result.state, result.program.graph.nodes[result.trial.stage].spec
     calls = Counter(
-        line for line in result.notes("calls").splitlines() if line.rpartition(" ")[0] == stage.name
+        line
+        for line in result.notes("calls").splitlines()
+        if address(line.rpartition(" ")[0]).stage == stage.name
     )
     # An attempt that died with its runner costs the stage none of its own.
     allowed = stage.retry.attempts + (result.trial.fault is Fault.CRASH)

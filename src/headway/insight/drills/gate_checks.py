@@ -7,17 +7,31 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from headway.core.errors import ArtifactError, UsageError
+from headway.core.graph import Graph
 from headway.core.program import Program
-from headway.core.spec import Call, Command, Gate, InputSpec, PipelineSpec, RetryPolicy, StageSpec, Wait
+from headway.core.spec import (
+    Call,
+    Command,
+    FanOut,
+    Gate,
+    Group,
+    InputSpec,
+    PipelineSpec,
+    RetryPolicy,
+    StageSpec,
+    Wait,
+)
 from headway.core.state import Artifact
 from headway.core.status import ArtifactState, StageStatus
 from headway.insight.drills.trials import TrialRunner
 from headway.insight.drills.verdicts import Observation
 from headway.insight.sources import source_of_history
 from headway.store import Store
+from headway.store.scopes import Scopes
 from headway.views.phrasing import listed
 from headway.views.records import RunRecord
 
@@ -30,8 +44,8 @@ _REPLAY = 'if [ -d "$1.files" ]; then cp -R "$1.files/." "$HEADWAY_OUT"; fi; hea
 async def check_gates(program: Program, store: Store, runner: TrialRunner) -> list[Observation]:
     """Try each gate. A stage without one is tried too, if another stage reads its output."""
     graph, slots = program.graph, asyncio.Semaphore(_AT_ONCE)
-    wanted = [name for name, node in graph.nodes.items() if node.dependents or _has_gate(node.spec.gate)]
-    wanted = [name for name in wanted if not isinstance(graph.nodes[name].spec.action, Wait)]
+    acting = (stage for stage in program.spec.stages if not isinstance(stage.action, Wait | Group))
+    wanted = [stage.name for stage in acting if _is_read(graph, stage) or _has_gate(stage.gate)]
     found = dict(_real_artifacts(program, store, set(wanted)))
 
     async def check(name: str) -> Observation:
@@ -45,13 +59,22 @@ async def check_gates(program: Program, store: Store, runner: TrialRunner) -> li
     return observations
 
 
+def _is_read(graph: Graph, stage: StageSpec) -> bool:
+    """Return whether a later stage reads its output, which may be as that of its group."""
+    if graph.nodes[stage.name].dependents or not stage.group:
+        return bool(graph.nodes[stage.name].dependents)
+    group = graph.spec.by_name[stage.group]
+    assert isinstance(group.action, Group)
+    return group.action.output in (None, stage.name) and _is_read(graph, group)
+
+
 def _has_gate(gate: Gate) -> bool:
     return replace(gate, repairs=0) != Gate()
 
 
 def _real_artifacts(
     program: Program, store: Store, wanted: set[str]
-) -> Iterator[tuple[str, tuple[RunRecord, Artifact]]]:
+) -> Iterator[tuple[str, tuple[RunRecord, str, Artifact]]]:
     for run in store.runs.newest(pipeline=program.spec.name, limit=_RUNS_SEARCHED):
         if not wanted:
             return
@@ -62,15 +85,22 @@ def _real_artifacts(
             is_own = unit.fan_out.count is None and unit.artifact_state is ArtifactState.VALIDATED
             if unit.stage in wanted and is_own and unit.artifact and unit.artifact.body.size > 1:
                 wanted.remove(unit.stage)
-                yield unit.stage, (record, unit.artifact)
+                yield unit.stage, (record, unit.path, unit.artifact)
 
 
 class _GateCheck:
     def __init__(
-        self, program: Program, runner: TrialRunner, stage: StageSpec, record: RunRecord, artifact: Artifact
+        self,
+        program: Program,
+        runner: TrialRunner,
+        stage: StageSpec,
+        record: RunRecord,
+        path: str,
+        artifact: Artifact,
     ) -> None:
         self._program, self._runner, self._stage = program, runner, stage
-        self._record, self._artifact = record, artifact
+        self._record, self._path, self._artifact = record, path, artifact
+        self._scopes = Scopes(program.graph, record.state, record.artifacts, lambda: record.state.input)
         self._folder = Path(tempfile.mkdtemp(dir=runner.root))
 
     async def observation(self) -> Observation:
@@ -80,7 +110,7 @@ class _GateCheck:
             return Observation("no_partial_leak", "pass", what)
         try:
             given = [self._replay_stage(name, artifact) for name, artifact in self._inputs()]
-            whole = self._replay_stage(stage.name, self._artifact)
+            whole = self._replay_stage(stage.short_name, self._artifact)
             status = await self._run_gate(given, whole, size // 2)
             if status is StageStatus.SUCCEEDED:
                 cause = (
@@ -105,10 +135,9 @@ class _GateCheck:
     def _inputs(self) -> Iterator[tuple[str, Artifact]]:
         """Yield the artifacts that the stage was handed, since a gate's own code may read them."""
         if self._stage.gate.check is not None:
-            for name in sorted(self._program.graph.ancestors(self._stage.name)):
-                unit = self._record.state.stages.get(name)
-                if unit is not None and unit.was_validated and unit.artifact is not None:
-                    yield name, unit.artifact
+            for name, stage in self._program.graph.visible(self._stage.name).items():
+                if artifact := self._scopes.artifact(self._path, stage, or_withdrawn=True):
+                    yield name, artifact
 
     def _replay_stage(self, name: str, artifact: Artifact) -> StageSpec:
         path = str(self._folder / name)
@@ -132,7 +161,10 @@ class _GateCheck:
         )
         if stage.gate.check is not None:
             gated = replace(gated, env=stage.env, cwd=stage.cwd, isolation=stage.isolation)
-        inputs = dict.fromkeys(self._record.input, InputSpec())
-        spec = PipelineSpec(real.spec.name, _GATE_SECONDS, (*given, gated), real.spec.folder, inputs=inputs)
-        played = await self._runner.engine.run(Program(spec, real.functions), self._record.input)
-        return played.state.stages[stage.name].status
+            if item := real.graph.enclosing_item(self._path):
+                gated = replace(gated, fan_out=FanOut(items=(msgspec.json.decode(self._scopes.item(item)),)))
+        input = self._scopes.input(self._path)
+        inputs, folder = dict.fromkeys(input, InputSpec()), real.spec.folder_of(stage)
+        spec = PipelineSpec(real.spec.name, _GATE_SECONDS, (*given, gated), folder, inputs=inputs)
+        played = await self._runner.engine.run(Program(spec, real.functions), input)
+        return played.state.stages[stage.short_name].status

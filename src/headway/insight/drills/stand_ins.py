@@ -10,7 +10,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.core.graph import Graph
-from headway.core.spec import BudgetTier, Command, Effect, FanOut, PipelineSpec, StageSpec
+from headway.core.paths import enclosing
+from headway.core.spec import (
+    BudgetTier,
+    Command,
+    Effect,
+    Expression,
+    FanOut,
+    Group,
+    Loop,
+    PipelineSpec,
+    StageSpec,
+)
 
 # Only the stages nearest to the fault are kept. The rest would add time and show nothing new.
 _MOST_STAGES = 6
@@ -67,14 +78,18 @@ _DID_NOT_HAPPEN = Command(("echo", '{"happened": false}'))
 def scaled_pipeline(graph: Graph, trial: Trial, folder: Path) -> PipelineSpec:
     slowdown, kept = trial.slowdown, _nearest_stages(graph, trial.stage)
     scale = _DEADLINE * slowdown / graph.spec.deadline
+    groups = list(enclosing(trial.stage))
+    batch = next((name for name in (trial.stage, *groups) if graph.nodes[name].spec.fan_out), None)
     stages = []
-    for name, node in graph.nodes.items():
-        if name in kept:
-            stand_in = _stand_in(node.spec, tuple(need for need in node.needs if need in kept), kept, scale)
-            stand_in = replace(stand_in, reserve=max(node.reserve * scale, _LEAST_LIMIT * slowdown))
-            stages.append(_with_fault(stand_in, node.spec, trial, scale) if name == trial.stage else stand_in)
-    if not graph.nodes[trial.stage].dependents and _CONSUMER not in kept:
-        stages.append(StageSpec(_CONSUMER, _script(), (trial.stage,), reserve=_LEAST_LIMIT * slowdown))
+    for name, node in ((name, graph.nodes[name]) for name in graph.spec.by_name if name in kept):
+        stand_in = _stand_in(node.spec, tuple(need for need in node.needs if need in kept), kept, scale)
+        stand_in = replace(stand_in, reserve=max(node.reserve * scale, _LEAST_LIMIT * slowdown))
+        if name in groups:
+            stand_in = _as_group(stand_in, node.spec, fans_out=name == batch)
+        stages.append(_with_fault(stand_in, node.spec, trial, scale) if name == trial.stage else stand_in)
+    outermost = trial.stage.partition("/")[0]
+    if not graph.nodes[outermost].dependents and _CONSUMER not in kept:
+        stages.append(StageSpec(_CONSUMER, _script(), (outermost,), reserve=_LEAST_LIMIT * slowdown))
 
     held = sum(max(stage.reserve or 0.0, stage.min_attempt) + _GRACE * slowdown for stage in stages)
     least = _CRASH_DEADLINE if trial.fault is Fault.CRASH else _DEADLINE
@@ -91,11 +106,13 @@ def scaled_pipeline(graph: Graph, trial: Trial, folder: Path) -> PipelineSpec:
 
 
 def _nearest_stages(graph: Graph, stage: str) -> set[str]:
-    kept, queue = {stage}, deque([stage])
+    """Return the stage, the groups around it, and their nearest neighbours. Another group is one stand-in."""
+    queue = deque([stage, *enclosing(stage)])
+    kept, most = set(queue), _MOST_STAGES + stage.count("/")
     while queue:
         node = graph.nodes[queue.popleft()]
         for name in (*node.dependents[:3], *node.needs, *node.dependents[3:]):
-            if name not in kept and len(kept) < _MOST_STAGES:
+            if name not in kept and len(kept) < most:
                 kept.add(name)
                 queue.append(name)
     return kept
@@ -127,6 +144,12 @@ def _stand_in(stage: StageSpec, needs: tuple[str, ...], kept: set[str], scale: f
             approved_by=effect.approved_by if effect.approved_by in kept else None,
         ),
     )
+
+
+def _as_group(stand_in: StageSpec, real: StageSpec, *, fans_out: bool) -> StageSpec:
+    """A group around the fault keeps its shape, with one round. Only the nearest fan-out has items."""
+    loop = real.loop and Loop(Expression("true"), 1)
+    return replace(stand_in, action=Group(), loop=loop, fan_out=stand_in.fan_out if fans_out else None)
 
 
 def _with_fault(stand_in: StageSpec, real: StageSpec, trial: Trial, scale: float) -> StageSpec:
