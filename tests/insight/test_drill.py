@@ -195,8 +195,8 @@ def test_an_engine_that_reserves_nothing(chain, only, monkeypatch):
     only(Fault.SLOW)
     reserve = Graph._reserve
 
-    def forgetful(graph):
-        reserve(graph)
+    def forgetful(graph, *arguments):
+        reserve(graph, *arguments)
         for node in graph.nodes.values():
             node.reserved_downstream = 0.0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -81,7 +82,7 @@ def _real_artifacts(
         if source_of_history(program) not in (None, run.source):
             continue
         record = RunRecord.load(store, run)
-        for unit in record.state.units():
+        for unit in chain(record.state.stages.values(), *map(record.state.below, record.state.stages)):
             is_own = unit.fan_out.count is None and unit.artifact_state is ArtifactState.VALIDATED
             if unit.stage in wanted and is_own and unit.artifact and unit.artifact.body.size > 1:
                 wanted.remove(unit.stage)
