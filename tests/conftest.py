@@ -1,7 +1,10 @@
 import os
 import sys
+from weakref import WeakValueDictionary
 
 import pytest
+
+from headway.runtime import defined_steps
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +14,14 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HEADWAY_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def own_steps_only(request, monkeypatch):
+    """A program that defines a step gets the gateway, so no test may see the steps of another."""
+    own = (f"{request.module.__name__}:", f"{request.path.stem}:")
+    kept = {address: step for address, step in defined_steps.by_address.items() if address.startswith(own)}
+    monkeypatch.setattr(defined_steps, "by_address", WeakValueDictionary(kept))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -44,6 +44,7 @@ def chunk(content, **choice):
         [chunk("a"), chunk("b", index=1), chunk("c")],
         [{"type": "response.audio.delta", "delta": "YQ=="}] * 2,
         [chunk("\ud83d"), chunk("\ude42")],
+        [chunk("a"), {"choices": [{"index": 0, "delta": {"content": "b", "reasoning": "c"}}]}],
         [{"choices": 1}, {"choices": [None]}, {"delta": 3}, {"type": "content_block_stop", "index": 9}],
     ],
 )

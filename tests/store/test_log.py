@@ -101,7 +101,7 @@ def test_a_commit_whose_answer_was_lost_is_not_repeated(store, monkeypatch):
 
 def test_damaged_content_is_reported(store):
     writer_of(store).append(call(), (b"question", b"answer"))
-    store.db.execute("UPDATE log_entries SET data = ?", (b"rubbish",))
+    store.db.execute("UPDATE log_streams SET data = ?", (b"rubbish",))
     with pytest.raises(StoreError, match='Entry 1 in the log of "a" is missing or damaged'):
         ContentReader(store.db, 1, "a").read(1)
 

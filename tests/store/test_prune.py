@@ -24,7 +24,7 @@ def test_an_old_run_goes_with_all_that_it_had(store):
     assert store.runs.newest() == [run]
     assert prune(store, 1600.0) == (1, 0)
     tables = ["runs", "journal_entries", "child_units", "child_attempts", "blobs", "inbox", "dead_letters"]
-    for table in tables + ["log_entries"] + ["chunks", "leases"] * store.db.remote:
+    for table in tables + ["log_entries", "log_streams"] + ["chunks", "leases"] * store.db.remote:
         assert store.db.execute(f"SELECT COUNT(*) FROM {table}") == [(0,)], table
     assert not store.files.folder(run).exists()
 

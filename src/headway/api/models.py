@@ -20,6 +20,7 @@ from headway.core.state import CallRecord
 from headway.models import waiting
 from headway.models.callers import CallContext
 from headway.models.chain_options import HEDGE, read_chain
+from headway.models.chain_replay import kept_answer, note_error
 from headway.models.failure_memory import FailureMemory
 from headway.models.media import Media, media_of, read_media, with_media, within_limits
 from headway.models.prompt_chain import ask_chain
@@ -30,7 +31,7 @@ from headway.policies.calls import claim_recording
 from headway.policies.classify import classify
 from headway.policies.deadline import cut_off_in_time, remaining
 from headway.policies.retry import retry
-from headway.policies.stage import current_store, stage_to_charge
+from headway.policies.stage import current_store, off_the_loop, stage_to_charge
 from headway.runtime.blocking import run_blocking
 from headway.runtime.gateway_variables import without_gateway
 from headway.runtime.option_errors import under
@@ -103,7 +104,12 @@ class Models:
         self, prompt: Prompt, *, system: str | None = None, attach: Files = (), schema: Any = None
     ) -> Answer[Any]:
         """Return an answer, or raise `AllModelsFailed`. `schema` is a type for pydantic, or a JSON Schema."""
-        return self._retried_ask_blocking(self._query(prompt, system, attach, schema))
+        query = self._query(prompt, system, attach, schema)
+        try:
+            return query.kept_answer() or self._retried_ask_blocking(query)
+        except BaseException as error:
+            query.note_error(error)
+            raise
 
     @overload
     async def aask(
@@ -123,7 +129,12 @@ class Models:
     async def aask(
         self, prompt: Prompt, *, system: str | None = None, attach: Files = (), schema: Any = None
     ) -> Answer[Any]:
-        return await self._retried_ask(self._query(prompt, system, attach, schema))
+        query = self._query(prompt, system, attach, schema)
+        try:
+            return await off_the_loop(query.store, query.kept_answer) or await self._retried_ask(query)
+        except BaseException as error:
+            await off_the_loop(query.store, partial(query.note_error, error))
+            raise
 
     def _query(self, prompt: Prompt, system: str | None, attach: Files, schema: Any) -> _Query:
         return _Query(
@@ -167,7 +178,16 @@ class _Query:
             starts_late=stage_context is not None and bool(stage_context.index),
             hedge=hedge,
         )
-        self._memory = FailureMemory(self._context.store, stage_context)
+        self.store = self._context.store
+        self._memory = FailureMemory(self.store, stage_context)
+        self.note_error = partial(note_error, self._request, self._context)
+
+    def kept_answer(self) -> Answer[Any] | None:
+        """Return what an earlier attempt of the stage got, or raise what it was raised."""
+        if (kept := kept_answer(self._entries, self._request, self._context, self._check)) is None:
+            return None
+        self._calls.append(kept[1])
+        return self._answer(kept[0])
 
     async def attempt_with_repairs(self) -> Answer[Any]:
         while True:

@@ -14,6 +14,7 @@ from headway.core.graph import Graph, Kind, Node
 from headway.core.program import Program
 from headway.core.quantities import format_duration, format_size
 from headway.core.spec import Call, Expression, Prompt, StageSpec
+from headway.execution.step_programs import defines_steps
 from headway.views.phrasing import counted
 from headway.views.spend_notes import blind_spot, is_capped
 
@@ -113,7 +114,8 @@ def _model_limits(stage: StageSpec, attempt_seconds: float) -> list[ModelLimit]:
 
 
 def _gateway_addresses(program: Program, stage: StageSpec) -> dict[str, str] | None:
-    if not (starts_programs(stage) and wants_gateway(stage, is_capped=is_capped(program.spec, stage))):
+    has_cap, has_steps = is_capped(program.spec, stage), defines_steps(stage, program.spec.folder)
+    if not (starts_programs(stage) and wants_gateway(stage, is_capped=has_cap, defines_steps=has_steps)):
         return None
     from headway.execution.environment import present_environment
     from headway.execution.program_files import upstreams_of

@@ -10,7 +10,8 @@ def wants_gateway(stage: StageSpec, *, is_capped: bool, defines_steps: bool = Fa
     if stage.gateway is not None:
         return bool(stage.gateway)
     has_fallbacks = bool(stage.models) and not isinstance(stage.action, Prompt)
-    return is_capped or has_fallbacks or (defines_steps and isinstance(stage.action, Call))
+    replays = stage.replays_calls and (stage.replay or (defines_steps and isinstance(stage.action, Call)))
+    return is_capped or has_fallbacks or replays
 
 
 def starts_programs(stage: StageSpec) -> bool:

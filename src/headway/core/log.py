@@ -22,7 +22,21 @@ NOT_SHAPING_FIELDS = frozenset(
 EntryKind = Literal["call", "step", "effect", "wait"]
 
 
-class Entry(Struct, omit_defaults=True, gc=False):
+_STORED_NAMES = {
+    "started_at": "from",
+    "finished_at": "to",
+    "identity": "id",
+    "cost_usd": "usd",
+    "protocol": "api",
+    "input_tokens": "in",
+    "output_tokens": "out",
+    "http_status": "http",
+    "streamed": "sse",
+}
+"""The usual fields are stored under short names, which would otherwise outweigh a short reply."""
+
+
+class Entry(Struct, omit_defaults=True, gc=False, rename=_STORED_NAMES):
     """Its content is stored beside it: a call's request and reply, or a step's arguments and result."""
 
     kind: EntryKind
@@ -53,7 +67,9 @@ class Entry(Struct, omit_defaults=True, gc=False):
     streamed: bool = False
     """The reply is stored as server-sent events."""
     types: str | None = None
-    """This says how a step's output is to be read back as a Python value."""
+    """This says how its output is read back as a Python value, or as an exception."""
+    was_published: bool = False
+    """Its text was stored as it came, for someone who followed the run."""
     output_secrets: tuple[SecretRef, ...] = ()
     """These are the secrets that were masked in the stored output."""
     secrets_at: tuple[tuple[int, int], ...] = ()

@@ -23,6 +23,7 @@ from headway.execution.keepers.pool import shared_pool
 from headway.execution.python.routes import with_routes
 from headway.execution.roles import ROLES
 from headway.execution.scope import AsInWorker, Scope
+from headway.execution.step_programs import defines_steps
 from headway.execution.timekeeper import Ending, refusal
 from headway.runtime.attempt_locals import has_attempt_locals
 from headway.store.database import disk_errors
@@ -101,8 +102,9 @@ class AttemptExecutor:
 
 
 def _uses_gateway(scope: Scope) -> bool:
-    stage = scope.job.stage
-    is_wanted = wants_gateway(stage, is_capped=scope.job.context.is_capped)
+    job, stage = scope.job, scope.job.stage
+    has_steps = defines_steps(stage, job.program.spec.folder, job.run.run_id)
+    is_wanted = wants_gateway(stage, is_capped=job.context.is_capped, defines_steps=has_steps)
     return is_wanted and starts_programs(stage) and not scope.in_process
 
 

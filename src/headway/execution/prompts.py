@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from headway.core.errors import PermanentError, StoreError
 from headway.core.events import Ended
@@ -18,10 +19,12 @@ from headway.execution.python.tasks import run_task
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending, refusal
 from headway.models.callers import CallContext
+from headway.models.chain_replay import kept_answer
 from headway.models.failure_memory import FailureMemory
 from headway.models.prompt_chain import ask_chain
 from headway.models.script_caller import ANY_MODEL
 from headway.models.scripted import active_replies
+from headway.policies.stage import off_the_loop
 from headway.runtime.json_in_text import extract_json
 from headway.runtime.supervisor import CommandRequest, CommandResult
 
@@ -75,7 +78,9 @@ class PromptRun:
             starts_late=stage.fan_out is not None and (context.index or 0) >= stage.fan_out.concurrency,
         )
         memory = FailureMemory(job.store, context, across_attempts=True)
-        reply = await ask_chain(entries, await request_for(self._scope), call_context, memory, [])
+        request = await request_for(self._scope)
+        kept = await off_the_loop(job.store, partial(kept_answer, entries, request, call_context))
+        reply = kept[0] if kept else await ask_chain(entries, request, call_context, memory, [])
         is_json = stage.gate.json or stage.gate.schema is not None
         return extract_json(reply) if is_json else reply
 

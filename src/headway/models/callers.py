@@ -20,6 +20,7 @@ from headway.runtime.context import StageContext
 from headway.store import Store
 
 if TYPE_CHECKING:
+    from headway.policies.call_replay import CallReplay
     from headway.runtime.supervisor import Supervisor
 
 _T = TypeVar("_T", covariant=True)
@@ -43,6 +44,8 @@ class CallContext(Struct, kw_only=True):
     """This is true for a fan-out item that waited for others, and so may have little time left."""
     hedge: bool | float | None = None
     """This is True to hedge after a delay that is learnt, or else that delay. None leaves it to the stage."""
+    replay: CallReplay | None = None
+    """In a context for one request, this is what its answer is kept under."""
 
     def __repr__(self) -> str:
         """Leave the environment out, since it holds keys and tracebacks may show locals."""

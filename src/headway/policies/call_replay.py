@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -42,14 +42,20 @@ class CallReplay:
         self._stage, self._replay = stage, replay_of(stage)
         self._content = digest_of(stage.within[-1:], address, digest)
         self._started_at = active_clock.get().wall()
-        self.identity = self._next_identity()
+        self.has_outcome = False
+        """A reply or an error has been logged under its identity, or replayed."""
+        self._count = self._next_count()
         while self.identity in self._replay.inside_steps:
-            self.identity = self._next_identity()
+            self._count = self._next_count()
+
+    @property
+    def identity(self) -> str:
+        return f"{self._content}.{self._count}"
 
     @property
     def has_twin(self) -> bool:
         """Says whether the attempt has made the same request more than once."""
-        return not self.identity.endswith(".1") or self._replay.times_counted(self._content) > 1
+        return max(self._count, self._replay.times_counted(self._content)) > 1
 
     def find(self) -> tuple[Entry, bytes] | None:
         """Returns the kept entry with its reply. Call `note` if it is then used."""
@@ -61,26 +67,39 @@ class CallReplay:
             return None
 
     def note(self, entry: Entry) -> None:
+        self.has_outcome = True
         self._replay.note(entry)
         self._replay.log.flush()
 
-    def keep_error(self, model: str, failure: Failure, transcript: Transcript) -> None:
+    def keep_error(
+        self, model: str, error: BaseException | None, failure: Failure, transcript: Transcript
+    ) -> None:
         """Logs the error that the program is given, so that a replay takes the path that it then took."""
         if failure.kind is not FailureKind.SPEND:  # The cap may be raised before the next attempt.
             now = active_clock.get().wall()
             call = CallRecord(model, status="FAILED", started_at=self._started_at, finished_at=now)
             transcript.failure, transcript.replay = failure, self
+            transcript.raised = type(error).__name__ if error else None
             log_call(self._stage, call, transcript, is_outcome=True)
 
-    def _next_identity(self) -> str:
-        count, stage = self._replay.count(self._content), self._stage
-        if WholeProcess.pid != os.getpid() and (WholeProcess.pid or SCRIPT_STAGE is not None):
-            # A command's processes, and those that a function forks, must count together.
-            count = self._replay.store.shared.update(
-                _COUNTS,
-                f"{stage.run_id} {stage.path} {stage.attempt} {self._content}",
-                int,
-                lambda before: ((before or 0) + 1,) * 2,
-                expires_at=self._started_at + stage.remaining + 60,
-            )
-        return f"{self._content}.{count}"
+    def give_up(self) -> None:
+        """Frees its place for the program's next try of this request, which a replay will then give first."""
+        self._replay.uncount(self._content, self._count)
+        self._update_shared_count(lambda count: count - (count == self._count))
+
+    def _next_count(self) -> int:
+        own = self._replay.count(self._content)
+        return self._update_shared_count(lambda count: count + 1) or own
+
+    def _update_shared_count(self, change: Callable[[int], int]) -> int | None:
+        """A command's processes, and those that a function forks, count their requests in the store."""
+        if WholeProcess.pid == os.getpid() or not (WholeProcess.pid or SCRIPT_STAGE):
+            return None
+        stage = self._stage
+        return self._replay.store.shared.update(
+            _COUNTS,
+            f"{stage.run_id} {stage.path} {stage.attempt} {self._content}",
+            int,
+            lambda count: (changed := change(count or 0), changed),
+            expires_at=active_clock.get().wall() + stage.remaining + 60,
+        )

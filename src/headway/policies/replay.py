@@ -69,6 +69,11 @@ class Replay:
             count = self._counts[content] = self._counts[content] + 1
         return count
 
+    def uncount(self, content: str, count: int) -> None:
+        """Takes a call's count back, unless a later call has the next."""
+        with self._guard:
+            self._counts[content] -= self._counts[content] == count
+
     def times_counted(self, content: str) -> int:
         return self._counts[content]
 

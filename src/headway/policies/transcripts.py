@@ -30,10 +30,13 @@ class Transcript(Struct, kw_only=True):
     http_status: int | None = None
     streamed: bool = False
     """The reply is a stream of server-sent events."""
+    was_published: bool = False
     failure: Failure | None = None
     hedged: bool = False
     keys: tuple[str, ...] = ()
     """These are the credentials that the request carried. A provider's error may quote one."""
+    raised: str | None = None
+    """This names the class of the exception that the program was given."""
     replay: CallReplay | None = None
     """With this, a later attempt can replay the reply."""
 
@@ -64,9 +67,12 @@ def log_call(
     if transcript is not None:
         entry.protocol, entry.http_status = transcript.protocol, transcript.http_status
         entry.streamed, entry.hedged = transcript.streamed, transcript.hedged
+        entry.was_published = transcript.was_published
         if stage.transcripts:
             content = _masked_content(entry, transcript)
     log_of(stage).append(entry, content)
+    if transcript is not None and transcript.replay is not None:
+        transcript.replay.has_outcome = True
 
 
 def _masked_content(entry: Entry, transcript: Transcript) -> tuple[bytes, bytes] | None:
@@ -92,4 +98,5 @@ def _masked_content(entry: Entry, transcript: Transcript) -> tuple[bytes, bytes]
         reply, is_exact = b"", False
     if is_exact and transcript.replay is not None:
         entry.identity, entry.has_twin = transcript.replay.identity, transcript.replay.has_twin
+        entry.types = transcript.raised
     return request if len(request) <= MAX_CONTENT_BYTES else b"", reply

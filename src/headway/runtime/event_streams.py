@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,68 +14,67 @@ _TEXT_FIELDS = frozenset(
     {"content", "text", "arguments", "partial_json", "thinking", "reasoning", "reasoning_content", "refusal"}
 )
 """A client joins the pieces that these fields of a delta hold."""
-_PER_EVENT_FIELDS = ("obfuscation", "sequence_number", "created")
+_PADDING = re.compile(rb'"obfuscation": ?"[^"\\]*"')
+_SEQUENCE_NUMBER = re.compile(rb'"sequence_number": ?\d+')
+_PING = re.compile(rb'data: ?\{"type": ?"ping"\}')
 
 
 def compacted(stream: bytes) -> bytes:
     """Returns a stream that means the same to a client, with each run of text deltas joined into one."""
-    parts: list[bytes | _Run] = []
-    for text, event in _events(stream):
-        if event is None or (slot := _slot_of(event)) is None:
-            parts.append(text)
-            continue
-        holder, field = slot
-        piece, holder[field] = holder[field], ""
-        if not (parts and isinstance(run := parts[-1], _Run) and run.takes(event)):
-            parts.append(run := _Run(text, event, holder, field))
-        run.pieces.append(piece)
-    return b"".join([(part.joined() if isinstance(part, _Run) else part) + b"\n\n" for part in parts])
+    stream = _SEQUENCE_NUMBER.sub(b'"sequence_number":0', _PADDING.sub(b'"obfuscation":""', stream))
+    events, parts, at = _events(stream), [], 0
+    while at < len(events):
+        start, at = at, at + 1
+        if (around := _around_text(events[start])) is not None:
+            before, after = around
+            while at < len(events) and events[at].startswith(before) and events[at].endswith(after):
+                at += 1
+            text = b"".join([event[len(before) : -len(after)] for event in events[start:at]])
+            if b'"' not in text.replace(b"\\\\", b"").replace(b'\\"', b""):  # They differ in nothing else.
+                parts.append(before + text + after)
+                continue
+        parts += events[start:at]
+    return b"\n\n".join([*parts, b""])
 
 
-class _Run:
-    """Holds consecutive events that differ only in their piece of text."""
-
-    def __init__(self, text: bytes, first: _Json, holder: _Json, field: str) -> None:
-        self.pieces: list[str] = []
-        self._head = text.partition(b"data:")[0]
-        self._first, self._holder, self._field = first, holder, field
-        self._own = {name: first[name] for name in _PER_EVENT_FIELDS if name in first}
-        # A client joins lists too, such as of log probabilities, so equal ones are not repeats.
-        beside = [*holder.values(), *(choice.get("logprobs") for choice in first.get("choices") or ())]
-        self._is_closed = any(value and isinstance(value, list | dict) for value in beside)
-
-    def takes(self, event: _Json) -> bool:
-        return event | self._own == self._first and not self._is_closed
-
-    def joined(self) -> bytes:
-        self._holder[self._field] = "".join(self.pieces)
-        return self._head + b"data: " + msgspec.json.encode(self._first)
+def _events(stream: bytes) -> list[bytes]:
+    """Returns the text of each event. Keep-alives are left out."""
+    texts = _PING.sub(b"", stream.replace(b"\r\n", b"\n") if b"\r" in stream else stream).split(b"\n\n")
+    return [text for text in texts if b"data:" in text]
 
 
-def _events(stream: bytes) -> Iterator[tuple[bytes, _Json | None]]:
-    """Yields each event's text, and its data if that is a JSON object. Keep-alives are left out."""
-    for text in stream.replace(b"\r\n", b"\n").split(b"\n\n"):
-        _, has_data, data = text.partition(b"data:")
-        try:
-            event = _decode(data)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            event = None
-        if has_data and (event is None or event.get("type") != "ping"):
-            yield text, event
-
-
-def _slot_of(event: _Json) -> tuple[_Json, str] | None:
-    """Returns where an event holds its one piece of text, if it has just one."""
+def _data_of(event: bytes) -> _Json:
     try:
+        return _decode(event.partition(b"data:")[2])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return {}
+
+
+def _around_text(event: bytes) -> tuple[bytes, bytes] | None:
+    """Returns what comes before and after the event's one piece of text, if it may be joined to others."""
+    if (field := _text_field(_data_of(event))) is None:
+        return None
+    if (found := re.search(rb'"%b": ?"((?:[^"\\]++|\\.)++)"' % field.encode(), event)) is None:
+        return None
+    before, after = event[: found.start(1)], event[found.end(1) :]
+    return (before, after) if _text_field(_data_of(before + after)) is None else None
+
+
+def _text_field(event: _Json) -> str | None:
+    try:
+        holder, logprobs = event.get("delta"), event.get("logprobs")
         if choices := event.get("choices"):
             [choice] = choices
-            holder = choice["delta"]
+            holder, logprobs = choice["delta"], choice.get("logprobs")
             if calls := holder.get("tool_calls"):
                 [holder] = [call["function"] for call in calls]
-        elif isinstance(holder := event["delta"], str):
-            return None if "audio.delta" in event["type"] else (event, "delta")
-        [field] = [name for name in holder if name in _TEXT_FIELDS and holder[name]]
-        return (holder, field) if isinstance(holder[field], str) else None
+        # A client joins lists too, such as of log probabilities, so equal ones are not repeats.
+        if not holder or logprobs:
+            return None
+        if isinstance(holder, str):
+            return None if "audio.delta" in event["type"] else "delta"
+        [field] = [name for name, v in holder.items() if v and (name in _TEXT_FIELDS or isinstance(v, list))]
+        return str(field) if isinstance(holder[field], str) else None
     except (LookupError, TypeError, ValueError, AttributeError):
         return None
 
@@ -83,10 +82,9 @@ def _slot_of(event: _Json) -> tuple[_Json, str] | None:
 def assembled(stream: bytes) -> _Json:
     """Returns the reply as it would have been without streaming. An event in no known form is skipped."""
     reply: _Json = {}
-    for _, event in _events(stream):
+    for event in _events(stream):
         with suppress(LookupError, TypeError, AttributeError):
-            if event is not None:
-                _apply(reply, event)
+            _apply(reply, _data_of(event))
     return reply
 
 

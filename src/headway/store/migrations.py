@@ -69,8 +69,11 @@ MIGRATIONS: Sequence[Sequence[str | Callable[[Database], None]]] = [
         "ALTER TABLE runs ADD COLUMN idle_until {real}",
         """CREATE TABLE log_entries (
             id {integer} PRIMARY KEY, path {name} NOT NULL, role TEXT NOT NULL, attempt {integer} NOT NULL,
-            kind TEXT NOT NULL, stream {integer}, body TEXT NOT NULL, data {bytes})""",
+            kind TEXT NOT NULL, body TEXT NOT NULL, data {bytes})""",
         "CREATE INDEX log_entries_by_unit ON log_entries (path, id)",
+        """CREATE TABLE log_streams (
+            run {integer}, stream {integer}, position {integer}, piece {integer}, data {bytes} NOT NULL,
+            PRIMARY KEY (run, stream, position, piece)) {clustered}""",
         # A process of 0.1.0 that still has the store open must not write or read runs. These tell it why.
         f"""CREATE TABLE journal (
             id {{integer}}, complete INTEGER, digest TEXT, body TEXT, data {{bytes}},

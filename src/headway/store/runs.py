@@ -24,7 +24,7 @@ from headway.store.database import Database, Row, by_prefix, from_json, to_json,
 
 _SMALL_DEFINITION_BYTES = 8192
 _ITEMS_A_PAGE = 2000
-_CHILD_TABLES = ("child_units", "child_attempts", "blobs", "inbox", "dead_letters")
+_CHILD_TABLES = ("child_units", "child_attempts", "blobs", "log_streams", "inbox", "dead_letters")
 _SAVE_RUN = """
     UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, idle_until = ?, body = ? WHERE number = ?"""
 _SAVE_ITEM = """

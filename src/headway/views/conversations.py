@@ -46,6 +46,19 @@ def reply_turns(reply: Any) -> list[Turn]:
     return [Turn("assistant", _text(reply))]
 
 
+def words_of(reply: Any) -> str:
+    """Return the text that a reply says to the user, without its reasoning and tool calls."""
+    match reply:
+        case {"choices": [{"message": {"content": str(text)}}, *_]} | {
+            "type": "text" | "output_text",
+            "text": str(text),
+        }:
+            return text
+        case {"output": list(parts)} | {"content": list(parts)}:
+            return "".join(map(words_of, parts))
+    return ""
+
+
 def _turns(messages: Any, speaker: str) -> list[Turn]:
     return [
         Turn(str(each.get("role") or _SPEAKERS.get(str(each.get("type")), speaker)), _text(each))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
@@ -17,7 +18,10 @@ from headway.core.status import RunStatus, StageStatus
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask
 from headway.store import Store, journal, tokens
+from headway.store.log.contents import ContentReader
 from headway.store.shared import FOLLOWED_RUNS
+from headway.views.conversations import words_of
+from headway.views.log_records import StepRecord
 from headway.views.waits import waiting_state
 
 _NOTICE_SECONDS = 20.0
@@ -54,6 +58,7 @@ class EventReader:
         self._latest = run.started_at
         self._last_commit = self._last_entry = self._pieces_read = 0
         self._notice_due_at = 0.0
+        self._contents_of = lru_cache(maxsize=8)(partial(ContentReader, store.db, run.number))
 
     def read(self) -> list[RunEvent]:
         store = self._store
@@ -66,7 +71,7 @@ class EventReader:
         if run.finished_at is None:
             self._ask_for_tokens()
         self._pieces_read += len(pieces)
-        events = [*map(_of_piece, pieces), *(_of_entry(each) for each in entries if each.kind != "wait")]
+        events = [*map(_of_piece, pieces), *self._of_log(entries)]
         self._last_entry = entries[-1].number if entries else self._last_entry
         for self._last_commit, units, attempts in commits:
             events += self._of_commit(units, attempts)
@@ -78,6 +83,16 @@ class EventReader:
                 RunEvent("run", _instant(run.finished_at), run.ending_stage, status=run.status.value)
             )
         return events
+
+    def _of_log(self, entries: list[Entry]) -> Iterator[RunEvent]:
+        """A reply that was streamed while nobody followed the run is given as one token, before its call."""
+        for entry in entries:
+            if entry.streamed and entry.status == "SUCCEEDED" and not (entry.was_published or entry.replayed):
+                call = StepRecord(entry, self._contents_of(entry.path))
+                if text := words_of(call.output):
+                    yield RunEvent("token", call.finished_at, entry.path, text=text, reply=str(entry.number))
+            if entry.kind != "wait" and (entry.was_sent or entry.replayed):
+                yield _of_entry(entry)
 
     def _new_waits(self, state: RunState) -> Iterator[RunEvent]:
         for unit in waits.needing_people(state):

@@ -62,6 +62,7 @@ class Exchange:
         transcript = usage.transcript = Transcript(
             request=self.request.body, protocol=protocol.api, keys=keys
         )
+        live = None
         try:
             async with self._transport(self.request) as response:
                 transcript.http_status = response.status
@@ -69,12 +70,13 @@ class Exchange:
                 reply = self.reply = protocol(response.headers)
                 transcript.streamed = reply.is_stream
                 if reply.is_stream:
-                    async with LiveText(reply.pieces):
+                    async with (live := LiveText(reply.pieces)):
                         await self._read_events(chunks, reply, on_bytes)
                 else:
                     await self._read_body(chunks, reply, on_bytes)
         finally:
             transcript.reply = b"".join(self.received)
+            transcript.was_published = live is not None and live.was_published
             usage.count(self.reply.tokens if self.reply else None, tariff)
         usage.note_first_token()
         return reply

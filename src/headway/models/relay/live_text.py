@@ -1,7 +1,7 @@
 """Publishes the text of a streamed reply as the `token` events of its run.
 
-Nothing is done for each token. A timer stores what has come while someone follows the run, and the rest is
-stored in one piece when the reply ends.
+Nothing is done for each token. While someone follows the run, a timer stores what has come. Otherwise
+nothing is stored here, and a later reader takes the text from the call's transcript.
 """
 
 from __future__ import annotations
@@ -34,6 +34,10 @@ class LiveText:
         self._timer: asyncio.TimerHandle | None = None
         self._storing: asyncio.Task[None] | None = None
 
+    @property
+    def was_published(self) -> bool:
+        return bool(self._id)
+
     async def __aenter__(self) -> None:
         if (stage := current_stage()) is not None and stage.transcripts and stage.run_number:
             self._stage, self._store = stage, open_store(stage.home, stage.store_url or "")
@@ -46,7 +50,7 @@ class LiveText:
         self._timer = None
         if self._storing is not None and not self._storing.done():
             await asyncio.shield(self._storing)
-        if error is None or self._id:
+        if self._id:
             await self._publish(self._take(), broke_off=error is not None)
 
     def _set_timer(self, seconds: float) -> None:

@@ -25,7 +25,9 @@ from headway.models.relay.outlet import Outlet
 from headway.models.relay.paths import Route, route_of
 from headway.models.relay.program_caller import ProgramCaller, ProgramRequest
 from headway.models.relay.repeats import RepeatMemory
+from headway.models.relay.replaying import may_replay, replayed_or
 from headway.models.relay.targets import Destination, Target, targets_of
+from headway.policies.call_replay import CallReplay
 from headway.policies.classify import classify
 from headway.policies.deadline import cut_off_in_time, remaining
 from headway.policies.layers import Layer
@@ -100,7 +102,11 @@ class Relay:
         is_stream = body.get("stream") is True
         events = Outlet(route.protocol, self._keep_alive, raises=self._raises) if is_stream else None
         asked = ProgramRequest(request, route, body, self._context, events if self._is_live else None)
-        work = self._answer(request, await self._callers_for(asked), is_stream=is_stream)
+        answer = partial(self._answer, request, await self._callers_for(asked), is_stream=is_stream)
+        if may_replay(asked):
+            work = replayed_or(answer, asked, raises=self._raises, on_kept_error=self._note_last_error)
+        else:
+            work = answer()
         return await (work if events is None else events.response_of(work))
 
     async def _callers_for(self, asked: ProgramRequest) -> list[_Caller]:
@@ -129,9 +135,16 @@ class Relay:
             self._targets[asked] = await loading.first_in_thread((request.sdk, base_url, model), find)
         return self._targets[asked]
 
-    async def _answer(self, request: Request, callers: list[_Caller], *, is_stream: bool = False) -> Response:
+    async def _answer(
+        self,
+        request: Request,
+        callers: list[_Caller],
+        replay: CallReplay | None = None,
+        *,
+        is_stream: bool = False,
+    ) -> Response:
         """Ask the callers in passes, until one answers or the retries are used up."""
-        context, layer = self._context, Layer()
+        context, layer = replace(self._context, replay=replay), Layer()
         memory, calls = FailureMemory(context.store, None), list[CallRecord]()
         try:
             async with cut_off_in_time():
@@ -171,10 +184,13 @@ class Relay:
         else:
             error = failed.errors[0][1] if len(failed.errors) == 1 else failed
             response = error_response(request.sdk, status_of(failure), failure.message, error)
+        self._note_last_error(request, response, failure)
+        return response
+
+    def _note_last_error(self, request: Request, response: Response, failure: Failure) -> None:
         if failure.failure_class is FailureClass.TRANSIENT or failure.kind is FailureKind.QUOTA:
             self.gave_up = failure
             self._repeats.remember(request, response)
-        return response
 
     async def _pass_unmetered(self, request: Request, outlet: Outlet) -> Response:
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from headway.core.errors import StoreError
@@ -19,9 +21,9 @@ _OPEN_STREAMS = 4
 _PAGE = f"""
     SELECT {ENTRY_COLUMNS}, CASE WHEN length(data) <= {_LARGEST_IN_A_PAGE} THEN data END
     FROM log_entries WHERE path = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT {_PAGE_ROWS}"""
-_EARLIER_IN_STREAM = """
-    SELECT id FROM log_entries WHERE path = ? AND id >= ? AND id < ? AND stream = ?
-    ORDER BY id DESC LIMIT ?"""
+_PIECES = """
+    SELECT position, data FROM log_streams WHERE run = ? AND stream = ? AND position BETWEEN ? AND ?
+    ORDER BY position, piece"""
 
 
 class Logged(NamedTuple):
@@ -37,12 +39,12 @@ class ContentReader:
 
     def __init__(self, db: Database, run: int, path: str) -> None:
         self._db = db
-        self._path = path
+        self._run, self._path = run, path
         self._first, self._last = id_range(run)
         self._page: dict[int, Row] = {}
         self._earlier_page: dict[int, Row] = {}
         self._streams: dict[int, tuple[ZstdDecompressionObj, int]] = {}
-        self._unpacked: dict[int, bytes] = {}
+        self._unpacked: dict[tuple[int, int], bytes] = {}
         self._unpacked_bytes = 0
 
     def read(self, number: int) -> Logged:
@@ -74,16 +76,16 @@ class ContentReader:
     def _decompressed(self, id: int, stream: int, position: int) -> bytes:
         import zstandard
 
-        if (known := self._unpacked.get(id)) is not None:
+        if (known := self._unpacked.get((stream, position))) is not None:
             return known
         decompressor, reached = self._streams.pop(stream, (None, 0))
         if decompressor is None or reached > position:
             decompressor, reached = zstandard.ZstdDecompressor().decompressobj(), 0
-        values = self._path, self._first, id, stream, position - reached
-        skipped = self._db.execute(_EARLIER_IN_STREAM, values) if reached < position else []
+        fetch, data = self._db.execute if reached == position else self._db.stream, b""
         try:
-            for (each,) in [*reversed(skipped), (id,)]:
-                self._remember(each, data := decompressor.decompress(self._data(each)))
+            for at, rows in groupby(fetch(_PIECES, (self._run, stream, reached, position)), itemgetter(0)):
+                data = decompressor.decompress(b"".join(piece for _, piece in rows))
+                self._remember((stream, at), data)
         except zstandard.ZstdError:
             raise self._damaged(id) from None
         if len(self._streams) >= _OPEN_STREAMS:
@@ -91,10 +93,10 @@ class ContentReader:
         self._streams[stream] = decompressor, position + 1
         return data
 
-    def _remember(self, id: int, data: bytes) -> None:
+    def _remember(self, place: tuple[int, int], data: bytes) -> None:
         """Keeps the latest contents, since parallel calls are replayed a little out of order."""
-        self._unpacked_bytes += len(data) - len(self._unpacked.pop(id, b""))
-        self._unpacked[id] = data
+        self._unpacked_bytes += len(data) - len(self._unpacked.pop(place, b""))
+        self._unpacked[place] = data
         while self._unpacked_bytes > _CACHED_BYTES:
             self._unpacked_bytes -= len(self._unpacked.pop(next(iter(self._unpacked))))
 

@@ -15,7 +15,8 @@ from headway.store.journal import ENTRIES_PER_RUN
 _PAGE_ROWS = 1000
 _APPEND = """
     INSERT INTO log_entries VALUES (
-        (SELECT COALESCE(MAX(id), ?) + 1 FROM log_entries WHERE id BETWEEN ? AND ?), ?, ?, ?, ?, ?, ?, ?)"""
+        (SELECT COALESCE(MAX(id), ?) + 1 FROM log_entries WHERE id BETWEEN ? AND ?), ?, ?, ?, ?, ?, ?)"""
+_ADD_PIECE = "INSERT INTO log_streams VALUES (?, ?, ?, ?, ?)"
 _LAST = "SELECT MAX(id) FROM log_entries WHERE id BETWEEN ? AND ?"
 _STORED = "SELECT id FROM log_entries WHERE path = ? AND id BETWEEN ? AND ? AND body = ?"
 ENTRY_COLUMNS = "id, path, role, attempt, body"
@@ -38,11 +39,14 @@ class LogRows:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def append(self, run: int, rows: Sequence[Row]) -> int:
-        """Commits rows of path, role, attempt, kind, stream, body and data. Returns the last one's number."""
+    def append(self, run: int, rows: Sequence[Row], pieces: Sequence[Row] = ()) -> int:
+        """Commits rows of path, role, attempt, kind, body and data, and returns the last one's number.
+
+        `pieces` are rows of `log_streams`, which holds the compressed content of calls.
+        """
         db, (first, last) = self._db, id_range(run)
         values = [(first, first, last, *row) for row in rows]
-        if len(rows) == 1 and not db.remote:
+        if len(rows) == 1 and not (pieces or db.remote):
             return db.insert(_APPEND, values[0]) - first
         was_sent = False
 
@@ -53,6 +57,7 @@ class LogRows:
                 if was_sent and (stored := db.execute(_STORED, (rows[-1][0], first, last, rows[-1][-2]))):
                     return stored
                 was_sent = True
+                db.execute_many(_ADD_PIECE, pieces)
                 db.execute_many(_APPEND, values)
                 return db.execute(_LAST, (first, last))
 

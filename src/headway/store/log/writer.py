@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ _MOST_UNSAVED_REPLAYS = 256
 _ENTRIES_PER_STREAM = 1000
 """Reading one call means decompressing those before it in its stream, so streams are kept this short."""
 _LEAST_WINDOW_BITS = 22
+_PIECE_BYTES, _LARGEST_IN_PIECES = 200, 4096
+"""SQLite fills a page with whole rows, so rows of about its size would leave up to half of it empty."""
 
 
 class _Stream:
@@ -35,9 +38,12 @@ class _Stream:
     def has_room_for(self, size: int) -> bool:
         return self.length < _ENTRIES_PER_STREAM and 2 * size <= self._window
 
-    def add(self, data: bytes) -> bytes:
-        self.length += 1
-        return self._compressor.compress(data) + self._compressor.flush(self._end_of_block)
+    def add(self, data: bytes) -> list[tuple[int, int, int, bytes]]:
+        """Returns the pieces to store, each after its stream, its entry's position and its own."""
+        packed = self._compressor.compress(data) + self._compressor.flush(self._end_of_block)
+        size = _PIECE_BYTES if len(packed) <= _LARGEST_IN_PIECES else len(packed)
+        position, self.length = self.length, self.length + 1
+        return [(self.id, position, at // size, packed[at : at + size]) for at in range(0, len(packed), size)]
 
 
 class LogWriter:
@@ -59,14 +65,14 @@ class LogWriter:
             if max(entry.sizes) > MAX_CONTENT_BYTES:
                 raise ValueError("The content of a log entry is over 32 MiB.")
         with self._guard:
-            stream = self._stream
+            stream, pieces = self._stream, []
             if data and entry.kind == "call":
                 self._stream = None  # If the commit fails, later entries must not depend on this one.
                 if stream is None or not stream.has_room_for(len(data)):
                     stream = _Stream(len(data))
                 entry.packed = stream.id, stream.length
-                data = stream.add(data)
-            number = self._save(self._row(entry, data))
+                pieces, data = [(self._run, *piece) for piece in stream.add(data)], None
+            number = self._save(self._row(entry, data), pieces=pieces)
             self._stream = stream
         return number
 
@@ -100,10 +106,10 @@ class LogWriter:
         self.flush()
 
     def _row(self, entry: Entry, data: bytes | None) -> Row:
-        return *self._attempt, entry.kind, entry.packed and entry.packed[0], to_json(entry), data
+        return *self._attempt, entry.kind, to_json(entry), data
 
-    def _save(self, *rows: Row) -> int:
+    def _save(self, *rows: Row, pieces: Sequence[Row] = ()) -> int:
         notes = self._unsaved[:]
-        number = self._rows.append(self._run, [*notes, *rows])
+        number = self._rows.append(self._run, [*notes, *rows], pieces)
         del self._unsaved[: len(notes)]
         return number
