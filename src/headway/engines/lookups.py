@@ -16,7 +16,7 @@ from headway.core.errors import ArtifactError, UsageError
 from headway.core.events import Evaluated, Event, ItemsCounted, ItemsGathered, LookupFailed, VerdictRead
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.losses import Loss, failure_kind, losses
-from headway.core.paths import address, seen_from
+from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
 from headway.core.quantities import format_duration
 from headway.core.spec import Call, Expression
@@ -124,7 +124,9 @@ class Lookups:
         # No stage will work with these copies of the items, so they need not keep their secrets.
         masked = item_masker()
         node = self._graph.nodes[address(stage).stage]
-        shown: Callable[[Raw], Raw] = Raw if node.dependents or node.spec.group else masked
+        groups = [self._graph.nodes[name] for name in enclosing(node.spec.name)]
+        is_read = node.dependents or any(group.dependents or group.spec.loop for group in groups)
+        shown: Callable[[Raw], Raw] = Raw if is_read else masked
         yield b'{"results":['
         for position, (index, output) in enumerate(outputs.items()):
             yield b'%s{"index":%d,"item":%s,"output":' % (

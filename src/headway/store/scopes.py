@@ -100,7 +100,12 @@ class Scopes:
         if name in (ITEM, INDEX) and (item := graph.place(path).item) is not None:
             return decode(self.item(item)) if name == ITEM else address(item).index
         if stage is not None:
-            return self._state.unit(path).artifact if stage == at.stage else self.artifact(path, stage)
+            # Artifacts are withdrawn only by compensation, which needs the `with` that its effect had.
+            return (
+                self._state.unit(path).artifact
+                if stage == at.stage
+                else self.artifact(path, stage, or_withdrawn=True)
+            )
         return self.input(path) if name == INPUT else self.input(path)[name]
 
     def value(self, path: str, name: str, *, after: bool = False) -> Any:
