@@ -232,6 +232,8 @@ class StepPart(_Part, frozen=True):
     """A person said that the step at this path is to stand for this one."""
     waived: bool = False
     """A person said that replays need not come back to it."""
+    fails_owner: bool = False
+    """It was held, and a person chose to fail or did not answer in time."""
 
 
 class FanOutPart(_Part, frozen=True):

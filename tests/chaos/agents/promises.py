@@ -19,6 +19,8 @@ class Book:
         self.entries = []
         self.must_replay = {}
         self.must_forget = set()
+        self.judged = 0
+        """The ends of this many attempts have been taken into account."""
 
     def add(self, entry, attempt, now):
         entry.number, entry.attempt, entry.finished_at = next(self._numbers), attempt.number, now

@@ -49,27 +49,28 @@ class AgentTrial(Trial):
             self.books[attempt.path].keep_only(surely=0, at_most=0)
         if attempt.role is not Role.MAIN or attempt.stage not in self.scripts:
             return self.world.attempt(attempt, state)
-        if attempt.number > 1:
-            self._apply_table(attempt.path)
-            if self.random.random() < 0.1:
-                self.scripts[attempt.stage].edit()
+        book, earlier = self.book_of(attempt.path), self.stored.main_attempts(attempt.path)[:-1]
+        for ended in range(book.judged, len(earlier)):
+            self._apply_table(book, *earlier[: ended + 1][::-1])
+        book.judged = len(earlier)
+        if earlier and self.random.random() < 0.1:
+            self.scripts[attempt.stage].edit()
         process = self.processes[attempt.path] = Process(self, attempt, self.scripts[attempt.stage])
         process.start()
         return Behaviour(inf, Outcome(Ended.FAILED, BUG), self.random.choice([0, 0.01, inf]))
 
-    def _apply_table(self, path):
+    def _apply_table(self, book, last, before=None, *_):
         """Work out from the way that the last attempt ended what the next must and must not replay."""
-        book, (*before, last, _) = self.book_of(path), self.stored.main_attempts(path)
         was_retried = (self.stored.run.retried_at or -1) >= last.finished_at
         is_own_error = last.failure in (BUG, GATE) or (
             last.failure and last.failure.kind is FailureKind.SPEND
         )
         is_redone = last.status is StageStatus.SUCCEEDED
-        timed_out_again = [a.status for a in (*before[-1:], last)] == [StageStatus.TIMED_OUT] * 2
+        timed_out_again = before is not None and before.status is last.status is StageStatus.TIMED_OUT
         got_further = any(
             e.attempt == last.number and e.status == "SUCCEEDED" and not e.replayed for e in book.entries
         )
-        steps = self.stored.inner.get(path, {}).values()
+        steps = self.stored.inner.get(last.path, {}).values()
         done = max((step.step.entry for step in steps if step.effect_happened), default=0)
         if is_own_error or is_redone or (timed_out_again and not got_further):
             book.keep_only(surely=done, at_most=book.last_mark())

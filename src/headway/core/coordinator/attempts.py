@@ -70,6 +70,8 @@ def _status_if_blocked(work: WorkingState, unit: Unit, stage: StageSpec, due: fl
         unit.status is StageStatus.WAITING and waiting.is_needless(work, unit)
     ):
         return StageStatus.CANCELLED
+    if unit.path in work.state.inner and step_owners.is_held_back(work, unit):
+        return StageStatus.CANCELLED
     # Only a cleanup stage can start before its ancestors are settled, and so outlive what was approved.
     reviewed = work.whole_of(unit).approval.review_digest if stage.always and unit.spec is None else None
     if reviewed is not None and not reviewed.startswith(work.review_digest(work.whole_of(unit))):

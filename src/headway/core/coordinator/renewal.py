@@ -35,7 +35,10 @@ def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
     """Replace the unit with a pending one that has no artifact or approval, but keeps its history."""
     gathered = (replace(old.artifact, files=None),) if old.fan_out.gathered and old.artifact else ()
     unit = Unit(
-        old.path, spec=old.spec, step=old.step.updated(stray=None, same_as=None, waived=False), cuts=old.cuts
+        old.path,
+        spec=old.spec,
+        step=old.step.updated(stray=None, same_as=None, waived=False, fails_owner=False),
+        cuts=old.cuts,
     )
     unit.retry = unit.retry.updated(reset_due=old.retry.reset_due)
     unit.effect = unit.effect.updated(
@@ -46,6 +49,9 @@ def renew(work: WorkingState, old: Unit, *, new_key: bool = False) -> Unit:
         count=None, earlier_artifacts=old.fan_out.earlier_artifacts + gathered, earlier_lists=()
     )
     unit.wait = unit.wait.updated(asking=old.wait.asking, answers=old.wait.answers)
+    if old.spec is not None and old.effect.state is EffectState.HALF_DONE and not new_key:
+        # An idempotent step is safe to repeat only as the same call, so a replay must still come back to it.
+        unit.effect, unit.approval = old.effect, old.approval
     work.state.put(unit)
     work.mark_changed(unit)
     if old.spec is None:

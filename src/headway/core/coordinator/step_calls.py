@@ -11,7 +11,7 @@ from headway.core.requests import Reply
 from headway.core.state import Unit
 from headway.core.status import EffectState, StageStatus
 
-_NOT_RUN = (StageStatus.PENDING, StageStatus.CANCELLED)
+_NOT_RUN = (StageStatus.PENDING, StageStatus.WAITING, StageStatus.CANCELLED)
 
 
 def stands(step: Unit) -> bool:

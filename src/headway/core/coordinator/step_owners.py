@@ -38,8 +38,6 @@ def status_due_to_steps(
         blocked_as = StageStatus.TIMED_OUT if failed.status in OUT_OF_TIME else StageStatus.FAILED
         if failed.status is StageStatus.CANCELLED:
             blocked_as = StageStatus.CANCELLED
-    elif blocked_as is None and _is_held_back(work, steps):
-        blocked_as = StageStatus.CANCELLED
     return StageStatus.RECONCILING if blocked_as and settle_parked(work, steps) else blocked_as
 
 
@@ -70,13 +68,11 @@ def settle_parked(work: WorkingState, steps: list[Unit]) -> bool:
     return bool(parked)
 
 
-def _is_held_back(work: WorkingState, steps: list[Unit]) -> bool:
-    """Return whether another attempt would only come to a step that may not start."""
-    cancelled = (
-        step
-        for step in steps
-        if step.status is StageStatus.CANCELLED and step.step.same_as in (None, step.path)
-    )
-    return any(
-        work.forbids_attempt(step, work.stage_of(step)) or is_needless(work, step) for step in cancelled
-    )
+def is_held_back(work: WorkingState, owner: Unit) -> bool:
+    """A unit with effect steps is held back as an effect is, unless its replay would settle a doubt."""
+    steps = steps_of(work, owner)
+    effects = [step for step in steps if step.is_effect_step]
+    parked = [s for s in effects if s.status is StageStatus.PENDING and s.effect.state is EffectState.DOUBT]
+    if any(work.forbids_attempt(step, work.stage_of(step)) for step in (parked or effects)[:1]):
+        return True
+    return not parked and any(s.status is StageStatus.CANCELLED and is_needless(work, s) for s in steps)

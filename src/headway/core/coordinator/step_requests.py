@@ -88,7 +88,10 @@ def finish_attempt(work: WorkingState, owner: Unit, outcome: Outcome) -> None:
 
 def _calls_of(work: WorkingState, owner: Unit) -> StepCalls:
     if (calls := work.step_calls.get(owner.path)) is None:
-        calls = work.step_calls[owner.path] = StepCalls(steps_of(work, owner))
+        for step in (known := steps_of(work, owner)):
+            if step.step.stray is not None:  # The attempt whose call was held is gone.
+                straying.release(work, step)
+        calls = work.step_calls[owner.path] = StepCalls(known)
     return calls
 
 
@@ -148,6 +151,7 @@ def _renewed_if_due(work: WorkingState, step: Unit, request: StepCalled) -> Unit
         return step
     if step.status is StageStatus.CANCELLED and stands(step):
         step.finished_at = step.failure = None
+        step.step = step.step.updated(fails_owner=False)
         work.move(step, StageStatus.PENDING)
         return step
     spec = work.stage_of(step)

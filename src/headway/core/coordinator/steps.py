@@ -52,13 +52,13 @@ def decide(work: WorkingState, step: Unit, verdict: Approval, *, use_earlier: bo
     if step.step.stray is None:
         approval.record(work, step, verdict)
     elif (meant := straying.apply_answer(work, step, verdict, use_earlier=use_earlier)) and meant is not step:
-        if calls is not None:
+        if calls is not None and step.path in calls.callers:
             for ticket, digest in calls.take_callers(step.path).items():
                 calls.add_caller(meant.path, ticket, digest)
             inner = calls.inside.get(meant.step.identity, []) if meant.is_validated else []
             straying.come_back_to(work, calls, [meant.path, *inner])
         if meant.status is StageStatus.CANCELLED:
-            meant.finished_at = None
+            meant.finished_at, meant.step = None, meant.step.updated(fails_owner=False)
             work.move(meant, StageStatus.PENDING)
         elif meant.finished_at is not None:
             ended(work, meant)
@@ -133,11 +133,7 @@ def _ended_between_attempts(work: WorkingState, owner: Unit, step: Unit) -> None
 
 
 def _why_cancelled(step: Unit) -> Failure | None:
-    """A held step is cancelled with a failure if a person chose that, or said nothing."""
-    has_reason = (
-        step.status is StageStatus.CANCELLED and step.failure is not None and step.approval.review_digest
-    )
-    return failure_of(step) if has_reason and step.effect.state is EffectState.NONE else None
+    return failure_of(step) if step.step.fails_owner else None
 
 
 def _owner_of(work: WorkingState, step: Unit) -> Unit:

@@ -50,8 +50,7 @@ def advance(work: WorkingState, step: Unit) -> bool:
             return True
     if work.now >= (until := work.latest_start(step)):
         release(work, step)
-        step.failure = _UNANSWERED
-        work.end(step, StageStatus.CANCELLED)
+        _fail(work, step, _UNANSWERED)
         return True
     if step.status is not StageStatus.WAITING:
         step.approval = step.approval.updated(review_digest=work.review_digest(step))
@@ -88,8 +87,7 @@ def apply_answer(work: WorkingState, step: Unit, verdict: Approval, *, use_earli
         reason = f"Its replay strayed, and {verdict.by} chose to fail" + (
             f": {verdict.note}" if verdict.note else "."
         )
-        step.failure = Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, reason)
-        work.end(step, StageStatus.CANCELLED)
+        _fail(work, step, Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, reason))
         return None
     if stray.arguments is None:
         _waive(work, owner, [each for each in steps_of(work, owner) if each.path in stray.owed])
@@ -105,6 +103,11 @@ def apply_answer(work: WorkingState, step: Unit, verdict: Approval, *, use_earli
             work.end(step, StageStatus.CANCELLED)
         return earlier
     return step
+
+
+def _fail(work: WorkingState, step: Unit, failure: Failure) -> None:
+    step.failure, step.step = failure, step.step.updated(fails_owner=True)
+    work.end(step, StageStatus.CANCELLED)
 
 
 def _waive(work: WorkingState, owner: Unit, steps: list[Unit]) -> None:
