@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shlex import quote
 
 from headway.core import waits
-from headway.core.paths import Addressed, enclosing, split_at_item
+from headway.core.paths import Addressed, address, enclosing
 from headway.core.quantities import format_duration
 from headway.core.spec import PipelineSpec
 from headway.core.state import Approval, RunState, Unit
@@ -48,13 +48,13 @@ _WITHOUT_STAGE = {
 
 
 def unit_name(unit: Addressed) -> str:
-    stage, index, rest = split_at_item(unit.path)
+    stage, index, rest = address(unit.path).split
     return unit.path if rest or index < 0 else f"{stage}[{index}]"
 
 
 def unit_arguments(unit: Addressed) -> str:
     """Return the words that name the unit on the command line."""
-    stage, index, rest = split_at_item(unit.path)
+    stage, index, rest = address(unit.path).split
     return quote(unit.path) if rest or index < 0 else f"{quote(stage)} --item {index}"
 
 

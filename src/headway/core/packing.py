@@ -145,8 +145,7 @@ class _Table(MutableMapping[str, _V]):
         return self._unpacked.setdefault(path, default)
 
     def __getitem__(self, path: str) -> _V:
-        found: _V | None = self.get(path)
-        if found is None:
+        if (found := self._unpacked.get(path)) is None and (found := self.get(path)) is None:
             raise KeyError(path)
         return found
 

@@ -7,12 +7,13 @@ that a stage added to the run while it ran. Without its numbers and steps, a pat
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 from msgspec import Struct
 
 STEP_MARK = "@"
+_MOST_PARTS = 64
+"""No unit lies this deep, so a longer text is taken as the name of a stage that does not exist."""
 
 
 class Address(Struct, frozen=True, gc=False):
@@ -24,6 +25,10 @@ class Address(Struct, frozen=True, gc=False):
     """This is the path without the numbers at its end. That unit has the budget and the approval."""
     group: str = ""
     """This is the path of the group, in one row or round, that its stage is a member of."""
+    around: tuple[str, ...] = ()
+    """These are the paths of the units that hold it, innermost first."""
+    split: tuple[str, int, str] = ("", -1, "")
+    """This is the path's first name, the number after that or else -1, and the rest."""
     index: int | None = None
     depth: int = 0
     """This counts the numbers at the end of the path."""
@@ -33,14 +38,19 @@ class Address(Struct, frozen=True, gc=False):
 @lru_cache(maxsize=8192)
 def address(path: str) -> Address:
     parent, _, last = path.rpartition("/")
-    if not parent:
-        return Address(path, "", path)
-    above = address(parent)
-    if is_index(last):
-        return Address(above.stage, parent, above.whole, above.group, int(last), above.depth + 1)
+    if not parent or path.count("/") > _MOST_PARTS:
+        return Address(path, "", path, split=(path, -1, ""))
+    above, index = address(parent), int(last) if is_index(last) else None
+    around, (first, item, rest) = (parent, *above.around), above.split
+    if index is not None and not above.parent:
+        split = first, index, ""
+    else:
+        split = first, item, f"{rest}/{last}" if rest else last
+    if index is not None:
+        return Address(above.stage, parent, above.whole, above.group, around, split, index, above.depth + 1)
     if last.startswith(STEP_MARK):
-        return Address(above.stage, parent, path, above.group, is_step=True)
-    return Address(f"{above.stage}/{last}", parent, path, parent)
+        return Address(above.stage, parent, path, above.group, around, split, is_step=True)
+    return Address(f"{above.stage}/{last}", parent, path, parent, around, split)
 
 
 def is_index(segment: str) -> bool:
@@ -71,10 +81,9 @@ def member_path(group: str, stage: str) -> str:
     return f"{group}/{stage.rpartition('/')[2]}" if group else stage
 
 
-def enclosing(path: str) -> Iterator[str]:
-    """Yield the paths of the units that hold this one, innermost first."""
-    while path := path.rpartition("/")[0]:
-        yield path
+def enclosing(path: str) -> tuple[str, ...]:
+    """Return the paths of the units that hold this one, innermost first."""
+    return address(path).around
 
 
 def is_within(path: str, outer: str) -> bool:
@@ -105,13 +114,6 @@ def way_to(path: str, target: str) -> list[str] | None:
     return rest if first == start else None
 
 
-def split_at_item(path: str) -> tuple[str, int, str]:
-    """Split a path into its first name, the number after that or else -1, and the rest."""
-    first, _, rest = path.partition("/")
-    second, _, below = rest.partition("/")
-    return (first, int(second), below) if is_index(second) else (first, -1, rest)
-
-
 class Addressed(Struct, gc=False):
     """A row or an event that is about one unit."""
 
@@ -135,5 +137,5 @@ class Addressed(Struct, gc=False):
     @property
     def identity(self) -> tuple[str, int]:
         """Return the path as effect keys and the names of logs spell it. Stored runs depend on this form."""
-        first, index, rest = split_at_item(self.path)
+        first, index, rest = address(self.path).split
         return f"{first}/{rest}" if rest else first, index

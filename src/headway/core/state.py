@@ -434,9 +434,10 @@ class RunState(Struct):
         return self.items.get(at.parent, {}).get(at.index)
 
     def unit(self, path: str) -> Unit:
-        if (unit := self.get(path)) is None:
-            raise KeyError(path)
-        return unit
+        at = address(path)
+        if not at.parent:
+            return self.stages[path]
+        return self.inner[at.parent][path] if at.index is None else self.items[at.parent][at.index]
 
     def put(self, unit: Unit) -> None:
         """Add the unit, in place of any other that has its path."""

@@ -217,7 +217,7 @@ class Driver:
             self.record.artifacts.mark_saved(blobs)
         self._jobs.note_changes(decision.units.values())
         self._report(decision)
-        for unit in decision.units.values():
+        for unit in decision.units.values() if self.record.state.inner else ():
             pack_if_finished(self.record.state, unit)
         for order in decision.orders:
             if isinstance(order, Start):

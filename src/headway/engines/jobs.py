@@ -14,7 +14,7 @@ from headway.core.gateway import wants_gateway
 from headway.core.keys import effect_key, step_key
 from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
-from headway.core.spec import Gate
+from headway.core.spec import Gate, StageSpec
 from headway.core.state import Attempt, Unit
 from headway.core.status import BUSY, Role
 from headway.engines.lookups import Lookups, artifact_failure
@@ -95,10 +95,8 @@ class JobMaker:
         state, store = self._record.state, self._store
         for *_, attempt in filter(None, state.unpacked_attempts().values()):
             if attempt.finished_at is None:
-                stage, context = (
-                    state.unit(attempt.path).spec_in(self._program.spec),
-                    self._context_of(attempt),
-                )
+                stage = state.unit(attempt.path).spec_in(self._program.spec)
+                context = self._context_of(attempt, stage)
                 since = attempt.started_at if wants_gateway(stage, is_capped=context.is_capped) else None
                 usage = settle_usage(usage_path(store, state.run, attempt), store, context, since)
                 attempt.calls = gather_calls(store, context, usage.calls)
@@ -140,7 +138,8 @@ class JobMaker:
         if unit.is_effect_step:
             job = self.make(replace(attempt, path=at.parent), ends_at, stop, on_stopping, requests)
             return _for_step(job, unit, attempt)
-        stage, context = unit.spec_in(graph.spec), self._context_of(attempt)
+        stage = unit.spec_in(graph.spec)
+        context = self._context_of(attempt, stage)
         place = graph.place(path)
         items = [decode(self._scopes.item(each)) for each in place.items]
         if place.item is not None:
@@ -171,9 +170,8 @@ class JobMaker:
             requests=requests,
         )
 
-    def _context_of(self, attempt: Attempt) -> StageContext:
-        graph, path = self._program.graph, attempt.path
-        stage, is_main = self._record.state.unit(path).spec_in(graph.spec), attempt.role is Role.MAIN
+    def _context_of(self, attempt: Attempt, stage: StageSpec) -> StageContext:
+        path, is_main = attempt.path, attempt.role is Role.MAIN
         context = replace(
             self._run_context,
             stage=address(path).whole,
@@ -187,7 +185,7 @@ class JobMaker:
             calls=[],
         )
         if not attempt.is_top:
-            place = graph.place(path)
+            place = self._program.graph.place(path)
             context.index, context.round = address(place.item or "").index, address(place.round or "").index
             context.spend_groups = place.caps
             context.unit = "" if context.path == path else path

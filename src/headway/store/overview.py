@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from headway.core.paths import split_at_item
+from headway.core.paths import address
 from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.store import journal
@@ -112,7 +112,7 @@ def read_units(db: Database, state: RunState, paths: Sequence[str]) -> None:
     top = RunState(state.run, b"")
     journal.replay(db, top)
     state.stages.update((name, unit) for name, unit in top.stages.items() if state.stages.get(name) != unit)
-    keys = [part for path in paths for part in split_at_item(path)]
+    keys = [part for path in paths for part in address(path).split]
     condition = f"run = ? AND (parent, position, rest) IN ({', '.join(['(?, ?, ?)'] * len(paths))})"
     load_items(db, state, condition, [state.run.number, *keys])
 

@@ -11,7 +11,7 @@ import msgspec
 
 from headway.core.errors import UsageError
 from headway.core.packing import pack_if_finished
-from headway.core.paths import split_at_item
+from headway.core.paths import address
 from headway.core.program import Program
 from headway.core.spec import MAX_UNITS, PipelineSpec
 from headway.core.state import Attempt, Run, RunState, Unit
@@ -119,13 +119,13 @@ class RunRows(msgspec.Struct):
             if unit.is_top:
                 stages.append(unit)
             else:
-                self.items.append((number, *split_at_item(unit.path), unit.status.value, to_json(unit)))
+                self.items.append((number, *address(unit.path).split, unit.status.value, to_json(unit)))
         for attempt in attempts:
             if attempt.is_top:
                 stage_attempts.append(attempt)
             else:
                 self.item_attempts.append(
-                    (number, *split_at_item(attempt.path), attempt.sequence, to_json(attempt))
+                    (number, *address(attempt.path).split, attempt.sequence, to_json(attempt))
                 )
         if stages or stage_attempts or run.finished_at is not None:
             self.entries.append(journal.next_entry(state, stages, stage_attempts, loose))

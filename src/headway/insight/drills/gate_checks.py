@@ -162,7 +162,7 @@ class _GateCheck:
         )
         if stage.gate.check is not None:
             gated = replace(gated, env=stage.env, cwd=stage.cwd, isolation=stage.isolation)
-            if item := real.graph.enclosing_item(self._path):
+            if item := real.graph.place(self._path).item:
                 gated = replace(gated, fan_out=FanOut(items=(msgspec.json.decode(self._scopes.item(item)),)))
         input = self._scopes.input(self._path)
         inputs, folder = dict.fromkeys(input, InputSpec()), real.spec.folder_of(stage)

@@ -53,7 +53,7 @@ class TrialResult:
         for attempt in update.attempts:
             is_faulty = attempt.role is Role.MAIN and attempt.stage == self.trial.stage
             if is_faulty and attempt.finished_at is not None:
-                index = (self.program.graph.enclosing_item(attempt.path) or "").rpartition("/")[2]
+                index = (self.program.graph.place(attempt.path).item or "").rpartition("/")[2]
                 for pid in self.notes(f"pids.{attempt.number}.{index}").split():
                     with suppress(psutil.Error):
                         process = psutil.Process(int(pid))

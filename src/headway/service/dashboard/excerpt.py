@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from headway.core.events import Cancel
 from headway.core.explain import NEEDS_PERSON
 from headway.core.losses import losses
-from headway.core.paths import split_at_item
+from headway.core.paths import address
 from headway.core.state import Run, RunState, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.store import Store, journal, overview
@@ -89,7 +89,7 @@ class Excerpt:
 
     def unit(self, stage: str, item: int | None = None) -> StageRecord:
         """Load and return the unit at a path, or one of its items."""
-        top, index, _ = split_at_item(stage if item is None else f"{stage}/{item}")
+        top, index, _ = address(stage if item is None else f"{stage}/{item}").split
         self.items(self.record.stage(top).row, [index] if index >= 0 else [])
         return choose_unit(self.record, stage, item)
 
