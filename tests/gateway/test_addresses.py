@@ -101,6 +101,32 @@ def test_an_azure_client_is_given_no_second_address():
     assert "OPENAI_BASE_URL" not in variables and "ANTHROPIC_BASE_URL" in variables
 
 
+@pytest.mark.parametrize(
+    ("command", "is_on"),
+    [
+        ("docker run --rm \\\n -e OPENAI_BASE_URL image", False),
+        ("docker run --network host -e OPENAI_BASE_URL image", True),
+        ("docker build .", True),
+    ],
+)
+def test_a_container_is_not_given_an_address_that_it_cannot_reach(provider, tmp_path, command, is_on):
+    stage = {"run": f"docker() {{ :; }}\n{command}\nprintenv OPENAI_BASE_URL", "gateway": True}
+
+    assert (run(tmp_path, {"a": stage}).output != f"{provider.url}/v1\n") is is_on
+
+
+@pytest.mark.parametrize("url", ["localhost:8000/v1", "http://[bad", "http://", "http://a:99999"])
+def test_an_address_that_is_none_is_named(url):
+    with pytest.raises(UsageError, match="OPENAI_API_BASE is not an address"):
+        Upstreams.of({"OPENAI_API_BASE": url}).route("OPENAI_BASE_URL", "/v1/models")
+
+
+def test_a_script_among_the_env_files_is_read_silently():
+    Path(".envrc").write_text("use nix\nif true; then\n  export A=1\nfi")
+
+    assert headway("exec", "--deadline", "1m", "--gateway", "true").stderr == ""
+
+
 def test_the_stages_own_address_and_proxy_are_used(provider, other, tmp_path):
     env = {"OPENAI_BASE_URL": "http://models.invalid/v1", "http_proxy": other.url, "no_proxy": "corp"}
 

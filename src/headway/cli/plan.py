@@ -130,6 +130,8 @@ def _gateway_addresses(program: Program, stage: StageSpec) -> dict[str, str] | N
             url = upstreams.base_url(BASE_URL_VARIABLES[provider][0]) or PUBLIC_URLS[provider]
         except UsageError as error:
             return f"an unknown address ({error})"
+        if provider not in upstreams.providers:
+            return f"no address (a container's or Azure's {provider} requests go round the gateway)"
         if path := upstreams.overriding_file(provider):
             return f"no address (it loads {path} over its environment, so its requests go round the gateway)"
         return mask(public_url(url), env.own)

@@ -22,6 +22,10 @@ _LARGEST_SCRIPT = 2**18
 _LARGEST_PROGRAM = 2**27
 _MOST_FILES = 200
 _OVERRIDES = re.compile(rb"override\s*[=:]\s*[Tt]rue|(?:\bsource|(?<!\S)\.)\s+\S*\.env\b")
+_PASSED_TO_CONTAINER = re.compile(
+    rb"\b(?:docker|podman)\b(?!.*--net(?:work)?[= ]host)"
+    rb"(?:\\\n|[^\n;&|])*(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_BASE)"
+)
 _LOADS_DOT_ENV = re.compile(rb"dotenv|\b(?:litellm|crewai|bun)\b")
 
 
@@ -36,6 +40,8 @@ def code_of(command: Command, env: StageEnvironment) -> Iterator[bytes]:
 def upstreams_of(program: Program, env: StageEnvironment, action: object) -> Upstreams:
     """Works out where an action's model requests would go, from its variables and the files near it."""
     line, scripts = _entry_points(program, env, action)
+    if _PASSED_TO_CONTAINER.search(line):  # It could not reach this machine's loopback.
+        return replace(env.upstreams, providers=())
     paths = []
     for folder in dict.fromkeys([*map(os.path.dirname, scripts), env.cwd]):
         near = [path for path in env_files_near(folder) if os.path.exists(path)]

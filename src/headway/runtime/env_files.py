@@ -69,7 +69,9 @@ def _parsed(path: str, parse: _Parser, version: object) -> dict[str, str]:
 def _variables(text: str) -> dict[str, str]:
     from dotenv import dotenv_values
 
-    return {name: value for name, value in dotenv_values(stream=StringIO(text)).items() if value is not None}
+    # It would warn of each other line, such as an `.envrc`'s commands.
+    assignments = StringIO("\n".join(match[0] for match in _ASSIGNMENT.finditer(text)))
+    return {name: value for name, value in dotenv_values(stream=assignments).items() if value is not None}
 
 
 def _spellings(text: str) -> dict[str, str]:

@@ -9,7 +9,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -62,6 +64,7 @@ class Upstreams(Struct, frozen=True):
     env_files: tuple[EnvFile, ...] = ()
     """The files near it that set one of those variables, nearest first."""
     providers: tuple[Provider, ...] = tuple(BASE_URL_VARIABLES)
+    """The gateway stands in for these. The variables of the others are left as they are."""
 
     @classmethod
     def of(cls, environment: Mapping[str, str]) -> Upstreams:
@@ -85,8 +88,9 @@ class Upstreams(Struct, frozen=True):
         """Returns what `variable` stands for, if anything. Raises `UsageError` if that cannot be told."""
         provider, variables = PROVIDER_OF[variable], self.variables(key)
         names = (variable, *BASE_URL_VARIABLES[provider])
-        if url := next(filter(None, (variables.get(name, "").strip() for name in names)), None):
-            return url
+        for name in names:
+            if url := variables.get(name, "").strip():
+                return _checked(url, name)
         for path in (file.path for file in self.env_files if os.path.basename(file.path) == ".env"):
             values = variables_in(path)
             # A file with a key of its own, which is not this one, has not been loaded.
@@ -134,6 +138,15 @@ class Upstreams(Struct, frozen=True):
 def base_url_at(address: str, variable: str) -> str:
     """Each variable has a path of its own, by which the gateway knows which one the client read."""
     return f"{address}/{variable}" + ("/v1" if PROVIDER_OF[variable] == "openai" else "")
+
+
+def _checked(url: str, variable: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname:
+            _ = parts.port  # It raises for one that is out of range.
+            return url
+    raise UsageError(f"{variable} is not an address such as https://example.com/v1. Correct it or unset it.")
 
 
 def _public_url(variable: str, key: str | None) -> str:

@@ -13,6 +13,7 @@ import socket
 import threading
 from contextvars import Context
 from hashlib import sha256
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headway.runtime.blocking import has_green_threads
@@ -48,6 +49,7 @@ class Listener:
     async def _serve(self) -> None:
         from headway.models.gateway.server import serve
 
+        import_module("headway.models.relay.relay")  # The first request would otherwise wait for it.
         await serve(self.sessions, self.socket.dup() if has_green_threads() else self.socket)
 
     def _serve_in_thread(self) -> None:
