@@ -31,7 +31,7 @@ test-released-docs: setup
 	$(BIN)/pytest -q -m released_docs -n 3 tests/docs $(PYTEST_FLAGS)
 
 test-real-clients: setup
-	$(BIN)/pytest -q -m real_clients -n 3 $(PYTEST_FLAGS)
+	$(BIN)/pytest -q -m real_clients --dist worksteal -n $(TEST_WORKERS) $(PYTEST_FLAGS)
 
 cluster: setup
 	scripts/cluster up
