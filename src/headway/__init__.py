@@ -23,6 +23,7 @@ _NAMES_BY_MODULE = {
         "TransientError",
         "UsageError",
     ],
+    "execution.steps.waits": ["await_for", "wait_for"],
     "api.models": ["Models"],
     "execution.steps.decorator": ["step"],
     "models.govern": ["govern"],

@@ -19,6 +19,8 @@ from headway.core.status import ArtifactState as ArtifactState
 from headway.core.status import RunStatus as RunStatus
 from headway.core.status import StageStatus as StageStatus
 from headway.execution.steps.decorator import step as step
+from headway.execution.steps.waits import await_for as await_for
+from headway.execution.steps.waits import wait_for as wait_for
 from headway.models.govern import govern as govern
 from headway.policies.breaker import CircuitBreaker as CircuitBreaker
 from headway.policies.classify import classify as classify

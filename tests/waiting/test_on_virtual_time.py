@@ -1,5 +1,7 @@
 """The rules of waiting, through `headway.testing`."""
 
+import time
+
 import pytest
 
 import headway
@@ -89,3 +91,50 @@ def test_a_simulation_has_every_item_answered_at_once(tmp_path):
     outcome = headway.insight.simulate(pipeline, runs=5, latencies={"final": tmp_path / "times.csv"})
     assert outcome.runs_by_status == {"SUCCEEDED": 5}
     assert "The person who answers edit is taken to do so at once." in outcome.notes
+
+
+def agent_of(function, **options):
+    pipeline = headway.Pipeline("agent", deadline="2d")
+    pipeline.add("agent", call=function, **options)
+    return pipeline
+
+
+def test_a_wait_inside_a_stage_stops_its_budget_and_raises_at_its_timeout():
+    def agent():
+        time.sleep(20)
+        try:
+            return headway.wait_for("plan", "Which plan?", timeout="1h")
+        except headway.DeadlineExceeded:
+            return headway.remaining()
+
+    record = testing.run(agent_of(agent, budget="1m", retry={"attempts": 1}))
+    assert (record.output, seconds(record)) == (pytest.approx(20, abs=1), pytest.approx(3640, abs=1))
+    assert testing.run(agent_of(agent), answers={"plan": {"plan": "b"}}).output == {"plan": "b"}
+
+
+def test_a_timeout_that_is_not_caught_is_not_asked_again():
+    record = testing.run(agent_of(lambda: headway.wait_for("plan", "Which plan?"), wait_limit="1h"))
+    assert (record.stages["agent"].failure_kind, seconds(record)) == ("timeout", pytest.approx(3600, abs=1))
+
+
+def test_an_answer_is_kept_when_the_stage_then_fails():
+    async def agent():
+        answer = await headway.await_for("plan", "Which plan?")
+        if headway.current().attempt < 4:
+            raise headway.TransientError("a blip")
+        return answer
+
+    assert testing.run(agent_of(agent), answers={"plan": ["first", "second"]}).output == "first"
+
+
+def test_each_item_has_its_own_answer():
+    pipeline = agent_of(lambda item: headway.wait_for("plan", f"Plan for {item}?"), for_each=["x", "y"])
+    record = testing.run(pipeline, answers={"agent/0/plan": "a", "agent/1/plan": "b"})
+    assert [result["output"] for result in record.output["results"]] == ["a", "b"]
+
+
+def test_an_effect_cannot_wait_and_nor_can_code_outside_a_stage():
+    record = testing.run(agent_of(lambda: headway.wait_for("plan", "Which plan?"), effect=True))
+    assert "Move the effect into a step" in record.error
+    with pytest.raises(headway.UsageError, match="only in a stage"):
+        headway.wait_for("plan", "Which plan?")

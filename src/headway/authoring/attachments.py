@@ -51,6 +51,14 @@ class Attachments:
             raise UsageError(f"the stages' prompt files and schemas come to more than {limit}, the limit.")
 
 
+def json_schema_of(written: Any) -> dict[str, Any]:
+    """Return a checked JSON Schema from a mapping or a Python type."""
+    if not isinstance(written, dict):
+        return _schema_of_type(written)
+    _check_schema(schema := as_json(written))
+    return dict(schema)
+
+
 def _schema_of_type(annotation: Any) -> dict[str, Any]:
     from pydantic import PydanticUserError, TypeAdapter
 

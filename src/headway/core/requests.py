@@ -69,7 +69,7 @@ class Reply(Struct, gc=False):
     kind: Literal["run", "result", "failed", "waiting", "stop"]
     """After `waiting` the caller asks again. A step that has `failed` provably did nothing."""
     artifact: Artifact | None = None
-    """This is the result, or for `run` the arguments of an earlier call, to be used in place of its own."""
+    """This is the result, or for `run` an earlier call's arguments to use, or a wait's answer to check."""
     key: str = ""
     digest: str = ""
     """A step that is to `run` gets the digest of the arguments that it may run with."""

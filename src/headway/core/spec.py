@@ -54,6 +54,8 @@ class Prompt(_Spec, frozen=True, tag="prompt"):
 
 class Wait(_Spec, frozen=True, tag="wait"):
     question: str
+    is_typed: bool = False
+    """A Python class checks the answer too, which only the stage's own process can do."""
 
 
 class Expression(_Spec, frozen=True, tag="expression"):

@@ -286,8 +286,8 @@ class Unit(Addressed, omit_defaults=True, gc=False):
         return self.spec or pipeline.by_name[self.stage]
 
     @property
-    def is_effect_step(self) -> bool:
-        return self.spec is not None and self.spec.effect is not None
+    def is_step(self) -> bool:
+        return self.spec is not None
 
     @property
     def is_complete(self) -> bool:

@@ -10,7 +10,7 @@ from headway.core.events import WaitAnswered
 from headway.core.paths import address, is_index
 from headway.core.spec import Call, Gate, StageSpec, Wait
 from headway.core.state import Artifact, RunState, Unit, WaitAnswer
-from headway.core.status import BUSY
+from headway.core.status import BUSY, StageStatus
 from headway.core.suggestions import did_you_mean
 from headway.engines.verdicts import user_name
 from headway.execution.answers import as_answer, fitted
@@ -20,6 +20,7 @@ from headway.runtime.stored_secrets import find_secrets
 from headway.store import Store
 from headway.views.records import RunRecord
 
+CHECK_PATIENCE_SECONDS = 30.0
 _MOST_EARLY_ANSWERS = 1000
 _MAX_NAME_CHARS = 1000
 _NAMES_SHOWN = 10
@@ -67,16 +68,26 @@ def refusal(reason: str) -> UsageError:
 
 
 def is_being_checked(record: RunRecord, sent: WaitAnswer) -> bool:
-    """Return whether a gate's `run` or `call` has yet to pass the answer. Raise if it was not taken."""
+    """Return whether the pipeline's own code has yet to pass the answer. Raise if it was not taken."""
     for unit in record.state.units() if sent.is_early else [record.state.unit(sent.name)]:
         for answer in filter(sent.is_same, unit.wait.answers):
             if answer.refusal is not None:
                 raise refusal(answer.refusal)
-            is_current = unit.status in BUSY and answer is unit.wait.answer
-            return is_current and unit.spec_in(record.spec).gate.check is not None
+            return answer is unit.wait.answer and _has_code_to_pass(record, unit)
     if sent.is_early:
         return False
     raise UsageError(f"The answer came too late. See: headway show {record.run_id}")
+
+
+def _has_code_to_pass(record: RunRecord, unit: Unit) -> bool:
+    stage = unit.spec_in(record.spec)
+    if not unit.is_step:
+        return unit.status in BUSY and stage.gate.check is not None
+    owner = record.state.unit(address(unit.path).parent)
+    is_replaying = owner.status in BUSY and owner.status is not StageStatus.WAITING
+    return (
+        unit.finished_at is None and is_replaying and isinstance(stage.action, Wait) and stage.action.is_typed
+    )
 
 
 def _open_wait(state: RunState, name: str, asking: int | None) -> Unit | None:

@@ -239,11 +239,12 @@ class Engine:
         )
         found = before.state.run
         was_read = await deliver(self._dispatcher, found, signal, program, carry_on)
+        give_up_at = active_clock.get().steady() + answers.CHECK_PATIENCE_SECONDS
         while True:
             record = await ask_store(store, RunRecord.load, store, found)
             if not (was_read and answers.is_being_checked(record, signal.answer)):
                 return record
-            if record.status is RunStatus.INTERRUPTED or active_clock.get().wall() > found.deadline_at:
+            if record.status is RunStatus.INTERRUPTED or active_clock.get().steady() > give_up_at:
                 return record
             await self._dispatcher.wait_for_change(found)
 

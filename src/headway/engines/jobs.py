@@ -135,7 +135,7 @@ class JobMaker:
         """Build a job, to be given to `release` later. Raise `ArtifactError` if its item is unreadable."""
         state, graph, path = self._record.state, self._program.graph, attempt.path
         unit, at = state.unit(path), address(path)
-        if unit.is_effect_step:
+        if unit.is_step:
             job = self.make(replace(attempt, path=at.parent), ends_at, stop, on_stopping, requests)
             return _for_step(job, unit, attempt)
         stage = unit.spec_in(graph.spec)

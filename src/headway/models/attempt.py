@@ -26,10 +26,11 @@ from headway.models.hedging import History, SharedHistory
 from headway.models.limits import limit_of
 from headway.models.request import ModelError
 from headway.models.timeout_attribution import FAIR_TIME
+from headway.policies.activity import activity_of
 from headway.policies.classify import classify
 from headway.policies.deadline import remaining
 from headway.policies.layers import LONGEST_UNBOUNDED_WAIT
-from headway.policies.stage import off_the_loop
+from headway.policies.stage import current_stage, off_the_loop
 from headway.runtime.clock import active_clock
 
 _T = TypeVar("_T")
@@ -67,12 +68,18 @@ class ChainAttempt(Struct, Generic[_T]):
     async def run(self) -> _T:
         """Return the first answer, or raise `AllModelsFailed`."""
         self._prepare_entries()
+        stage = current_stage()
+        activity = activity_of(stage) if stage is not None and stage.replays_calls else None
+        if activity is not None:
+            activity.begin(self)
         try:
             while not self.is_over and (admitted := await self._next_entry()) is not None:
                 ask = self._ask_with_hedge if self._hedge_for(admitted[0]) else self._ask
                 if (call := await ask(admitted[0], self._call_to(*admitted))) is not None:
                     return call.answer
         finally:
+            if activity is not None:
+                activity.end(self)
             for admission in self._admissions.values():
                 admission.limiter.remove_user()
         entries = [caller.entry for caller in self.callers]

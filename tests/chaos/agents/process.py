@@ -183,6 +183,13 @@ class Process:
         while reply.kind in ("waiting", "run"):
             if reply.kind == "waiting":
                 reply = yield from self._wait(request)
+            elif kind == "wait":
+                yield self.random.choice([0, 0.3])
+                is_good = not self._is_unlucky(0.5)
+                checked = (
+                    Outcome(Ended.OK, artifact=reply.artifact) if is_good else Outcome(Ended.FAILED, GATE)
+                )
+                reply = yield StepEnded(ticket=request.ticket, outcome=checked)
             elif (outcome := (yield from self._act(tool, reply, arguments))) is None:
                 yield StepAbandoned(ticket=request.ticket)
                 self.busy -= 1

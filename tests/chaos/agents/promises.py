@@ -128,7 +128,7 @@ class AgentReferee(Referee):
         finally:
             trial.stored = state
         if state.run.status is not RunStatus.NEEDS_ATTENTION:
-            for step in (step for step in steps if step.is_effect_step):
+            for step in (step for step in steps if step.spec and step.spec.effect):
                 self._is_accounted_for(step, state.unit(address(step.path).parent))
 
     def _is_accounted_for(self, step, owner):

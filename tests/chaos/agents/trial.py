@@ -43,8 +43,6 @@ class AgentTrial(Trial):
         return getattr(self.world, name)
 
     def attempt(self, attempt, state):
-        if attempt.role is Role.MAIN and address(attempt.path).is_step:  # It checks a person's answer.
-            return Behaviour(0.01, Outcome(Ended.OK, artifact=self.world.artifact(valid=True)))
         if attempt.role is Role.RESET and attempt.path in self.books:
             self.books[attempt.path].keep_only(surely=0, at_most=0)
         if attempt.role is not Role.MAIN or attempt.stage not in self.scripts:

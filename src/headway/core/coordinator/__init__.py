@@ -86,7 +86,7 @@ class Coordinator:
         # An effect step's own attempt ends with its owner's.
         for path, attempt in list(work.live.items()):
             unit = work.state.unit(path)
-            if work.live.get(path) is attempt and not (unit.is_effect_step and attempt.role is Role.MAIN):
+            if work.live.get(path) is attempt and not (unit.is_step and attempt.role is Role.MAIN):
                 step_requests.finish_attempt(
                     work, unit, events.Outcome(events.Ended.LOST, calls=attempt.calls)
                 )

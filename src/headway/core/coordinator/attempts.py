@@ -102,7 +102,7 @@ def take_slot(work: WorkingState, whole: Unit, rate: Rate) -> None:
 
 
 def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: float) -> None:
-    if unit.is_effect_step and not work.has_caller(unit):
+    if unit.is_step and not work.has_caller(unit):
         return step_owners.park(work, unit)
     if unit.retry.next_attempt == "if_quota":
         unit.retry = unit.retry.updated(next_attempt="due")
@@ -110,7 +110,7 @@ def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: flo
         work.decision.run_changed = True
     if due > work.now:
         work.sleep(unit, due)
-    if due > work.now or (work.paused and not unit.is_effect_step):
+    if due > work.now or (work.paused and not unit.is_step):
         return work.move(unit, StageStatus.BACKING_OFF)
 
     assert unit.deadline_at is not None

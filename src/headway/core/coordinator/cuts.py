@@ -25,7 +25,11 @@ def after_failure(work: WorkingState, unit: Unit, attempt: Attempt) -> None:
 
 def keep_up_to_last_effect(work: WorkingState, unit: Unit, drops: Drops = "all") -> None:
     steps = work.state.inner.get(unit.path, {}).values()
-    entries = (each.step.entry for each in steps if stands(each) or each.step.same_as or each.is_validated)
+    entries = (
+        each.step.entry
+        for each in steps
+        if stands(each) or each.step.same_as or each.is_validated or each.wait.answer
+    )
     _cut(work, unit, max(entries, default=0), drops)
 
 

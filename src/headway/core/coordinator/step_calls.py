@@ -36,6 +36,8 @@ class StepCalls:
         self.callers: dict[str, dict[str, str]] = {}
         """For each step, the tickets that await it, with their arguments' digests. The first one runs it."""
         self.tickets: dict[str, str] = {}
+        self.told_to_wait: dict[str, str] = {}
+        """These are the steps, by ticket, whose callers were told `waiting` and have yet to ask again."""
         self.is_stopping = False
         """The attempt starts no more steps, and is stopped once those that are running have ended."""
         self.failure: Failure | None = None
@@ -77,4 +79,6 @@ class StepCalls:
         self.running.add(step.path)
         (ticket, digest), *_ = self.callers[step.path].items()
         arguments = None if digest == step.step.digest else step.step.arguments
+        if step.wait.answer is not None:
+            arguments = step.wait.answer.value
         return Reply(ticket, "run", arguments, step_key(step), step.step.digest)

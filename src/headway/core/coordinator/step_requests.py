@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from headway.core import waits
 from headway.core.coordinator import outcomes, renewal, steps, straying, suspension
 from headway.core.coordinator.step_calls import StepCalls, stands
 from headway.core.coordinator.step_owners import has_failed_midway, steps_of
@@ -32,6 +33,7 @@ def receive(work: WorkingState, request: Asked) -> None:
         return work.decision.orders.append(Reply(request.ticket, "stop"))
     owner = work.state.unit(request.path)
     calls = _calls_of(work, owner)
+    calls.told_to_wait.pop(request.ticket, None)
     match request:
         case StepCalled() if attempt.status is StageStatus.STOPPING:
             work.decision.orders.append(Reply(request.ticket, "stop"))
@@ -41,6 +43,8 @@ def receive(work: WorkingState, request: Asked) -> None:
             step = work.state.unit(calls.tickets[request.ticket])
             calls.running.discard(step.path)
             outcomes.finish(work, step, request.outcome)
+            if waits.needs_answer(step):
+                _tell_to_wait(work, calls, step, request.ticket)
         case StepAbandoned():
             _abandoned(work, owner, calls, request)
         case Suspend():
@@ -61,7 +65,9 @@ def finish_attempt(work: WorkingState, owner: Unit, outcome: Outcome) -> None:
     del work.step_calls[owner.path]
     is_cut_off = outcome.ended not in (Ended.OK, Ended.FAILED)
     for step in steps_of(work, owner):
-        if step.path in work.live and work.live[step.path].role is Role.MAIN and work.stage_of(step).effect:
+        if step.path in work.live and step.wait.answer is not None:
+            outcomes.finish(work, step, Outcome(Ended.LOST, began=False))
+        elif step.path in work.live and work.live[step.path].role is Role.MAIN:
             calls.failure = calls.failure or (None if is_cut_off else steps.interruption_by(step))
             ended = (
                 Outcome(outcome.ended) if is_cut_off and not calls.failure else Outcome(Ended.FAILED, _LEFT)
@@ -121,11 +127,18 @@ def _called(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCall
     steps.advance(work, step)
     if step.status is not StageStatus.WAITING or step.step.stray is not None:
         return
-    if not request.is_idle:
-        calls.remove_caller(request.ticket)
-        work.decision.orders.append(Reply(request.ticket, "waiting"))
-    elif not (calls.running or calls.held):
+    others = map(work.state.unit, calls.told_to_wait.values())
+    all_wait = all(other.status is StageStatus.WAITING for other in others)
+    if request.is_idle and all_wait and not (calls.running or calls.held):
         _suspend(work, owner, calls)
+    else:
+        _tell_to_wait(work, calls, step, request.ticket)
+
+
+def _tell_to_wait(work: WorkingState, calls: StepCalls, step: Unit, ticket: str) -> None:
+    calls.remove_caller(ticket)
+    calls.told_to_wait[ticket] = step.path
+    work.decision.orders.append(Reply(ticket, "waiting"))
 
 
 def _step_for(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> Unit:
@@ -147,6 +160,10 @@ def _add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, par
 
 def _renewed_if_due(work: WorkingState, step: Unit, request: StepCalled) -> Unit:
     """Make a step that did nothing pending again, unless this call replays a person's refusal or silence."""
+    if step.wait.answer is not None and request.entry != step.step.entry:
+        return renewal.renew(
+            work, step
+        )  # What led up to the question was not kept, and so nor is its answer.
     if step.finished_at is None or step.status is StageStatus.SUCCEEDED or has_failed_midway(step):
         return step
     if step.status is StageStatus.CANCELLED and stands(step):

@@ -7,7 +7,7 @@ is due starts only while it has a caller, and is otherwise *parked* as pending u
 from __future__ import annotations
 
 from headway.core.coordinator import approval, attempts, straying
-from headway.core.coordinator.step_owners import failure_of, has_failed_midway, settle_parked, steps_of
+from headway.core.coordinator.step_owners import failure_of, has_failed_midway, park, settle_parked, steps_of
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.requests import Reply
@@ -25,6 +25,8 @@ def advance(work: WorkingState, step: Unit) -> None:
     if step.deadline_at != owner.deadline_at:
         step.deadline_at = owner.deadline_at
         work.mark_changed(step)
+    if step.status is StageStatus.WAITING and step.wait.answer is not None and not work.has_caller(step):
+        return park(work, step)
     if step.status not in (StageStatus.PENDING, StageStatus.WAITING):
         return attempts.advance(work, step)
     if not (step.status is StageStatus.WAITING or step.step.stray or work.has_caller(step)):

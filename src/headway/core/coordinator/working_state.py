@@ -243,7 +243,7 @@ class WorkingState:
     def start(self, unit: Unit, role: Role, limit_at: float) -> Attempt:
         attempt = self.live[unit.path] = self._add_attempt(unit, role, limit_at)
         unit.wake_at = None
-        if role is Role.MAIN and unit.is_effect_step:
+        if role is Role.MAIN and unit.is_step:
             self.decision.orders.append(self.step_calls[address(unit.path).parent].order_to_run(unit))
         else:
             self.decision.orders.append(Start(attempt))
@@ -280,7 +280,7 @@ class WorkingState:
             calls.is_stopping = True
             if calls.running and not self.run.cancels:
                 return
-        if not unit.is_effect_step and self.mark_stopping(unit):
+        if not unit.is_step and self.mark_stopping(unit):
             self.decision.orders.append(Stop(unit.path))
 
     def mark_stopping(self, unit: Unit) -> bool:

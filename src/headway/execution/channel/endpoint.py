@@ -11,6 +11,7 @@ from headway.core.errors import ArtifactError, PermanentError
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.requests import Reply, StepAbandoned, StepCalled, StepEnded
 from headway.execution.job import Job
+from headway.policies.activity import activity_of
 
 if TYPE_CHECKING:
     from headway.execution.channel.messages import Message
@@ -53,6 +54,8 @@ class Endpoint:
             message.path, message.attempt = job.attempt.path, job.attempt.number
             if isinstance(message, StepCalled):
                 self.calls[ticket] = connection
+                # The calls that it makes through the gateway are under way in this process.
+                message.is_idle &= connection is None or activity_of(job.context).is_quiet()
             if data or isinstance(message, StepCalled | StepEnded):
                 job.artifacts.put(data)
             if respond is None:

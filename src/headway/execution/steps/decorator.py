@@ -172,11 +172,15 @@ class Step(Struct, eq=False, weakref=True):
         call = StepCall(
             self, self.function, args, kwargs, stage, session, signature, arguments, digest, identity
         )
-        if self.spec is not None:
-            from headway.execution.steps.effects import EffectCall
+        session.activity.begin(call, identity)
+        try:
+            if self.spec is not None:
+                from headway.execution.steps.effects import EffectCall
 
-            return (yield from EffectCall(call, self.spec).flow())
-        return (yield from plain_step(call) if self.key is None else plain_step_with_key(call))
+                return (yield from EffectCall(call, self.spec).flow())
+            return (yield from plain_step(call) if self.key is None else plain_step_with_key(call))
+        finally:
+            session.activity.end(call)
 
     def _key_digest(self, signature: StepSignature, args: Args, kwargs: Kwargs) -> str:
         assert self.key is not None

@@ -5,8 +5,6 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import Any, NoReturn
 
-from msgspec.structs import replace
-
 from headway.core.errors import DeadlineExceeded, LogicalError, PermanentError, Rejected, UsageError
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureKind
@@ -20,6 +18,7 @@ from headway.execution.python.values import Format, Mismatch, Value
 from headway.execution.steps.call import StepCall
 from headway.execution.steps.errors import failure_of
 from headway.execution.steps.flows import Flow
+from headway.execution.steps.idling import until_decided
 from headway.execution.steps.signatures import stored_arguments
 from headway.policies.layers import give_up
 from headway.runtime.clock import active_clock
@@ -101,7 +100,7 @@ class EffectCall:
         reply, said = yield from ask(request, arguments)
         while reply.kind in ("waiting", "run"):
             if reply.kind == "waiting":
-                reply, said = yield from ask(replace(request, is_idle=True), arguments)
+                reply, said = yield from until_decided(self._call.session, request, arguments)
             else:
                 outcome, output = yield from self._run(reply, said)
                 reply, said = yield from ask(StepEnded(ticket=self._ticket, outcome=outcome), output)

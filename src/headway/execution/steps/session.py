@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from headway.core.errors import PermanentError
 from headway.execution.steps.flows import Flow
+from headway.policies.activity import activity_of
 from headway.policies.replay import Replay, digest_of, replay_of
 from headway.policies.stage import current_stage, off_the_loop
 from headway.runtime.attempt_locals import attempt_local
@@ -53,6 +54,7 @@ class Session:
         self.is_main_process = _is_main_process(stage)
         """An attempt has one main process, where its function runs. A command may have any number."""
         self.replay = replay_of(stage) if self.is_main_process else Replay(stage, with_this_attempt=True)
+        self.activity = activity_of(stage)
         self.signatures: dict[object, Any] = {}
         """Each step's signature is read once an attempt, so that the step itself holds no state."""
         self.keyed: dict[str, Future[None]] = {}
