@@ -61,12 +61,13 @@ tensorzero.patch_openai_client(client, config_file="tensorzero.toml", async_setu
 pathlib.Path("address").write_text(str(client.base_url))
 time.sleep(600)
 """
-ONE_REQUEST = f"""
+ONE_REQUEST = {
+    "the openai SDK": f'import openai; openai.OpenAI().chat.completions.create(model="{MODEL}", messages=[])',
+    "urllib": f"""
 import json, os, urllib.request as r
 body = json.dumps({{"model": "{MODEL}", "messages": []}}).encode()
-r.urlopen(r.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)).read()
-os.system("ps -o rss= -p $RUNNER")
-"""
+r.urlopen(r.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)).read()""",
+}
 KEY = f"sk-{os.urandom(32).hex()}"
 _numbers = count()
 
@@ -209,38 +210,28 @@ async def _compare(folder: Path, upstream: str) -> None:
                 _row(f"  {name}", map(median, zip(*rounds, strict=True)))
 
 
-def _whole_run(folder: Path, home: str, *flags: str) -> tuple[float, float, float]:
-    """Returns the runner's seconds, CPU seconds and megabytes, for a script that makes one request."""
-    command = [
-        "sh",
-        "-c",
-        'export RUNNER=$$; exec "$@"',
-        "sh",
-        *HEADWAY,
-        *flags,
-        sys.executable,
-        "-c",
-        ONE_REQUEST,
-    ]
-    env = os.environ | {"HEADWAY_HOME": str(folder / home)}
+def _whole_run(script: str, home: Path, *flags: str) -> tuple[float, float, float]:
+    """Returns the run's seconds and CPU seconds, and the runner's megabytes."""
+    script += "\nimport os; os.system('ps -o rss= -p $RUNNER')"
+    command = ["sh", "-c", 'export RUNNER=$$; exec "$@"', "sh", *HEADWAY, *flags]
+    env = os.environ | {"HEADWAY_HOME": str(home), "OPENAI_API_KEY": KEY}
     before, began = sum(os.times()[2:4]), time.perf_counter()
-    kibibytes = int(subprocess.check_output(command, env=env, stdin=subprocess.DEVNULL))
-    return time.perf_counter() - began, sum(os.times()[2:4]) - before, kibibytes * 1024 / 1e6
+    size = subprocess.check_output(
+        [*command, sys.executable, "-c", script], env=env, stdin=subprocess.DEVNULL
+    )
+    return time.perf_counter() - began, sum(os.times()[2:4]) - before, int(size) * 1024 / 1e6
 
 
-def _added_to_a_run(folder: Path) -> None:
+def _added_to_a_run(folder: Path, client: str, script: str) -> None:
+    def measure(new_home: Path) -> list[tuple[float, float, float]]:
+        used, cap = folder / "home", ("--spend", "1")
+        return [_whole_run(script, *each) for each in ((used,), (used, *cap), (new_home, *cap))]
+
     print()
-    _row("a run that makes one request", ("s", "s of CPU", "MB"), "{}")
-    cap = ("--spend", "1")
-    runs = {
-        "without the gateway": ("used",),
-        "under a cap": ("used", *cap),
-        "the same, in a new home": ("", *cap),
-    }
-    rounds = [
-        [_whole_run(folder, home or f"new{n}", *flags) for home, *flags in runs.values()] for n in range(9)
-    ]
-    for name, measured in zip(runs, zip(*rounds, strict=True), strict=True):
+    _row(f"one request by {client}", ("s", "runner's CPU", "runner's MB"), "{}")
+    rounds = [measure(folder / f"{client} {number}") for number in range(7)]
+    names = ("without the gateway", "under a cap", "the same, in a new home")
+    for name, measured in zip(names, zip(*rounds, strict=True), strict=True):
         _row(f"  {name}", map(median, zip(*measured, strict=True)))
 
 
@@ -263,7 +254,8 @@ def main() -> None:
             {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_DOWNLOADS}, LITELLM_MASTER_KEY=KEY
         )
         asyncio.run(_compare(Path(name), upstream))
-        _added_to_a_run(Path(name))
+        for client, script in ONE_REQUEST.items():
+            _added_to_a_run(Path(name), client, script)
 
 
 if __name__ == "__main__":
