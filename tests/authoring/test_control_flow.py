@@ -179,3 +179,38 @@ def test_a_python_pipeline_cannot_use_itself():
     endless.group("g").add("again", uses=endless)
     with pytest.raises(PipelineError, match='stage "g/again", uses: a pipeline cannot use itself'):
         endless.run()
+
+
+def test_a_group_can_be_named_by_its_object():
+    outer = headway.Pipeline("p", deadline="1m")
+    inner = outer.group("outer")
+    (first := inner.group("first")).add("a", run="x")
+    inner.add("b", run="x", needs=[])
+    inner.add("c", run="x", needs=[first])
+    assert outer.program.spec.by_name["outer/c"].needs == ("outer/first",)
+
+
+def test_a_used_pipeline_runs_in_its_own_folder_with_its_own_inputs(write, tmp_path):
+    write("sub/kid.py", "def twice(n: int, more: int = 5):\n    return 2 * n + more")
+    write(
+        "sub/q.yaml",
+        """
+        deadline: 1m
+        inputs: [n]
+        stages:
+          twice: {call: "kid:twice"}
+          say: {run: 'echo $(basename $PWD) $HEADWAY_INPUT_N $(cat $HEADWAY_IN/*) ${HEADWAY_ITEM-}'}
+        """,
+    )
+    outer = headway.Pipeline("p", deadline="1m", inputs={"n": ["3"]}, home=tmp_path / "home")
+    outer.add("first", run="echo hidden")
+    outer.add("used", uses=tmp_path / "sub/q.yaml", for_each="input.n", with_={"n": "item"})
+    assert outer.run().output["results"][0]["output"] == "sub 3 11\n"
+
+
+def test_a_used_command_does_not_run_without_a_variable_that_it_reads(write, tmp_path):
+    write("q.yaml", "deadline: 1m\ninputs: [n]\nstages: {say: {run: echo $HEADWAY_INPUT_N}}")
+    outer = headway.Pipeline("p", deadline="1m", home=tmp_path / "home")
+    outer.add("used", uses=tmp_path / "q.yaml", with_={"n": [1, 2]})
+    with pytest.raises(headway.RunFailed, match="from the JSON file"):
+        outer.run()

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Union
 
 from headway.authoring.pipeline_source import PipelineSource
 from headway.core.quantities import Duration
 from headway.core.spec import ModelEntry, Overlap, Strategy
 
+if TYPE_CHECKING:
+    from headway.api.stage_lists import Group
+
 Function = Callable[..., Any]
 CommandLine = str | Sequence[str | PathLike[str]]
 Hook = Function | CommandLine | Mapping[str, Any]
-StageName = str | Function
+StageName = Union[str, Function, "Group"]
 Chain = str | Sequence[str | Mapping[str, Any] | ModelEntry]
 Gateway = bool | Literal["live"]
 Isolation = Literal["process", "task"]

@@ -13,6 +13,7 @@ from headway.core.spec import MAX_STAGES
 from headway.runtime.option_errors import OptionError, keys_to, under
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_NAME_STAGES = ("needs", "approved_by", "for_each")
 
 
 class StageList:
@@ -57,7 +58,10 @@ class StageList:
             raise PipelineError('add() takes the stage\'s name first, as in add("build", run="make").')
         if len(self._stages) == MAX_STAGES:
             raise PipelineError(f"a pipeline has up to {MAX_STAGES:,} stages.", key="stages")
-        given = without_none(options)
+        given = {
+            key: _by_name(value) if key in _NAME_STAGES else value
+            for key, value in without_none(options).items()
+        }
         if "with_" in given:
             given["with"] = given.pop("with_")
         if callable(given.get("gate")):
@@ -91,6 +95,12 @@ class Group(StageList):
 
     def __repr__(self) -> str:
         return f"<Group {self.name}>"
+
+
+def _by_name(stages: Any) -> Any:
+    if isinstance(stages, list | tuple) and any(isinstance(each, Group) for each in stages):
+        return list(map(_by_name, stages))
+    return stages.name.rpartition("/")[2] if isinstance(stages, Group) else stages
 
 
 def without_none(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from headway.core.errors import UsageError
+from headway.core.nesting import is_used
 from headway.core.spec import InputSpec, InputType, PipelineSpec
 from headway.core.suggestions import did_you_mean
 from headway.runtime.json_data import (
@@ -79,8 +80,8 @@ def bind_input(spec: PipelineSpec, given: Mapping[str, Any]) -> dict[str, Any]:
             f"Add --input {missing[0]}=VALUE, or in Python run({missing[0]}=...)."
         )
     for stage, command in spec.commands:
-        if "HEADWAY_INPUT_" in (line := " ".join(command.argv)):
-            _refuse_unset_variables(stage, line, bound)
+        if not is_used(spec, spec.by_name[stage]):  # A used pipeline's inputs are known only when it runs.
+            refuse_unset_variables(stage, command.argv, bound)
     return bound
 
 
@@ -108,8 +109,10 @@ def from_unquoted(kind: InputType | None, written: Unquoted) -> Any:
     return written.value if kind in _FORMS else as_written(written)
 
 
-def _refuse_unset_variables(stage: str, command_line: str, input: Mapping[str, Any]) -> None:
+def refuse_unset_variables(stage: str, argv: Sequence[str], input: Mapping[str, Any]) -> None:
     """Refuse a command that reads an input's variable which will be unset, since it could still succeed."""
+    if "HEADWAY_INPUT_" not in (command_line := " ".join(argv)):
+        return
     from headway.runtime.stage_variables import input_variable, input_variables
 
     held, reads_file = input_variables(input), re.search(r"\bHEADWAY_INPUT\b", command_line)

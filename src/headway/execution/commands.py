@@ -7,7 +7,10 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from headway.authoring.inputs import refuse_unset_variables
+from headway.core.errors import UsageError
 from headway.core.events import Ended
+from headway.core.nesting import is_used
 from headway.core.spec import Command
 from headway.core.state import Artifact
 from headway.core.status import Role
@@ -42,6 +45,11 @@ class CommandRun:
         """`own` is added to `HEADWAY_IN` under the stage's own name."""
         scope, job = self._scope, self._scope.job
         scope.check()
+        if is_used(job.program.spec, job.stage):
+            try:
+                refuse_unset_variables(job.stage.name, request.argv, job.input)
+            except UsageError as error:
+                raise refusal(str(error), harmless=True) from None
         stage_env = environment.environment_of(job)
         variables = self._item_variable() | stage_variables.input_variables(job.input)
         variables |= await self._path_variables(own) | dict(request.env)
