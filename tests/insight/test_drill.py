@@ -208,7 +208,7 @@ def test_an_engine_that_hands_on_partial_output(chain, only, monkeypatch):
     only(Fault.CUT_OFF)
 
     def careless(self, stage):
-        unit = self._state.stages[stage]
+        unit = self._scopes._state.stages[stage]
         return None if unit.artifact_state is ArtifactState.NONE else unit.artifact
 
     monkeypatch.setattr(StageInputs, "get", careless)
