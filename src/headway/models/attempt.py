@@ -45,7 +45,7 @@ class Unusable(Struct, frozen=True):
     error: Exception
 
 
-class ChainAttempt(Struct, Generic[_T]):
+class ChainAttempt(Struct, Generic[_T], eq=False):
     """A chain attempt tries the callers in order. It adds each request to `calls`, the answered one last."""
 
     callers: Sequence[Caller[_T] | Unusable]
