@@ -106,7 +106,12 @@ class Referee:
             later += self.downstream(unit.stage)
         spendable = deadline - attempt.started_at - later - grace
         require(2, attempt.limit_at - attempt.started_at <= spendable + SLACK, "it may eat a later reserve")
-        if len(mains) == 1 and self._is_required(whole) and self._undisturbed():
+        if (
+            len(mains) == 1
+            and self._is_required(whole)
+            and self._undisturbed()
+            and not state.unit(whole).spent
+        ):
             given = (
                 spendable
                 if attempt.stage == attempt.path

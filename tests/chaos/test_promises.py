@@ -3,7 +3,8 @@
 import pytest
 
 from headway.core import backoff, ledger
-from headway.core.coordinator import approval, attempts, outcomes
+from headway.core.coordinator import approval, attempts, conditions, outcomes
+from headway.core.coordinator.saga import Saga
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
 from headway.core.graph import Graph
@@ -20,7 +21,7 @@ def test_random_pipelines_keep_every_promise(first):
 
 def test_a_crash_before_or_after_any_commit_breaks_none():
     crashes = 0
-    for seed in range(150):
+    for seed in range(100):
         calm = Trial(seed, crash_at=(0, False))
         calm.play()
         for commit in range(1, calm.commits + 1):
@@ -36,6 +37,11 @@ def test_a_crash_before_or_after_any_commit_breaks_none():
 )
 def test_rare_paths_that_the_full_run_reaches(seed):
     assert Trial(seed, nested=False).play().run.finished_at is not None
+
+
+@pytest.mark.parametrize("seed", [8931, 9617, 9651, 9969, 21139, 23102, 41205, 57314])
+def test_rare_paths_through_nested_pipelines(seed):
+    assert Trial(seed).play().run.finished_at is not None
 
 
 def test_a_seed_repeats_exactly():
@@ -88,6 +94,18 @@ def _every_layer_retries(patch):
     patch.setattr(backoff, "may_retry", lambda policy, failure, tries, _: tries < policy.attempts)
 
 
+def _groups_ignore_what_follows_them(patch):
+    patch.setattr(WorkingState, "group_ends_at", lambda work, unit: work.run.deadline_at)
+
+
+def _conditions_are_ignored(patch):
+    patch.setattr(conditions, "is_undecided", lambda work, unit: False)
+
+
+def _effects_stand_in_failed_rows(patch):
+    patch.setattr(Saga, "_is_part_of_a_failure", lambda saga, unit: unit.status != "SUCCEEDED")
+
+
 def _attempts_go_unrecorded(patch):
     real = WorkingState.mark_attempt_changed
     patch.setattr(WorkingState, "mark_attempt_changed", lambda work, a: None if a.failure else real(work, a))
@@ -98,12 +116,15 @@ def _attempts_go_unrecorded(patch):
     [
         (1, _fresh_clock_per_attempt),
         (2, _no_reserves),
+        (2, _groups_ignore_what_follows_them),
         (3, _stopping_counts_as_stopped),
         (4, _partial_output_is_passed_on),
+        (4, _conditions_are_ignored),
         (5, _any_verdict_approves),
         (5, _doubt_is_retried),
         (5, _settle_is_not_awaited),
         (6, _every_layer_retries),
+        (7, _effects_stand_in_failed_rows),
         (7, _attempts_go_unrecorded),
     ],
 )

@@ -8,7 +8,7 @@ from shlex import quote
 
 from headway.core import explain, waits
 from headway.core.coordinator.questions import failed_but_may_stand, needs_undone, reconcile_command
-from headway.core.coordinator.retrying import effects_that_retry_repeats
+from headway.core.coordinator.retrying import effects_that_retry_repeats, is_plain_retry_refused
 from headway.core.losses import stopped_by_cap
 from headway.core.spec import Gate, PipelineSpec, StageSpec
 from headway.core.state import RunState, Unit
@@ -47,7 +47,7 @@ def _steps(state: RunState, spec: PipelineSpec, status: RunStatus) -> Iterator[s
     elif status in LEAVES_DEAD_LETTER:
         yield from _steps_to_retry(state, spec)
     elif status is RunStatus.SUCCEEDED and stopped_by_cap(state, spec):
-        yield f"headway retry {run_id}"
+        yield _retry_command(state, repeats=_has_acted(state) and is_plain_retry_refused(spec, state))
 
 
 def _steps_to_recover(state: RunState, spec: PipelineSpec) -> Iterator[str]:
@@ -88,12 +88,22 @@ def _steps_to_retry(state: RunState, spec: PipelineSpec) -> Iterator[str]:
         yield f"headway logs {run_id} {quote(failed.path)}"
         if failed.artifact_state is ArtifactState.PARTIAL_UNVERIFIED:
             yield f"headway artifact {run_id} {quote(failed.path)} --partial"
-    has_acted = any(unit.effect.state is not EffectState.NONE for unit in state.units())
-    repeats = effects_that_retry_repeats(spec, state) if has_acted else []
+    repeats = effects_that_retry_repeats(spec, state) if _has_acted(state) else []
     for unit in repeats[: _MOST_STEPS // 2]:
         if failed_but_may_stand(state, unit, spec):
             yield _happened_command(state, unit, unit.spec_in(spec))
-    yield f"headway retry {run_id}" + f" --revision {state.run.revision} --repeat-effects" * bool(repeats)
+    yield _retry_command(state, repeats=bool(repeats))
+
+
+def _has_acted(state: RunState) -> bool:
+    in_packed_rows = state.packed is not None and state.packed.last_completion > 0
+    return in_packed_rows or any(unit.effect.state is not EffectState.NONE for unit in state.units())
+
+
+def _retry_command(state: RunState, *, repeats: bool) -> str:
+    return (
+        f"headway retry {state.run.run_id}" + f" --revision {state.run.revision} --repeat-effects" * repeats
+    )
 
 
 def _happened_command(state: RunState, unit: Unit, stage: StageSpec) -> str:

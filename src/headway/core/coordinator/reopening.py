@@ -96,11 +96,15 @@ def _ending_now(work: WorkingState, answered: str | None) -> RunStatus | None:
 
 
 def _has_lost_its_work(work: WorkingState, unit: Unit) -> bool:
-    """An optional effect that failed is undone even in a run that succeeds, so it does not count."""
-    wholes = (each for each in (unit, *work.around(unit)) if each.index is None)
-    return unit.status in _UNDONE and not any(
-        work.stage_of(u).optional and not u.was_validated for u in wholes
-    )
+    """What failed in an optional stage or a lost item is undone even in a run that succeeds."""
+
+    def is_spare(each: Unit) -> bool:
+        if work.graph.is_item(each.path):
+            return not each.was_validated and work.whole_of(each).is_validated
+        return each.index is None and work.stage_of(each).optional and not each.was_validated
+
+    is_undone = unit.status in _UNDONE and work.kind(unit) is Kind.ACTION
+    return is_undone and not any(map(is_spare, (unit, *work.around(unit))))
 
 
 def _fails_run(work: WorkingState, unit: Unit) -> bool:

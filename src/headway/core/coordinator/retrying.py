@@ -76,6 +76,12 @@ def _withdraw_reviews(work: WorkingState, to_redo: list[Unit]) -> None:
             unit.approval = unit.approval.updated(review_withdrawn=True)
 
 
+def is_plain_retry_refused(spec: PipelineSpec, state: RunState) -> bool:
+    """Return whether a retry would repeat an effect, or could make up for nothing without repeating one."""
+    work = WorkingState(Graph(spec), state)
+    return not RetryPlan(work, Retry("", spec)).to_redo or bool(effects_that_retry_repeats(spec, state))
+
+
 def effects_that_retry_repeats(spec: PipelineSpec, state: RunState) -> list[Unit]:
     """Return the effects for which a plain retry would be refused, if the pipeline is unchanged."""
     work = WorkingState(Graph(spec), state)
