@@ -100,6 +100,13 @@ class AgentReferee(Referee):
         allowed = stage.budget[0].seconds + waited + SLACK if stage.budget else inf
         require(1, used <= allowed, f"{stage.name} got a fresh budget by waiting")
 
+    def power_was_cut(self):
+        """A stage whose suspension had ended may be back in it."""
+        for path in self.trial.processes:
+            self._since[path] = (self.trial.stored.get(path) or Unit(path)).wait.since or self._since.get(
+                path
+            )
+
     def committed(self, state):
         super().committed(state)
         for path in self.trial.processes:

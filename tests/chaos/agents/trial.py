@@ -156,6 +156,7 @@ class AgentTrial(Trial):
         committed = self.stored
         super()._die()
         if self.stored is not committed:  # A power cut also takes what the log had not synced.
+            self.referee.power_was_cut()
             for book in self.books.values():
                 book.entries = [entry for entry in book.entries if entry.number < self._on_disk]
                 book.must_replay, book.must_forget = {}, set()

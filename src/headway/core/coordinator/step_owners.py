@@ -71,7 +71,7 @@ def settle_parked(work: WorkingState, steps: list[Unit]) -> bool:
 def is_held_back(work: WorkingState, owner: Unit) -> bool:
     """A unit with effect steps is held back as an effect is, unless its replay would settle a doubt."""
     steps = steps_of(work, owner)
-    effects = [step for step in steps if step.is_step]
+    effects = [step for step in steps if work.stage_of(step).effect is not None]
     parked = [s for s in effects if s.status is StageStatus.PENDING and s.effect.state is EffectState.DOUBT]
     if any(work.forbids_attempt(step, work.stage_of(step)) for step in (parked or effects)[:1]):
         return True
