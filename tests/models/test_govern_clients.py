@@ -263,6 +263,19 @@ ask(False)
 """
 
 
+def test_a_program_that_leaves_a_stream_open_exits_quietly(provider):
+    provider.on("m", drip)
+    script = (
+        "import sys, headway, openai\n"
+        "client = headway.govern(openai.OpenAI(base_url=sys.argv[1], api_key='k'))\n"
+        "next(stream := client.chat.completions.create(model='m', messages=[], stream=True))"
+    )
+
+    ended = subprocess.run([sys.executable, "-c", script, provider.url], capture_output=True, timeout=60)
+
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
 def test_under_gevent_calls_overlap_and_leave_no_loop_running(provider):
     pytest.importorskip("gevent")
 

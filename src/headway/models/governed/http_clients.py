@@ -6,6 +6,8 @@ Its transport hands each request to the relay, which sends it through the client
 from __future__ import annotations
 
 import asyncio
+import os
+import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
@@ -129,14 +131,16 @@ class _Transport(_BaseTransport):
 
 class _Body:
     def __init__(self, chunks: AsyncGenerator[bytes, None]) -> None:
-        self._chunks = chunks
+        self._chunks, self._pid = chunks, os.getpid()
 
     def __iter__(self) -> Iterator[bytes]:
         while (chunk := run_in_background(partial(anext, self._chunks, None))) is not None:
             yield chunk
 
     def close(self) -> None:
-        run_in_background(self._chunks.aclose)
+        # A stream that was left open may be collected at exit or in a forked child, where its loop is gone.
+        if self._pid == os.getpid() and not sys.is_finalizing():
+            run_in_background(self._chunks.aclose)
 
 
 async def _on_virtual_time(relayed: Callable[[], Awaitable[Response]]) -> Response:
