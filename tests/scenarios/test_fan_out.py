@@ -2,6 +2,10 @@
 
 from itertools import pairwise
 
+import pytest
+
+from tests.scenarios.conftest import ON_SERVERS
+
 
 def test_items_keep_to_their_concurrency_and_retry_alone(engine):
     run = engine.run("\nf: {run: act f ok/busy/ok/ok ok, for_each: [a, b, c, d], concurrency: 1}")
@@ -57,3 +61,19 @@ def test_retry_keeps_finished_items(engine):
 
 def test_an_empty_list_succeeds(engine):
     assert engine.run("\nf: {run: act f broken, for_each: []}").status == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("engine", ["local", *ON_SERVERS], indirect=True)
+@pytest.mark.parametrize("padding", [1, 90_000])
+def test_rows_are_read_from_the_runs_copy_of_a_file(engine, padding):
+    file = engine.folder / "rows.csv"
+    file.write_text("id,text\n" + "".join(f"{row:02},{'x' * padding}\n" for row in range(13)))
+    run = engine.run("""
+        f:
+          for_each: {file: rows.csv}
+          strategy: best_effort
+          concurrency: 1
+          run: '[ -e rows.csv -a $HEADWAY_INDEX = 11 ] && exit 64; echo ${HEADWAY_ITEM:7:2} >> trace'
+    """)
+    file.unlink()
+    assert run.retry(failed_items=True).trace == [f"{row:02}" for row in (*range(11), 12, 11)]
