@@ -12,7 +12,7 @@ import pytest
 from headway.cli import tallies
 from headway.core.state import Unit
 from headway.core.status import StageStatus
-from tests.cli.shell import ask, headway, on_terminal, pipeline, visible
+from tests.cli.shell import ask, headway, on_terminal, pipeline, read_until, start, visible
 
 EXAMPLE = Path(__file__).parents[2] / "examples/tickets"
 
@@ -146,3 +146,15 @@ def test_check_shares_a_groups_time_out_among_its_stages():
         "group/b": [32, 41, 30],
         "last": [42, 99, 99],
     }
+
+
+def test_each_row_that_waits_is_shown_its_own_commands():
+    file = pipeline("rows: {for_each: [1, 2], stages: {send: {run: date, approved_by: human}}}")
+    with start("run", file) as running:
+        for _ in range(2):
+            path = read_until(running.stderr, "is waiting").split()[0]
+            approve, reject = (next(running.stderr).split()[1:] for _ in range(2))
+            assert approve[2] == reject[2] == path
+            headway(*approve)
+        running.communicate()
+    assert running.returncode == 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from headway.authoring import control_flow, groups, stage_rules
 from headway.authoring.attached_files import attached_by
 from headway.authoring.attachments import Attachments
 from headway.authoring.namespaces import Namespace
+from headway.authoring.needs import needs_of
 from headway.authoring.shell import STRICT_BASH, ShellText
 from headway.authoring.signatures import Signature, signature_of
 from headway.authoring.stage_rules import Options
@@ -41,17 +41,8 @@ if TYPE_CHECKING:
     from headway.authoring.named_functions import NamedFunctions
 
 _AS_WRITTEN = (
-    *(
-        "budget",
-        "attempt_timeout",
-        "idle_timeout",
-        "wait_limit",
-        "min_attempt",
-        "reserve",
-        "optional",
-        "always",
-    ),
-    *("spend", "env", "cwd", "recovery_budget"),
+    *("budget", "attempt_timeout", "idle_timeout", "wait_limit", "min_attempt", "reserve"),
+    *("optional", "always", "spend", "env", "cwd", "recovery_budget"),
 )
 
 
@@ -83,9 +74,9 @@ class StageBuilder:
             fan_out=self._fan_out(names, when),
             **{key: options[key] for key in _AS_WRITTEN if key in options},
         )
-        stage = replace(stage, needs=self._needs(stage, members))
+        needs = needs_of(stage, names, self._last_in_group.get(stage.group), members, self.signatures[name])
         self._last_in_group[stage.group] = name
-        return [stage, *used]
+        return [replace(stage, needs=needs), *used]
 
     def _group(self, names: Namespace) -> tuple[StageSpec, list[StageSpec]]:
         if "stages" in names.options:
@@ -165,26 +156,6 @@ class StageBuilder:
         from headway.authoring.named_functions import NamedFunctions
 
         return NamedFunctions(self._folder)
-
-    def _needs(self, stage: StageSpec, members: list[str]) -> tuple[str, ...]:
-        names, above = self._names[stage.name], self._last_in_group.get(stage.group)
-        named = {
-            key: [names.at(key, members).stage_called(each.name) for each in signature.parameters]
-            for key, signature in self.signatures[stage.name].items()
-        }
-        if "needs" in names.options:
-            with under("needs"):
-                listed = [names.full_name(need) for need in names.options["needs"]]
-        else:
-            takes_stages = set(named.get("call", ())) - {None, stage.name}
-            listed = [] if above is None or (takes_stages and stage.effect is None) else [above]
-        read = chain(*named.values(), *(each.reads for _, each in control_flow.expressions_of(stage)))
-        listed += (each for each in read if each and each != stage.name and each not in members)
-        if isinstance(stage.action, Prompt):
-            listed += (names.stages[each.stage] for each in stage.action.attach if each.stage)
-        implied = (stage.fan_out and stage.fan_out.source, stage.approver)
-        listed += (each for each in implied if each and each in self._stages)
-        return tuple(dict.fromkeys(listed))
 
     def _gate(self, name: str, written: Options, repairs: int) -> Gate:
         schema = None

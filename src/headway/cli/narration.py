@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from headway.cli.output import note, one_line
 from headway.cli.tallies import ACTIVE, Tallies, words
-from headway.core import explain
+from headway.core import explain, waits
 from headway.core.failures import FailureKind
 from headway.core.paths import enclosing, seen_from
 from headway.core.quantities import format_duration
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from headway.views.records import RunRecord
 
 _ITEM_FAILURES_TOLD = 10
+_ITEM_WAITS_TOLD = 20
 _COUNTS_EVERY_SECONDS = 5.0
 _REASON_CHARS = 300
 _REVIEWS_OFFERED = 3
@@ -80,6 +82,7 @@ class Narrator:
         self._told: dict[str, tuple[StageStatus, int]] = {}
         self._failures_told: set[tuple[str, int]] = set()
         self._item_failures: Counter[str] = Counter()
+        self._item_waits: Counter[str] = Counter()
         self._counted_at = time.monotonic()
 
     def lines(self, update: Update) -> list[Line]:
@@ -103,8 +106,10 @@ class Narrator:
                 self._failures_told.add(key)
                 lines += self._failed_attempt(state, attempt)
         for unit, fan_out in fan_outs:
-            if fan_out is None or unit.status is StageStatus.WAITING:
+            if fan_out is None:
                 lines += self._stage(update.record, unit)
+            elif unit.status is StageStatus.WAITING:
+                lines += self._waiting_item(update.record, unit)
             elif time.monotonic() - self._counted_at > _COUNTS_EVERY_SECONDS:
                 self._counted_at = time.monotonic()
                 if remarks := self.tallies.remarks(state.unit(fan_out), is_live=True):
@@ -122,6 +127,23 @@ class Narrator:
                 yield Line(Level.TROUBLE, attempt_line(attempt))
             elif told == _ITEM_FAILURES_TOLD + 1:
                 yield Line(Level.TROUBLE, f"{attempt.stage}: more failures follow, and are only counted.")
+
+    def _waiting_item(self, record: RunRecord, unit: Unit) -> Iterator[Line]:
+        """Many items may wait at once, so each is given only its own commands, and only the first few are."""
+        standing = unit.status, len(unit.approval.verdicts) + len(unit.wait.answers)
+        if self._told.get(unit.path) == standing or not (
+            waits.needs_verdict(unit) or waits.needs_answer(unit)
+        ):
+            return
+        self._told[unit.path] = standing
+        self._item_waits[unit.stage] += 1
+        show = f"headway show {record.run_id}"
+        if (told := self._item_waits[unit.stage]) <= _ITEM_WAITS_TOLD:
+            own = [step for step in record.next_steps if f" {shlex.quote(unit.path)} " in step]
+            steps = [*_ways_to_review(record, unit), *(own or [show])]
+            yield Line(Level.PERSON, "\n  ".join([explain.unit_line(record.state, unit), *steps]))
+        elif told == _ITEM_WAITS_TOLD + 1:
+            yield Line(Level.PERSON, f"{unit.stage}: more items wait, and are only counted. See: {show}")
 
     def _stage(self, record: RunRecord, unit: Unit) -> Iterator[Line]:
         standing = (unit.status, len(record.state.attempts.get(unit.path, ())))
