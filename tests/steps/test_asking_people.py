@@ -63,6 +63,25 @@ def test_a_straying_replay_is_held_until_a_person_chooses(pipeline, trace, use, 
     assert (pipeline.wait(run).output, trace.lines) == (refunds[-1], refunds)
 
 
+def test_a_step_that_strays_when_it_is_tried_again_is_held_too(pipeline, trace):
+    charge = headway.step(name="charge", effect=True)(lambda wording: trace("charge"))
+
+    @headway.step(retry={"attempts": 2, "base": 0})
+    async def check_out():
+        await asyncio.to_thread(charge, len(trace.lines))
+        trace("print the receipt")
+        if len(trace.lines) == 2:
+            raise ConnectionResetError
+
+    @pipeline.stage
+    async def agent():
+        await check_out()
+
+    waiting_step(pipeline, run := pipeline.start())
+    pipeline.approve(run, use="earlier")
+    assert pipeline.wait(run).status == "SUCCEEDED" and trace.lines.count("charge") == 1
+
+
 def test_a_person_may_fail_a_straying_replay(pipeline, trace):
     waiting_step(pipeline, run := straying(pipeline, trace))
     pipeline.reject(run, by="ann")

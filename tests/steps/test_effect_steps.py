@@ -38,6 +38,24 @@ def test_an_effect_happens_once_and_has_a_key_of_its_own(pipeline, trace):
     assert (step.arguments, step.output) == ({"amount": 5}, {"receipt": 5})
 
 
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_step_that_is_tried_again_does_not_repeat_the_effects_inside_it(pipeline, trace, idempotent):
+    charge = headway.step(name="charge", effect=True)(lambda: trace("charge"))
+
+    @headway.step(retry={"attempts": 2, "base": 0}, idempotent=idempotent)
+    def check_out():
+        charge(), trace("print the receipt")
+        if len(trace.lines) == 2:
+            raise ConnectionResetError
+
+    @pipeline.stage
+    async def agent():
+        check_out()
+
+    pipeline.run()
+    assert trace.lines == ["charge", "print the receipt", "print the receipt"]
+
+
 def test_a_stages_own_error_keeps_only_what_led_to_its_last_effect(pipeline, trace):
     read = headway.step(name="read")(lambda what: trace("read", what))
     pay = headway.step(name="pay", effect=True)(lambda: trace("pay"))

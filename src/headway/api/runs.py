@@ -19,6 +19,7 @@ from headway.views.spend_notes import attempt_warnings
 if TYPE_CHECKING:
     from headway.core.program import Program
     from headway.core.state import Run
+    from headway.engines.child_steps import ChildStep
     from headway.engines.engine import Engine
     from headway.store import Store
     from headway.views.records import RunRecord
@@ -56,6 +57,8 @@ class Runs(PipelineSource):
         """Start a run. A second start with the same `run_key` returns, joins or resumes the first."""
         given = given_inputs(input, inputs)
         self._warm_up()
+        if run_key is None and (child := self._as_step(given)) is not None:
+            return succeeded(await child.run(self._engine(), await child.aissue()))
         return succeeded(await self._engine().run(self.program, given, key=run_key))
 
     async def aresume(self, run: str | RunRecord) -> RunRecord:
@@ -168,6 +171,9 @@ class Runs(PipelineSource):
     ) -> RunRecord:
         """Start a run. A second start with the same `run_key` returns, joins or resumes the first."""
         self._warm_up()
+        if run_key is None and (child := self._as_step(given_inputs(input, inputs))) is not None:
+            # The step comes first, since its stage's run may be on the event loop that the child blocks.
+            return succeeded(blocking(child.run)(self._engine(), child.issue()))
         return self._run(input, run_key=run_key, **inputs)
 
     _run = blocking(arun)
@@ -184,6 +190,15 @@ class Runs(PipelineSource):
         from headway.views.records import RunRecord
 
         return RunRecord.load(self._store(), self._id_of(run))
+
+    def _as_step(self, input: Mapping[str, Any]) -> ChildStep | None:
+        from headway.policies.stage import current_stage
+
+        if (stage := current_stage()) is None or not stage.channel:
+            return None
+        from headway.engines.child_steps import ChildStep
+
+        return ChildStep(self.program, input)
 
     async def _decide(
         self,

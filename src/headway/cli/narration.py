@@ -17,6 +17,7 @@ from headway.core.paths import enclosing, seen_from
 from headway.core.quantities import format_duration
 from headway.core.state import Attempt, RunState, Unit
 from headway.core.status import BUSY, StageStatus
+from headway.views.effect_steps import questions
 from headway.views.phrasing import counted
 from headway.views.queries import attempt_label, went_wrong
 from headway.views.waits import asking_lines
@@ -154,8 +155,14 @@ class Narrator:
             return
         text = explain.unit_line(record.state, unit)
         if unit.status is StageStatus.WAITING:
-            steps = [*_ways_to_review(record, unit), *record.next_steps]
-            yield Line(Level.PERSON, "\n".join([text, *(f"  {step}" for step in steps)]))
+            if unit.wait.waits_on:  # Its steps have asked already.
+                return
+            question = record.stage(unit.path).question
+            lines = [
+                *(question.splitlines() if question else _ways_to_review(record, unit)),
+                *record.next_steps,
+            ]
+            yield Line(Level.PERSON, "\n".join([text, *(f"  {line}" for line in lines)]))
         elif unit.status is StageStatus.RUNNING and unit.deadline_at is not None:
             yield Line(Level.ROUTINE, f"{text} It has {_time_until(unit.deadline_at)}.")
         elif unit.status is StageStatus.BACKING_OFF and unit.wake_at is not None:
@@ -217,6 +224,7 @@ def advice_lines(record: RunRecord) -> list[str]:
     return [
         *filter(None, [record.error, record.warning]),
         *asking_lines(record.state),
+        *questions(record),
         *step_lines(record.next_steps),
     ]
 

@@ -33,6 +33,8 @@ class StepCalled(Asked, kw_only=True):
     entry: int
     """This is the number of the log entry that marks the call."""
     within: tuple[str, ...] = ()
+    restarted: tuple[str, ...] = ()
+    """These enclosing steps are being tried again, and so must come back to the effects inside them."""
     is_idle: bool = False
     """The caller knows that the step waits for a person, and nothing else of its process is under way."""
 

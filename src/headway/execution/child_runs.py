@@ -28,6 +28,8 @@ from headway.store import Store, open_store
 if TYPE_CHECKING:
     from headway.views.records import RunRecord
 
+EFFECT_STEP_KEY = "effect-step-"
+"""This begins the key of a run that is an effect step of the stage that started it."""
 _KIND = "children_with_effects"
 _KEPT_SECONDS = 366 * 86400
 _OUTDATED = -1
@@ -60,9 +62,10 @@ def enclosing_stages() -> tuple[ParentStage, ...]:
     return parents_from_environment()
 
 
-def note_effect(context: StageContext) -> None:
+def note_effect(context: StageContext, run_key: str | None) -> None:
     """Tell every stage above an effect that it is about to start. Raises `UsageError` if it could repeat."""
-    for parent, child in pairwise(context.lineage()):
+    is_guarded_as_step = (run_key or "").startswith(EFFECT_STEP_KEY)
+    for parent, child in pairwise(context.lineage()[: -1 if is_guarded_as_step else None]):
         _note_child(parent, child.run_id, child.pipeline, is_joining=False)
 
 

@@ -89,7 +89,7 @@ async def _refuse_if_spent(job: Job) -> None:
 
 async def _refuse_if_repeated(job: Job) -> None:
     try:
-        await ask_store(job.store, partial(note_effect, job.context))
+        await ask_store(job.store, partial(note_effect, job.context, job.run.key))
     except UsageError as error:
         raise refusal(str(error), harmless=True) from None
 

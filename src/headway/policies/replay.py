@@ -36,6 +36,7 @@ class Replay:
         self._path = stage.path
         self._counts: Counter[str] = Counter()
         self._total = self._running_steps = self._overlaps = 0
+        self._counted_inside: dict[str, set[str]] = {}
         self._guard = threading.Lock()
         self.effects: dict[str, Entry] = {}
         """These entries mark where each effect step was first called, by its identity."""
@@ -55,6 +56,8 @@ class Replay:
     def identify(self, name: str, digest: str, within: tuple[str, ...] = ()) -> str:
         """Returns the identity of a call that is about to be made. `within` is the context's `within`."""
         content = digest_of(within[-1:], name, digest)
+        for step in within:
+            self._counted_inside.setdefault(step, set()).add(content)
         return f"{content}.{self.count(content)}"
 
     def count(self, content: str) -> int:
@@ -90,6 +93,12 @@ class Replay:
         with self._guard:
             self._running_steps -= 1
             return self._overlaps != mark
+
+    def restart(self, step: str) -> None:
+        """Counts the calls inside a step from 1 again, for its next try."""
+        with self._guard:
+            for content in self._counted_inside.pop(step, ()):
+                del self._counts[content]
 
     def has(self, identity: str) -> bool:
         return identity in self._index.numbers

@@ -28,8 +28,12 @@ class Clock:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    def expect(self, future: Future[Any], seconds: float) -> None:
+        """Says that this thread is about to wait for its run's event loop, which a test may have paused."""
+
     def wait(self, future: Future[Any], seconds: float) -> None:
         """Blocks until another thread completes the future, or for `seconds` at most."""
+        self.expect(future, seconds)
         with suppress(TimeoutError):
             future.exception(seconds)
 

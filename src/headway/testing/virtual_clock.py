@@ -32,7 +32,7 @@ class _Wait(NamedTuple):
     future: Future[Any]
     seconds: float
     is_beside: bool = False
-    """Another of the call's threads is waiting, so the call itself has not paused."""
+    """One of the call's threads or tasks is waiting, so the call itself has not paused."""
 
 
 _Pause = float | _Wait | None
@@ -61,10 +61,15 @@ class VirtualClock(Clock):
             raise CutOff
         self.loop.now += seconds
 
+    def expect(self, future: Future[Any], seconds: float) -> None:
+        if (call := _blocking_call.get(None)) is not None:
+            call.let_the_loop_run(_Wait(future, seconds, is_beside=True))
+
     def wait(self, future: Future[Any], seconds: float) -> None:
         if (call := getattr(_this_thread, "call", None)) is not None:
             return call.sleep(_Wait(future, seconds))  # type: ignore[no-any-return]
         if threading.current_thread() is not self._loop_thread:
+            self.expect(future, seconds)
             self.loop.sleep_in_thread(seconds, until=future)
 
 
@@ -85,10 +90,8 @@ class ThreadClock(Clock):
         real_sleep(min(seconds, _YIELD_SECONDS))
         self._ahead += seconds
 
-    def wait(self, future: Future[Any], seconds: float) -> None:
-        if (call := _blocking_call.get(None)) is not None:
-            call.let_the_loop_run(_Wait(future, seconds, is_beside=True))
-        super().wait(future, seconds)
+    def expect(self, future: Future[Any], seconds: float) -> None:
+        self._clock.expect(future, seconds)
 
 
 class BlockingCall:

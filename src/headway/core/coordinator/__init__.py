@@ -53,7 +53,8 @@ class Coordinator:
     @property
     def wake_at(self) -> float | None:
         """Return the instant at which the engine must send `Tick`, if there is one."""
-        return self._work.next_due() if self.state.run.finished_at is None else None
+        due = (each for each in (self._work.next_due(), self._work.sync_due_at) if each is not None)
+        return min(due, default=None) if self.state.run.finished_at is None else None
 
     def handle(self, event: events.Event, now: float) -> None:
         """Apply an event. Changes add up until `take_decision`, so that events can share a commit."""
@@ -115,6 +116,11 @@ class Coordinator:
                 work.decision.notices.append(Notice("dead_letter"))
             elif work.graph.spec.alerts and losses.stopped_by_cap(work.state, work.graph.spec):
                 work.decision.notices.append(Notice("spend_cap"))
+        if work.sync_due_at is not None and (
+            work.decision.sync or work.sync_due_at <= work.now or not work.live
+        ):
+            work.decision.run_changed |= not work.decision.sync  # Only a commit that writes is synced.
+            work.decision.sync, work.sync_due_at = True, None
         idle_until = waiting.idle_until(work)
         if status is not run.status or idle_until != run.idle_until:
             run.status, run.idle_until, work.decision.run_changed = status, idle_until, True

@@ -26,7 +26,7 @@ class StepCalls:
         """These are the paths of the unit's steps, of any attempt, by their identities."""
         self.names: Counter[str] = Counter()
         self.inside: defaultdict[str, list[str]] = defaultdict(list)
-        """These are the steps of earlier attempts, by the identity of each step that encloses them."""
+        """These are the paths of the steps, by the identity of each step that encloses them."""
         self.seen: set[str] = set()
         self.owed: dict[str, None] = {}
         """These steps of earlier attempts stand, and this attempt has yet to come back to them."""

@@ -23,6 +23,7 @@ _LEFT = Failure(
     "Its caller went on or died without waiting for it.",
     killed=True,
 )
+_SYNC_WITHIN_SECONDS = 0.05
 _END = StageSpec("end", Call(""))
 """This stands for the end of a stage, where that is held as a new step would be."""
 
@@ -40,11 +41,7 @@ def receive(work: WorkingState, request: Asked) -> None:
         case StepCalled() if not calls.is_stopping:
             _called(work, owner, calls, request)
         case StepEnded() if calls.is_runner(request.ticket):
-            step = work.state.unit(calls.tickets[request.ticket])
-            calls.running.discard(step.path)
-            outcomes.finish(work, step, request.outcome)
-            if waits.needs_answer(step):
-                _tell_to_wait(work, calls, step, request.ticket)
+            _ended(work, calls, request)
         case StepAbandoned():
             _abandoned(work, owner, calls, request)
         case Suspend():
@@ -108,6 +105,9 @@ def _is_open(step: Unit, calls: StepCalls) -> bool:
 
 
 def _called(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> None:
+    for path in (path for identity in request.restarted for path in calls.inside.get(identity, ())):
+        calls.seen.discard(path)
+        calls.note_if_owed(work.state.unit(path))
     step = _step_for(work, owner, calls, request)
     is_joining = step.path in calls.callers or step.path in work.live
     is_own_call = step.step.identity == request.identity
@@ -135,6 +135,18 @@ def _called(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCall
         _tell_to_wait(work, calls, step, request.ticket)
 
 
+def _ended(work: WorkingState, calls: StepCalls, request: StepEnded) -> None:
+    step, was_to_sync = work.state.unit(calls.tickets[request.ticket]), work.decision.sync
+    calls.running.discard(step.path)
+    outcomes.finish(work, step, request.outcome)
+    if step.effect_happened and step.is_validated:
+        # It can share the next step's sync. A power cut before that leaves doubt, as one in the step does.
+        work.decision.sync = was_to_sync
+        work.sync_due_at = work.sync_due_at or work.now + _SYNC_WITHIN_SECONDS
+    elif waits.needs_answer(step):
+        _tell_to_wait(work, calls, step, request.ticket)
+
+
 def _tell_to_wait(work: WorkingState, calls: StepCalls, step: Unit, ticket: str) -> None:
     calls.remove_caller(ticket)
     calls.told_to_wait[ticket] = step.path
@@ -153,6 +165,8 @@ def _step_for(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCa
 def _add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, part: StepPart) -> Unit:
     calls.names[spec.name] += 1
     path = calls.paths[part.identity] = step_path(owner.path, f"{spec.name}-{calls.names[spec.name]}")
+    for identity in part.within:
+        calls.inside[identity].append(path)
     work.state.put(step := Unit(path, started_at=work.now, spec=spec, step=part))
     work.mark_changed(step)
     return step

@@ -43,6 +43,8 @@ class WorkingState:
         self.looking_up: set[str] = set()
         self.step_calls: dict[str, StepCalls] = {}
         """The running attempts that have called an effect step are here, by their units' paths."""
+        self.sync_due_at: float | None = None
+        """Something committed is to be synced at this instant, unless another sync comes first."""
         self.to_advance: deque[Unit] = deque()
         self.just_ended: deque[Unit] = deque()
         self.just_decided: deque[Unit] = deque()

@@ -70,7 +70,10 @@ class LocalClient(Client):
         return answer.result() if answer.done() else _STOP
 
     async def aask(self, message: Message, data: bytes = b"") -> Answer:
-        return await asyncio.wrap_future(self._send(message, data))
+        endpoint, answer = self._endpoint, self._send(message, data)
+        if _running_loop() is not endpoint.loop:
+            active_clock.get().expect(answer, endpoint.job.context.remaining)
+        return await asyncio.wrap_future(answer)
 
     def tell(self, message: Message) -> None:
         self._deliver(message, b"", None)

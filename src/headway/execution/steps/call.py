@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +17,10 @@ from headway.execution.steps.flows import Flow
 from headway.execution.steps.session import Session
 from headway.execution.steps.signatures import StepSignature, format_as_text, format_from_text
 from headway.policies.replay import digest_of
-from headway.policies.wrapping import Args, Kwargs
+from headway.policies.wrapping import Args, Kwargs, is_async
 from headway.runtime.clock import active_clock
 from headway.runtime.context import StageContext, active_stage
-from headway.runtime.masking import known_secrets
+from headway.runtime.masking import Secrets, known_secrets
 from headway.runtime.stored_secrets import find_secrets
 from headway.store.log.contents import Logged
 
@@ -39,6 +40,7 @@ class StepCall(Struct, eq=False):
     digest: str
     identity: str
     overlapped: bool = False
+    tries: int = 0
 
     @property
     def key(self) -> str:
@@ -60,15 +62,38 @@ class StepCall(Struct, eq=False):
             raise PermanentError(f'step "{self.step.name}" returned a coroutine. Define it with "async def".')
         return result
 
+    def begin_try(self) -> None:
+        """A step that is tried again replays the effects inside it, as a stage does."""
+        self.tries += 1
+        if self.tries > 1:
+            self.session.replay.restart(self.identity)
+            self.session.restarted.add(self.identity)
+
+    def with_retries(self) -> Callable[..., Any]:
+        if self.step.retry is None:
+            return self.function
+        from headway.policies.retry import retrying
+
+        @wraps(self.function)
+        def one_try(*args: Any, **kwargs: Any) -> Any:
+            self.begin_try()
+            return self.function(*args, **kwargs)
+
+        @wraps(self.function)
+        async def one_async_try(*args: Any, **kwargs: Any) -> Any:
+            return await one_try(*args, **kwargs)
+
+        return retrying(one_async_try if is_async(self.function) else one_try, self.step.retry)
+
     def new_entry(self, kind: EntryKind, started_at: float) -> Entry:
         entry = Entry(kind, self.step.name, started_at, active_clock.get().wall(), identity=self.identity)
         entry.within = self.stage.within[-1] if self.stage.within else None
         entry.overlapped = self.overlapped
         return entry
 
-    def log(self, entry: Entry, arguments: bytes, output: bytes) -> Flow[int]:
+    def log(self, entry: Entry, arguments: bytes, output: bytes, secrets: Secrets | None = None) -> Flow[int]:
         """Commit the entry. A replay needs its output exactly, so only the arguments are masked."""
-        secrets = known_secrets()
+        secrets = known_secrets() if secrets is None else secrets
         entry.secrets_at = find_secrets([output], secrets)
         content = secrets.mask_bytes(arguments), output
         return self.session.in_store(self.session.replay.log.append, entry, content)

@@ -119,8 +119,9 @@ class Step(Struct, eq=False, weakref=True):
     """These are its `reconcile` and `compensate`, where they are functions."""
 
     def __post_init__(self) -> None:
-        """A copy in a worker comes here too."""
-        defined_steps.by_address[self.address] = self
+        """A copy in a worker comes here too. Headway's own steps have no address."""
+        if self.address:
+            defined_steps.by_address[self.address] = self
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         stage = self._stage()
@@ -131,13 +132,6 @@ class Step(Struct, eq=False, weakref=True):
         return await (
             function(*args, **kwargs) if stage is None else run_flow_async(self._flow(stage, args, kwargs))
         )
-
-    def with_retries(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if self.retry is None:
-            return function
-        from headway.policies.retry import retrying
-
-        return retrying(function, self.retry)
 
     def _stage(self) -> StageContext | None:
         """Return the stage to commit to. In a `reset`, `reconcile` or `compensate` a step is a plain call."""

@@ -22,16 +22,15 @@ from headway.execution.steps.idling import until_decided
 from headway.execution.steps.signatures import stored_arguments
 from headway.policies.layers import give_up
 from headway.runtime.clock import active_clock
-from headway.runtime.masking import known_secrets
+from headway.runtime.masking import Secrets, known_secrets
 from headway.runtime.stored_secrets import find_secrets
 
 
-def artifact_of(value: Value) -> Artifact:
+def artifact_of(value: Value, secrets: Secrets | None = None) -> Artifact:
     """Describe bytes that go along with a request, which the channel then stores."""
     blob = Blob(sha256(value.data).hexdigest(), len(value.data))
-    return Artifact(
-        blob, value.format.name, None, value.format.types, find_secrets([value.data], known_secrets())
-    )
+    found = find_secrets([value.data], known_secrets() if secrets is None else secrets)
+    return Artifact(blob, value.format.name, None, value.format.types, found)
 
 
 class EffectCall:
@@ -42,6 +41,7 @@ class EffectCall:
         self._effect = spec.effect
         self._ticket = call.session.client.new_ticket()
         self._started_at = active_clock.get().wall()
+        self._secrets = known_secrets()
         self._is_running = False
         self._error: Exception | None = None
         self._results: list[Any] = []
@@ -60,17 +60,24 @@ class EffectCall:
         ):
             yield from call.raise_logged_error(logged)
         data, types = call.signature.write_arguments(call.arguments)
-        earlier = replay.effects.get(call.identity)
+        if call.stage.parents:
+            yield from session.in_store(session.tell_parents)
+        earlier, restarted = (
+            replay.effects.get(call.identity),
+            session.restarted.intersection(call.stage.within),
+        )
+        session.restarted -= restarted
         mark = earlier or (yield from self._mark(data))
         request = StepCalled(
             ticket=self._ticket,
             spec=self._spec,
             identity=call.identity,
             key=call.key,
-            arguments=artifact_of(Value(data, Format("json", types))),
+            arguments=artifact_of(Value(data, Format("json", types)), self._secrets),
             digest=call.digest,
             entry=mark.number,
             within=call.stage.within,
+            restarted=tuple(restarted),
         )
         try:
             reply, said = yield from self._until_settled(request, data)
@@ -90,8 +97,8 @@ class EffectCall:
         call, replay = self._call, self._call.session.replay
         entry = call.new_entry("effect", self._started_at)
         entry.within = " ".join(call.stage.within) or None
-        entry.number = yield from call.log(entry, arguments, b"")
-        if call.step.key is not None:
+        entry.number = yield from call.log(entry, arguments, b"", self._secrets)
+        if call.step.key is not None or call.stage.within:  # Only these can be called again in one attempt.
             replay.effects.setdefault(call.identity, entry)
         return entry
 
@@ -115,6 +122,7 @@ class EffectCall:
                 refusal = unusable("The arguments of the earlier call cannot be rebuilt, so it was not run.")
                 return Outcome(Ended.FAILED, refusal.failure, began=False), b""
         self._is_running, self._error = True, None
+        call.begin_try()
         try:
             returned = yield from call.invoke(
                 call.function, order.key, effect=True, idempotent=self._effect.idempotent

@@ -28,7 +28,7 @@ def plain_step(call: StepCall) -> Flow[Any]:
     arguments, _ = call.signature.write_arguments(call.arguments)
     started_at = active_clock.get().wall()
     try:
-        returned = yield from call.invoke(call.step.with_retries(call.function), call.key)
+        returned = yield from call.invoke(call.with_retries(), call.key)
         value, result = call.signature.write_result(returned)
     except Exception as error:
         yield from call.log_error(error, started_at, arguments)

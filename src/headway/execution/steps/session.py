@@ -57,6 +57,9 @@ class Session:
         self.activity = activity_of(stage)
         self.signatures: dict[object, Any] = {}
         """Each step's signature is read once an attempt, so that the step itself holds no state."""
+        self._parents_know = False
+        self.restarted: set[str] = set()
+        """The coordinator has yet to hear that these steps are being tried again."""
         self.keyed: dict[str, Future[None]] = {}
         """These plain steps with a key are running, by identity."""
 
@@ -65,6 +68,14 @@ class Session:
         from headway.execution.channel.client import connect
 
         return attempt_local(self.stage, connect)
+
+    def tell_parents(self) -> None:
+        """Tell the stages above this run that it has an effect. Raise `UsageError` if it could repeat one."""
+        from headway.execution.child_runs import note_effect
+
+        if not self._parents_know:
+            note_effect(self.stage, self.replay.store.runs.find(self.stage.run_id).key)
+            self._parents_know = True
 
     def identify(self, name: str, digest: str, within: tuple[str, ...]) -> Flow[str]:
         if self.is_main_process:
