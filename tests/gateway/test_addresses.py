@@ -161,13 +161,27 @@ def test_a_dot_env_that_it_does_not_load_is_left_alone(other, tmp_path, monkeypa
     assert stage["gateway"]["openai"] == "https://api.openai.com/v1"
 
 
+@pytest.mark.parametrize(("key", "answer"), [("the-test-key", "from the other"), ("another", "error")])
+def test_among_several_files_the_key_decides(provider, other, tmp_path, monkeypatch, key, answer):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    for name, server in (("live", provider), ("test", other), ("example", provider)):
+        Path(f".env.{name}").write_text(f"OPENAI_BASE_URL={server.url}/v1\nOPENAI_API_KEY=the-{name}-key")
+    code = (
+        "# See .env.example, .env.live and .env.test\nprint(post('/chat/completions', {'model': 'gpt-4o'}))"
+    )
+
+    assert answer in run(tmp_path, {"ask": script(code, gateway=True)}).output
+    assert provider.requests == []
+
+
 def test_a_key_is_not_sent_on_a_guess(provider, other, tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     Path(".env").write_text(f"OPENAI_BASE_URL={other.url}/v1")
 
     record = run(tmp_path, {"ask": script("print(post('/chat/completions', {}))", gateway=True)})
 
-    assert "cannot tell whether the program loads that file" in record.output
+    assert "cannot tell whether the program takes its address from" in record.output
     assert provider.requests == other.requests == []
 
 

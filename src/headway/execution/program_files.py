@@ -26,6 +26,7 @@ _PASSED_TO_CONTAINER = re.compile(
     rb"\b(?:docker|podman)\b(?!.*--net(?:work)?[= ]host)"
     rb"(?:\\\n|[^\n;&|])*(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_BASE)"
 )
+_EXAMPLE = re.compile(r"(?:example|sample|template|dist)(?:\.env)?$")
 _LOADS_DOT_ENV = re.compile(rb"dotenv|\b(?:litellm|crewai|bun)\b")
 
 
@@ -44,7 +45,7 @@ def upstreams_of(program: Program, env: StageEnvironment, action: object) -> Ups
         return replace(env.upstreams, providers=())
     paths = []
     for folder in dict.fromkeys([*map(os.path.dirname, scripts), env.cwd]):
-        near = [path for path in env_files_near(folder) if os.path.exists(path)]
+        near = [path for path in env_files_near(folder) if os.path.exists(path) and not _EXAMPLE.search(path)]
         nearest = [path for path in near if os.path.basename(path) == ".env"][:1]
         paths += [path for path in near if os.path.basename(path) != ".env"] + nearest
     if not (paths := list(filter(sets_an_address, dict.fromkeys(paths)))):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
@@ -33,15 +34,8 @@ _OWN_KEYS = {
 PUBLIC_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _KEY_VARIABLES = {"openai": ("OPENAI_API_KEY",), "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
 _NO_PROXY = ("no_proxy", "NO_PROXY")
-_PROXY_VARIABLES = (
-    "http_proxy",
-    "HTTP_PROXY",
-    "https_proxy",
-    "HTTPS_PROXY",
-    "all_proxy",
-    "ALL_PROXY",
-    *_NO_PROXY,
-)
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXY_VARIABLES = (*_PROXIES, *map(str.upper, _PROXIES), *_NO_PROXY)
 _ROUTING_VARIABLES = (*PROVIDER_OF, *_PROXY_VARIABLES)
 _LOOPBACK = "127.0.0.1"
 PLACEHOLDER = f"http://{_LOOPBACK}:0/no-attempt"
@@ -76,30 +70,33 @@ class Upstreams(Struct, frozen=True):
         return cls(given, (), ("anthropic",) if is_azure else tuple(BASE_URL_VARIABLES))
 
     def variables(self, key: str | None = None) -> dict[str, str]:
-        """Returns what a program that sends `key` has loaded. A file that holds its key is one of them."""
-        found: dict[str, str] = {}
-        for file in self.env_files:
-            values = variables_in(file.path)
-            if file.is_loaded or (key and key in values.values()):
-                found = values | found
-        return found | self.given
+        """Returns what a program that sends `key` has in its environment and has loaded."""
+        return dict(ChainMap(self.given, *map(variables_in, self._loaded_files(key))))
+
+    def _loaded_files(self, key: str | None) -> list[str]:
+        """A file that holds the key has been loaded, and then the program's other files have not."""
+        holding = [file.path for file in self.env_files if key in variables_in(file.path).values()]
+        return holding or [file.path for file in self.env_files if file.is_loaded]
 
     def base_url(self, variable: str, key: str | None = None) -> str | None:
         """Returns what `variable` stands for, if anything. Raises `UsageError` if that cannot be told."""
-        provider, variables = PROVIDER_OF[variable], self.variables(key)
+        provider, loaded = PROVIDER_OF[variable], self._loaded_files(key)
         names = (variable, *BASE_URL_VARIABLES[provider])
-        for name in names:
-            if url := variables.get(name, "").strip():
-                return _checked(url, name)
+        if url := _url_in(self.given, names):
+            return url
+        urls = {path: url for path in loaded if (url := _url_in(variables_in(path), names))}
+        if len(set(urls.values())) == 1:
+            return urls.popitem()[1]
         for path in (file.path for file in self.env_files if os.path.basename(file.path) == ".env"):
             values = variables_in(path)
             # A file with a key of its own, which is not this one, has not been loaded.
-            if any(map(values.get, names)) and not any(map(values.get, _KEY_VARIABLES[provider])):
-                name = next(filter(values.get, names))
-                raise UsageError(
-                    f"{path} sets {name}, and Headway cannot tell whether the program loads that file. "
-                    f"Set {name} in the stage's env, or pass --env-file."
-                )
+            if not any(map(values.get, _KEY_VARIABLES[provider])) and (url := _url_in(values, names)):
+                urls[path] = url
+        if urls:
+            raise UsageError(
+                f"Headway cannot tell whether the program takes its address from {' or '.join(urls)}. "
+                f"Set {variable} in the stage's env, or pass --env-file."
+            )
         return None
 
     def route(self, variable: str, path: str, key: str | None = None) -> tuple[str, str]:
@@ -128,25 +125,27 @@ class Upstreams(Struct, frozen=True):
         """Returns the variables that send a program's requests to the gateway at `address`."""
         variables = {VARIABLE: msgspec.json.encode((address, self)).decode()}
         for provider in self.providers:
-            variables |= {name: base_url_at(address, name) for name in BASE_URL_VARIABLES[provider]}
+            variables |= {name: _base_url_at(address, name) for name in BASE_URL_VARIABLES[provider]}
         direct = next(filter(None, map(self.variables().get, _NO_PROXY)), "")
         if direct != "*" and _LOOPBACK not in direct.split(","):
             direct = f"{direct},{_LOOPBACK}".lstrip(",")
         return variables | dict.fromkeys(_NO_PROXY, direct)
 
 
-def base_url_at(address: str, variable: str) -> str:
+def _base_url_at(address: str, variable: str) -> str:
     """Each variable has a path of its own, by which the gateway knows which one the client read."""
     return f"{address}/{variable}" + ("/v1" if PROVIDER_OF[variable] == "openai" else "")
 
 
-def _checked(url: str, variable: str) -> str:
+def _url_in(variables: Mapping[str, str], names: tuple[str, ...]) -> str | None:
+    if (name := next((name for name in names if variables.get(name, "").strip()), None)) is None:
+        return None
     with suppress(ValueError):
-        parts = urlsplit(url)
+        parts = urlsplit(url := variables[name].strip())
         if parts.scheme in ("http", "https") and parts.hostname:
             _ = parts.port  # It raises for one that is out of range.
             return url
-    raise UsageError(f"{variable} is not an address such as https://example.com/v1. Correct it or unset it.")
+    raise UsageError(f"{name} is not an address such as https://example.com/v1. Correct it or unset it.")
 
 
 def _public_url(variable: str, key: str | None) -> str:

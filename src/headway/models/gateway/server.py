@@ -21,6 +21,7 @@ from headway.models.relay.errors import error_response
 from headway.models.relay.messages import MAX_BODY_BYTES, Request, Response
 from headway.runtime.context import active_stage
 from headway.runtime.gateway_variables import PROVIDER_OF, Upstreams
+from headway.runtime.masking import mask
 
 _ENDED = "The attempt that this address served has ended, so Headway did not send the request."
 _NO_WEBSOCKETS = (
@@ -63,13 +64,19 @@ async def _handle(sessions: Mapping[str, Session], http: web.BaseRequest) -> web
         if (upstreams := session.upstreams.get(token)) is None:
             return _whole(error_response(sdk, 410, _ENDED))
         active_stage.set(session.stage)
-        response = await _relay(session, upstreams, http, variable, f"/{path}", query)
+        try:
+            response = await _relay(session, upstreams, http, variable, f"/{path}", query)
+        except Exception as error:
+            session.fault = error if isinstance(error, StoreError) else session.fault
+            response = error_response(
+                sdk, 500, mask(f"Headway's gateway failed: {type(error).__name__}: {error}")
+            )
         if not isinstance(response, Response):
             return response
         return _whole(response) if response.chunks is None else await _stream(http, response)
-    except StoreError as error:
+    except StoreError as error:  # A stream has begun, so all that can be done is to break it off.
         session.fault = error
-        return _whole(error_response(sdk, 500, str(error)))
+        raise
     finally:
         session.requests.discard(task)
 

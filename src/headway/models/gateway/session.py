@@ -69,7 +69,7 @@ class Session:
     def amend(self, failure: Failure) -> Failure:
         """Return a program's failure as the gateway saw it, since each client words errors its own way."""
         cause = self.refusal or (self.relay.gave_up if self.is_used else None)
-        if cause is None:
+        if cause is None or failure.rejected:
             return failure
         if cause.kind is not FailureKind.SPEND:
             could_follow = failure.failure_class is FailureClass.TRANSIENT or failure.kind is cause.kind
