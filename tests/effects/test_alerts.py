@@ -70,3 +70,10 @@ def test_an_alert_holds_no_secret_and_its_url_is_not_stored(write, service, cli,
     assert "very-secret" not in messages(service)[0]
     assert b"very-secret" not in stored
     assert b"/hook" not in stored
+
+
+def test_a_wait_alerts_with_its_question_and_the_command_that_answers_it(write, service, cli):
+    write(edit={"wait_for": "What should change?", "wait_limit": "50ms"})
+    run = cli("run", "p.yaml")[1]
+    assert "What should change?" in messages(service)[0]
+    assert f"headway answer {run['run_id']} edit --asking 1 VALUE" in messages(service)[0]

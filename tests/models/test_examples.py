@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from tests.cli.shell import ask, headway
+from tests.cluster.servers import until
 from tests.models.provider import refuse, say
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -82,26 +84,18 @@ def use_tool(name, **arguments):
     return behave
 
 
-def test_an_agent_that_is_run_again_refunds_once(provider, tmp_path, monkeypatch):
+def test_an_agent_waits_for_approval_and_is_replayed_without_asking_again(provider, tmp_path, monkeypatch):
     pytest.importorskip("pydantic_ai")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "test")
-    steps = [use_tool("look_up", order=1042), use_tool("refund", order=1042)]
-    provider.on("gpt-6.2-sol", *steps, refuse(401), *steps, refuse(503), say("You have been refunded."))
-    ledger = tmp_path / "refunds.txt"
-    start = [
-        "headway",
-        "run",
-        EXAMPLES / "agent/support.py",
-        "--input",
-        "message=Broken",
-        "--input",
-        f"ledger={ledger}",
-    ]
+    monkeypatch.setenv("REFUNDS", str(refunds := tmp_path / "refunds.txt"))
+    tools = use_tool("look_up", order=1042), use_tool("refund", order=1042, reason="broken")
+    provider.on("gpt-6.2-sol", *tools, say("You have been refunded."))
 
-    assert subprocess.run(start, capture_output=True).returncode == 1
-    retried = subprocess.run(["headway", "retry", "last"], capture_output=True, text=True)
+    headway("run", EXAMPLES / "agent/support.py", "--input", "message=Broken", "--detach")
+    until(lambda: ask("show", "last")["stages"]["agent"]["status"] == "WAITING")
+    assert not refunds.exists()
+    headway("approve", "last")
 
-    assert retried.stdout.strip() == "You have been refunded.", retried.stderr
-    assert ledger.read_text() == "refund 1042 24.00\n"
-    assert provider.requests[-1].body["input"][-1]["output"] == "Refunded $24.00."
+    assert headway("resume", "last").stdout == "You have been refunded."
+    assert (refunds.read_text(), len(provider.requests)) == ("refund 1042 24.00 broken\n", 3)

@@ -163,5 +163,7 @@ def test_a_step_that_needs_approval_holds_no_process_either(site):
     run = job.start()
     until(lambda: job.record(run).stages["agent"].status == "WAITING")
     assert not psutil.pid_exists(pid := int(site.lines()[0][1])) and pid != os.getpid()
-    job.approve(run, "refund")
+    asked = next(event for event in job.events(run) if event.kind == "wait")
+    assert (asked.status, asked.text) == ("APPROVAL", "May this run? refund(order=7)")
+    job.approve(run, asked.name)
     assert (job.wait(run).status, site.labels) == ("SUCCEEDED", ["agent", "agent", "refund"])

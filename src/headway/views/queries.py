@@ -178,7 +178,8 @@ def time_used(unit: Unit, now: float) -> tuple[float, float] | None:
     """Return the seconds that a stage has used and those that it may use, or None if it has not started."""
     if unit.started_at is None or unit.deadline_at is None:
         return None
-    return (unit.finished_at or now) - unit.started_at, unit.deadline_at - unit.started_at
+    start = unit.started_at - min(unit.spent, 0.0)  # Time spent waiting for people does not count.
+    return (unit.finished_at or unit.wait.since or now) - start, unit.deadline_at - start
 
 
 def stage_units(record: RunRecord) -> list[Unit]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
@@ -22,6 +22,7 @@ from headway.store.log.contents import ContentReader
 from headway.store.shared import FOLLOWED_RUNS
 from headway.views.conversations import words_of
 from headway.views.log_records import StepRecord
+from headway.views.records import RunRecord
 from headway.views.waits import waiting_state
 
 _NOTICE_SECONDS = 20.0
@@ -95,19 +96,17 @@ class EventReader:
                 yield _of_entry(entry)
 
     def _new_waits(self, state: RunState) -> Iterator[RunEvent]:
+        record = cache(partial(RunRecord.load, self._store, state.run))
         for unit in waits.needing_people(state):
-            asking = unit.path, unit.wait.asked_at, len(unit.wait.answers)
-            if asking not in self._waits_told:
-                self._waits_told.add(asking)
-                at = _instant(unit.wait.asked_at or self._latest)
-                stage = unit.path if unit.spec is None else address(unit.path).parent
-                name = unit.path if unit.spec is None else unit.spec.name
-                status, text = (
-                    ("QUESTION", unit.wait.question)
-                    if unit.wait.question
-                    else ("APPROVAL", unit_line(state, unit))
-                )
-                yield RunEvent("wait", at, stage, name, status, mask(text))
+            asking = unit.path, unit.wait.asked_at, unit.approval.review_digest, len(unit.wait.answers)
+            if asking in self._waits_told:
+                continue
+            self._waits_told.add(asking)
+            stage, name = (address(unit.path).parent, unit.spec.name) if unit.spec else (unit.path, unit.path)
+            text = unit.wait.question or (unit.spec and record().stage(unit.path).question)
+            status = "QUESTION" if unit.wait.question else "APPROVAL"
+            at = _instant(unit.wait.asked_at or self._latest)
+            yield RunEvent("wait", at, stage, name, status, mask(text or unit_line(state, unit)))
 
     def _ask_for_tokens(self) -> None:
         """Have the run's replies stored as they come, and not only when they end."""

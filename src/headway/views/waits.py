@@ -14,6 +14,8 @@ from headway.runtime.masking import mask
 from headway.store import Store, journal
 from headway.store.runs import load_waiting
 
+_ALL_QUESTIONS_CHARS = 6000
+
 
 class WaitRecord(Struct, frozen=True):
     """A question that is waiting for its answer."""
@@ -57,5 +59,6 @@ def waiting_state(store: Store, run: Run) -> RunState:
 
 def asking_lines(state: RunState, most: int = 20) -> list[str]:
     asking = list(waits.needing_people(state))
-    lines = [mask(explain.unit_line(state, unit)) for unit in asking[:most]]
+    chars = _ALL_QUESTIONS_CHARS // max(1, min(most, len(asking)))
+    lines = [mask(explain.unit_line(state, unit, chars)) for unit in asking[:most]]
     return [*lines, f"{len(asking) - most:,} more are waiting."] if len(asking) > most else lines

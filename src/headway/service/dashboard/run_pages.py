@@ -22,8 +22,9 @@ from headway.service.dashboard.parsing import Number, query_of, refused_as, run_
 from headway.service.dashboard.previews import artifact_preview, input_preview, log_preview
 from headway.service.dashboard.rendering import page
 from headway.service.dashboard.timeline import TimelineChart
-from headway.store import overview
+from headway.store import Store, overview
 from headway.store.shared import RUN_RETRIES
+from headway.views import effect_steps
 from headway.views.records import RunRecord, StageRecord
 from headway.views.waits import asking_lines
 
@@ -60,7 +61,7 @@ def run(request: Request) -> Response:
         timeline=TimelineChart(record, active_clock.get().wall(), view.scale and view.scale == "deadline"),
         in_full=_most_relevant(stages),
         reviews=[_review(record, StageRecord(record, unit)) for unit in waiting[:_MOST_REVIEWS]],
-        asking=asking_lines(record.state) if _asks_without_form(record) else [],
+        asking=_asked_without_form(service.store, record),
         questions=_questions(record),
         last_attempt_number=partial(last_attempt_number, record.state),
         needs_undone=partial(needs_undone, record.state),
@@ -125,8 +126,13 @@ def _most_relevant(stages: list[StageRecord]) -> list[StageRecord]:
     return [stage for stage in begun if stage.name in chosen]
 
 
-def _asks_without_form(record: RunRecord) -> bool:
-    return any(unit.spec or not needs_verdict(unit) for unit in needing_people(record.state))
+def _asked_without_form(store: Store, record: RunRecord) -> list[str]:
+    """Say what the run asks for that its page has no form for: answers, and verdicts on steps."""
+    asking = list(needing_people(record.state))
+    if any(unit.spec and needs_verdict(unit) for unit in asking):
+        whole = RunRecord.load(store, record.state.run)
+        return [*asking_lines(whole.state), *effect_steps.questions(whole)]
+    return [] if all(map(needs_verdict, asking)) else asking_lines(record.state)
 
 
 def _review(record: RunRecord, waiting: StageRecord) -> Review:
