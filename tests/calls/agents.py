@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import time
+from typing import Literal
 
 import headway
 
@@ -99,10 +100,27 @@ async def openai_agents(model, message, stream):
     return result.final_output
 
 
-FRAMEWORKS = {each.__name__: each for each in (bare, pydantic_ai, langchain, openai_agents)}
+async def without_tool_calls(model, message, _stream):
+    """The local model cannot call tools, so pydantic-ai asks it for their arguments as structured output."""
+    from pydantic import Field, create_model
+    from pydantic_ai import Agent, NativeOutput
+
+    order, reason = (Literal[1, 2, 3], ...), (str, Field(max_length=40))
+    agent, history = Agent(model, model_settings={"temperature": 1.0, "max_tokens": 200}), []
+    for tool, fields in ((look_up, {"order": order}), (refund, {"order": order, "reason": reason})):
+        arguments = NativeOutput(create_model(tool.__name__, **fields))
+        result = await agent.run(f"{message} {tool.__doc__}", output_type=arguments, message_history=history)
+        message, history = tool(**dict(result.output)), result.all_messages()
+    summary = NativeOutput(create_model("summary", text=reason))
+    return (await agent.run(message, output_type=summary, message_history=history)).output.model_dump_json()
+
+
+FRAMEWORKS = {f.__name__: f for f in (bare, pydantic_ai, langchain, openai_agents, without_tool_calls)}
 
 
 @support.stage
 async def agent(framework: str, model: str, stream: bool = False, timestamp: bool = False) -> str:
     message = "Refund order 1." + f" It is now {time.time()}." * timestamp
-    return await FRAMEWORKS[framework](model, message, stream)
+    if "Oops" in (reply := await FRAMEWORKS[framework](model, message, stream)):
+        raise ValueError("That reply will not do.")
+    return reply
