@@ -117,11 +117,11 @@ def test_with_a_timestamp_in_the_prompt_a_person_is_asked_and_there_is_one_refun
     provider.on("*", runner := Runner(fatal=[3]))
     runner.run(framework=framework, model=GPT, timestamp="true").communicate()
     shell.read_until(runner.start("resume", "last").stderr, "--use earlier")
-
     shown = " ".join(shell.headway("show", "last").stdout.split())
+    shell.headway("approve", "last", "--use", "earlier")
+
     assert "first differed at model call 1" in shown and shown.count("Damaged, case") == 2
     assert shown.count("It is now") == 2, "The changed prompt is shown, and did not get the old answer."
-    shell.headway("approve", "last", "--use", "earlier")
     assert runner.process.communicate()[0].strip() == "Order 1 was refunded."
     assert traced() == ["look_up 1", "look_up 2", "look_up 3", "refund 1"]
     assert list(map(turn_of, provider.requests)) == [1, 2, 3, 1, 2, 3, 4]
@@ -134,7 +134,8 @@ def test_a_tool_that_refunds_and_then_raises_is_not_tried_again(provider, monkey
     provider.on("*", runner := Runner())
     runner.run(framework=framework, model=GPT).communicate()
 
-    assert shell.ask("show", "last")["status"] == "NEEDS_ATTENTION"
+    assert "may be half done" in shell.ask("show", "last")["error"]
+    assert "--repeat-effects" in runner.start("retry", "last").communicate()[1]
     assert list(map(turn_of, provider.requests)) == [1, 2] and traced().count("refund 1") == 1
 
 

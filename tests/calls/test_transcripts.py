@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import random
 import sqlite3
@@ -15,8 +16,9 @@ import headway
 from headway import insight
 from headway.store import open_store
 from headway.store.log.contents import ContentReader
+from headway.views.conversations import reply_turns, request_turns
 from headway.views.records import RunRecord
-from tests.calls.replies import answer
+from tests.calls.replies import answer, shaped
 from tests.cli import shell
 from tests.models.pipelines import run, write
 from tests.models.provider import hang, refuse
@@ -95,6 +97,56 @@ def test_a_prompts_calls_are_printed_with_their_failures_and_no_secret(provider,
     failed, answered = shell.ask("calls", "last", "draft", "--attempt", "1")
     assert (failed["stage"], failed["attempt_number"], failed["status"]) == ("draft", 1, "FAILED")
     assert (answered["reply"]["stop_reason"], answered["cost_usd"]) == ("end_turn", pytest.approx(0.0015))
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
+def test_tool_calls_read_the_same_in_each_protocol_and_in_the_history(dialect):
+    reply, _ = shaped(dialect, [("look_up", {"order": 1})], {"model": "m"})
+    history = reply.get("output") or [reply["choices"][0]["message"] if "choices" in reply else reply]
+    turns = [("assistant", 'look_up({"order":1})')]
+    assert reply_turns(reply) == request_turns({"messages": history}) == turns
+
+
+def test_an_agents_prompt_and_answer_are_kept_and_found_by_its_units_path(tmp_path, monkeypatch):
+    result = {
+        "type": "result",
+        "subtype": "success",
+        "is_error": False,
+        "result": "Done.",
+        "total_cost_usd": 0.25,
+    }
+    Path("claude").write_text(f"#!/bin/sh\ncat >/dev/null; echo '{json.dumps(result)}'")
+    Path("claude").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    fix = {"prompt": "Fix {{ item }}.", "models": [{"agent": "claude"}]}
+    run(tmp_path, {"bugs": {"for_each": ["a", "b"], "stages": {"fix": fix}}})
+
+    assert len(shell.ask("calls", "last", "bugs")) == 2
+    [call] = shell.ask("calls", "last", "bugs/1/fix")
+    assert (call["path"], call["model"], call["reply"], call["cost_usd"]) == (
+        "bugs/1/fix",
+        "claude",
+        "Done.",
+        0.25,
+    )
+    assert call["request"] == {"messages": [{"role": "user", "content": "Fix b."}]}
+
+
+def test_the_calls_of_a_process_that_a_function_forks_are_counted(provider):
+    forking = headway.Pipeline("forking", deadline="2m")
+    provider.on("gpt-4o", answer("Hello."))
+
+    @forking.stage
+    def ask():
+        child = multiprocessing.get_context("fork").Process(
+            target=headway.Models("openai/gpt-4o").ask, args=["a"]
+        )
+        child.start()
+        child.join()
+        return child.exitcode
+
+    record = forking.run()
+    assert (record.output, record.cost_usd) == (0, pytest.approx(USD_A_CALL))
 
 
 def run_in_task(work, **options):

@@ -83,7 +83,7 @@ def _lines(part: Any) -> Iterator[str]:
         case {"function": dict(call)}:
             yield from _lines(call)
         case {"name": name, "arguments": given} | {"name": name, "input": given}:
-            yield f"{name}({given if isinstance(given, str) else _json(given)})"
+            yield f"{name}({_arguments(given)})"
         case {"text": text} | {"output": text} | {"type": "refusal", "refusal": text}:
             yield _text(text)
         case {"thinking": thought} | {"summary": thought}:
@@ -94,6 +94,14 @@ def _lines(part: Any) -> Iterator[str]:
             yield f"[{kind}]"
         case _:
             yield _json(part)
+
+
+def _arguments(given: Any) -> str:
+    """Spell arguments in one way, since a framework encodes them anew when it sends its history back."""
+    try:
+        return _json(msgspec.json.decode(given) if isinstance(given, str) else given)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return str(given)
 
 
 def _json(value: Any) -> str:

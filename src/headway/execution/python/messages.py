@@ -56,6 +56,10 @@ class Began(_News):
     pid: int
 
 
+class Forked(_News):
+    """The call has forked a process, which may log model calls but cannot announce them."""
+
+
 class Called(_News):
     """Sent at once, so that a stage that is then killed has still reported what it spent."""
 
@@ -91,4 +95,4 @@ class Reply(_News):
     cpu_seconds: float = 0.0
 
 
-News = Began | Called | LoadedSecrets | Chunk | Reply
+News = Began | Called | Forked | LoadedSecrets | Chunk | Reply

@@ -25,6 +25,7 @@ from headway.execution.python.messages import (
     Began,
     Called,
     Chunk,
+    Forked,
     LoadedSecrets,
     News,
     Reply,
@@ -34,6 +35,7 @@ from headway.execution.python.routes import Route
 from headway.execution.python.values import Value
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending
+from headway.policies.attempt_log import log_of
 from headway.runtime.masking import remember
 
 _LAST_WORDS_BYTES = 4096
@@ -186,6 +188,8 @@ class RemoteCall(msgspec.Struct, eq=False, dict=True):
             self._output.write(news.data)
         elif isinstance(news, Called):
             self._scope.job.context.calls.append(news.call)
+        elif isinstance(news, Forked):
+            log_of(self._scope.job.context)  # An open log is read when its attempt ends.
         elif isinstance(news, LoadedSecrets):
             remember(news.spellings)
         elif isinstance(news, Began):

@@ -40,6 +40,7 @@ from headway.execution.python.messages import (
     Called,
     Chunk,
     Definition,
+    Forked,
     LoadedSecrets,
     News,
     Reply,
@@ -151,6 +152,7 @@ class Worker:
             self._unfinished.note_open,
             self._baseline.note_setenv,
         )
+        os.register_at_fork(after_in_parent=self._tell_of_fork)
         while (message := wire.read_frame(self._channel)) is not None:
             self._answer(Request.decode(message))
 
@@ -158,6 +160,10 @@ class Worker:
         if os.getpid() == self._pid:
             with self._telling:
                 self._channel.sendall(wire.frame(msgspec.msgpack.encode(news)))
+
+    def _tell_of_fork(self) -> None:
+        if WholeProcess.stage is not None:
+            self.tell(Forked())
 
     def _answer(self, request: Request) -> None:
         cpu_before = time.process_time()
