@@ -1,5 +1,6 @@
 """`headway.wait_for` in real workers: the attempt is stopped while it waits, and replayed afterwards."""
 
+import asyncio
 import os
 import textwrap
 
@@ -8,6 +9,7 @@ import pytest
 
 import headway
 from tests.cluster.servers import until
+from tests.models.provider import Provider, say
 from tests.waiting.conftest import everywhere
 from tests.waiting.test_wait_stages import left_waiting
 
@@ -167,3 +169,38 @@ def test_a_step_that_needs_approval_holds_no_process_either(site):
     assert (asked.status, asked.text) == ("APPROVAL", "May this run? refund(order=7)")
     job.approve(run, asked.name)
     assert (job.wait(run).status, site.labels) == ("SUCCEEDED", ["agent", "agent", "refund"])
+
+
+@pytest.mark.parametrize(
+    "ask",
+    ["headway.Models('openai/m').aask('Hi')", "openai.AsyncOpenAI().responses.create(model='m', input='Hi')"],
+)
+def test_a_model_call_under_way_finishes_first_and_is_paid_for_once(site, monkeypatch, ask):
+    async def slowly(request, http):
+        await asyncio.to_thread(until, lambda: site.record().waits)
+        return await say("Hello.", delay=0.3)(request, http)
+
+    with Provider() as provider:
+        provider.on("m", slowly)
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "test")
+        job = load(
+            site,
+            f"""
+            import openai
+
+            async def confirm():
+                await until_file("go")
+                return await headway.await_for("ok", "Well?")
+
+            @job.stage(gateway=True)
+            async def agent():
+                return (await asyncio.gather({ask}, confirm()))[1]
+            """,
+        )
+        run = job.start()
+        until(lambda: provider.requests)
+        site.touch("go")
+        job.answer(left_waiting(site), "ok", "yes")
+        assert statuses(job.wait(run)) == ["WAITING", "SUCCEEDED"]
+        assert len(provider.requests) == 1
