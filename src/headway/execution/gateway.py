@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from headway.core.events import Ended
 from headway.core.spec import Prompt
 from headway.execution.environment import environment_of, runner_environment
-from headway.execution.program_files import upstreams_of
 from headway.execution.scope import Scope
 from headway.execution.timekeeper import Ending
 from headway.models.gateway.session import Session
@@ -57,7 +56,7 @@ def _relay_for(scope: Scope) -> Relay:
     from headway.models.relay.relay import Relay
 
     job, env = scope.job, environment_of(scope.job)
-    proxies = upstreams_of(job.program, env, job.stage.action).proxies()
+    proxies = scope.upstreams_of(job.stage.action).proxies()
     context = CallContext(
         store=job.store,
         stage_context=job.context,

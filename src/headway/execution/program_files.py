@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from functools import lru_cache
 from inspect import unwrap
 
 from msgspec.structs import replace
@@ -38,20 +39,28 @@ def code_of(command: Command, env: StageEnvironment) -> Iterator[bytes]:
     yield from _read_all([*_files_named(line, env.cwd), *filter(None, programs)], env.cwd)
 
 
-def upstreams_of(program: Program, env: StageEnvironment, action: object) -> Upstreams:
-    """Works out where an action's model requests would go, from its variables and the files near it."""
+def upstreams_of(program: Program, env: StageEnvironment, action: object, occasion: str = "") -> Upstreams:
+    """Works out where an action's model requests would go, from its variables and the files near it.
+
+    A folder is listed once for each `occasion`, since a fan-out may fill it with files.
+    """
     line, scripts = _entry_points(program, env, action)
     if _PASSED_TO_CONTAINER.search(line):  # It could not reach this machine's loopback.
         return replace(env.upstreams, providers=())
     paths = []
     for folder in dict.fromkeys([*map(os.path.dirname, scripts), env.cwd]):
-        near = [path for path in env_files_near(folder) if os.path.exists(path) and not _EXAMPLE.search(path)]
+        near = [path for path in _candidates(folder, occasion or object()) if os.path.exists(path)]
         nearest = [path for path in near if os.path.basename(path) == ".env"][:1]
         paths += [path for path in near if os.path.basename(path) != ".env"] + nearest
     if not (paths := list(filter(sets_an_address, dict.fromkeys(paths)))):
         return env.upstreams
     code = b"\n".join([line, *(text for text in _read_all(scripts, env.cwd) if b"\0" not in text)])
     return replace(env.upstreams, env_files=tuple(_as_loaded_by(code, path) for path in paths))
+
+
+@lru_cache(maxsize=256)
+def _candidates(folder: str, occasion: object) -> list[str]:
+    return [path for path in env_files_near(folder) if not _EXAMPLE.search(path)]
 
 
 def _entry_points(program: Program, env: StageEnvironment, action: object) -> tuple[bytes, list[str]]:

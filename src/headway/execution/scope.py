@@ -21,6 +21,7 @@ from headway.runtime.process_tags import unit_tag
 
 if TYPE_CHECKING:
     from headway.models.gateway.session import Session
+    from headway.runtime.gateway_variables import Upstreams
 
 AsInWorker = Callable[[Mapping[str, str], str], AbstractContextManager[None]]
 """Gives a plain function that a test calls in its own process the stage's variables and folder."""
@@ -60,9 +61,14 @@ class Scope(Timekeeper, kw_only=True):
         """Within the block, these lead a process to the attempt's gateway. A `worker` keeps its address."""
         if self.gateway is None or action is None:
             return nullcontext({})
+        return self.gateway.serving(self.upstreams_of(action), worker)
+
+    def upstreams_of(self, action: object) -> Upstreams:
         from headway.execution.program_files import upstreams_of
 
-        return self.gateway.serving(upstreams_of(self.job.program, environment_of(self.job), action), worker)
+        job = self.job
+        occasion = f"{job.run.run_id} {job.run.times_retried} {job.stage.name}"
+        return upstreams_of(job.program, environment_of(job), action, occasion)
 
     def scratch_path(self) -> str:
         """Returns an unused path. Whatever is put there is removed when the attempt ends."""
