@@ -243,6 +243,14 @@ def test_a_program_with_steps_replays_through_the_gateway_and_each_step_gets_its
     assert sampling.run().output == ["1", "6", "3", "4", "5", "7"]
 
 
+def test_a_request_past_the_limit_is_refused_unsent(provider, tmp_path, monkeypatch):
+    monkeypatch.setattr("headway.policies.replay.MAX_ENTRIES", 1)
+    record = run(tmp_path, {"ask": {"run": f"{ASK} >/dev/null; {ASK}", "replay": True}})
+    assert (
+        "which is the limit" in json.loads(record.output)["error"]["message"] and len(provider.requests) == 1
+    )
+
+
 def test_a_call_during_parallel_steps_is_withheld_only_if_it_could_be_taken_for_another():
     def call(identity, start, end, **fields):
         return Entry("call", "m", start, end, identity=identity, **fields)

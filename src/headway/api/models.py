@@ -6,13 +6,13 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.core.errors import AllModelsFailed, UsageError
+from headway.api.messages import Files, Prompt, messages_of
+from headway.core.errors import AllModelsFailed
 from headway.core.failures import FailureKind
 from headway.core.quantities import Duration
 from headway.core.spec import ModelEntry, RetryPolicy
@@ -22,7 +22,6 @@ from headway.models.callers import CallContext
 from headway.models.chain_options import HEDGE, read_chain
 from headway.models.chain_replay import kept_answer, note_error
 from headway.models.failure_memory import FailureMemory
-from headway.models.media import Media, media_of, read_media, with_media, within_limits
 from headway.models.prompt_chain import ask_chain
 from headway.models.reply_parsers import ReplyParser, parser_for
 from headway.models.request import Message, ModelRequest
@@ -39,9 +38,6 @@ from headway.runtime.supervisor import CommandRequest, CommandResult, Supervisor
 
 _T = TypeVar("_T")
 Entry = Mapping[str, Any] | str | ModelEntry
-_File = str | os.PathLike[str] | bytes
-Files = Sequence[_File] | _File
-Prompt = str | Sequence[Mapping[str, Any]]
 _DEFAULT = RetryPolicy()
 
 
@@ -139,7 +135,7 @@ class Models:
     def _query(self, prompt: Prompt, system: str | None, attach: Files, schema: Any) -> _Query:
         return _Query(
             self.entries,
-            with_media(_messages(prompt, system), _media(attach)),
+            messages_of(prompt, system, attach),
             schema,
             self._repairs,
             self._hedge,
@@ -239,28 +235,6 @@ def _ask_blocking(query: _Query) -> Answer[Any]:
 
 
 _ask.__qualname__ = _ask.__name__ = _ask_blocking.__qualname__ = _ask_blocking.__name__ = "Models.ask"
-
-
-def _messages(prompt: Prompt, system: str | None) -> list[Message]:
-    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    is_list = isinstance(turns, Sequence) and len(turns) > 0
-    if not is_list or not all(
-        isinstance(turn, Mapping) and turn.keys() >= {"role", "content"} for turn in turns
-    ):
-        raise UsageError(
-            'Ask with text, or with a list of messages such as {"role": "user", "content": "Hello"}.'
-        )
-    if isinstance(prompt, str) and not prompt.strip():
-        raise UsageError("The prompt is empty.")
-    return [*([{"role": "system", "content": system}] if system else []), *map(dict, turns)]
-
-
-def _media(attach: Files) -> list[Media]:
-    files = [attach] if isinstance(attach, str | bytes | os.PathLike) else attach
-    return within_limits(
-        media_of(f"attach[{index}]", file) if isinstance(file, bytes) else read_media(Path(file).expanduser())
-        for index, file in enumerate(files)
-    )
 
 
 class _StandaloneSupervisor(Supervisor):

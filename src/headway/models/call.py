@@ -80,10 +80,8 @@ class Call(Generic[_T]):
         is_excused = failure is not None and failure.kind is FailureKind.TIMEOUT and not self._is_time_fair
         fault = None if is_excused else failure
         # What an agent did to files is not in its reply, so it is never replayed.
-        is_answer = record.status == "SUCCEEDED" and not (
-            self.is_unwanted or self._admission.caller.entry.agent
-        )
-        if transcript is not None and is_answer:
+        is_answer = record.status == "SUCCEEDED" and not self._admission.caller.entry.agent
+        if transcript is not None and is_answer and not self.is_unwanted:
             transcript.replay = self._context.replay
         try:
             record_call(record, transcript and replace(transcript, failure=failure, hedged=self.is_hedge))

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from headway.core.classify import classify_response
-from headway.core.errors import DeadlineExceeded
+from headway.core.errors import DeadlineExceeded, PermanentError
 from headway.core.failures import Failure
 from headway.core.log import Entry
+from headway.models.relay.json_body import BadRequest
 from headway.models.relay.messages import Request, Response
 from headway.models.relay.program_caller import ProgramRequest
 from headway.policies.call_replay import CallReplay, request_digest
@@ -45,7 +46,10 @@ async def replayed_or(
             replay.note(kept[0])
         return replay, kept
 
-    replay, kept = await off_the_loop(store, look_up)
+    try:
+        replay, kept = await off_the_loop(store, look_up)
+    except PermanentError as too_many:
+        raise BadRequest(str(too_many)) from None
     if kept is not None:
         response = _response_from(*kept)
         if kept[0].failure is not None:
@@ -65,13 +69,9 @@ async def replayed_or(
 
 def _keep_error(replay: CallReplay, asked: ProgramRequest, response: Response) -> None:
     request = asked.request
-    failure = (
-        classify(response.error)
-        if response.error
-        else classify_response(
-            response.status, response.headers, request.without_keys(response.body.decode(errors="replace"))
-        )
-    )
+    said = request.without_keys(response.body.decode(errors="replace"))
+    error = response.error
+    failure = classify(error) if error else classify_response(response.status, response.headers, said)
     transcript = Transcript(
         request=request.body,
         reply=response.body,
@@ -79,7 +79,7 @@ def _keep_error(replay: CallReplay, asked: ProgramRequest, response: Response) -
         streamed=response.headers.get("content-type", "").startswith("text/event-stream"),
         keys=tuple(request.credentials()),
     )
-    replay.keep_error(f"{request.sdk}/{asked.body.get('model')}", response.error, failure, transcript)
+    replay.keep_error(f"{request.sdk}/{asked.body.get('model')}", error, failure, transcript)
 
 
 def _response_from(entry: Entry, reply: bytes) -> Response:
