@@ -21,9 +21,11 @@ def test_random_pipelines_keep_every_promise(first):
 
 def test_a_crash_before_or_after_any_commit_breaks_none():
     crashes = 0
-    for seed in range(100):
+    for seed in range(150):
         calm = Trial(seed, crash_at=(0, False))
         calm.play()
+        if calm.commits > 25:  # The work grows with the square of a run's length.
+            continue
         for commit in range(1, calm.commits + 1):
             for lost in (True, False):
                 trial = Trial(seed, crash_at=(commit, lost))
