@@ -8,7 +8,7 @@ from headway.core.coordinator import Coordinator
 from headway.core.coordinator.questions import failed_but_may_stand, last_attempt_number, needs_undone
 from headway.core.errors import UsageError
 from headway.core.next_steps import next_steps
-from headway.core.packing import PackedRows, pack_if_finished
+from headway.core.packing import PackedRows, pack_if_at_rest
 from headway.core.status import RunStatus, StageStatus
 from tests.chaos.pipelines import random_graph
 from tests.chaos.promises import Referee, require
@@ -70,7 +70,7 @@ class Trial(CrashableSimulation):
         if self._packs:
             self.state.packed = self.state.packed or PackedRows(self.state)
             for unit in decision.units.values():
-                pack_if_finished(self.state, unit)
+                pack_if_at_rest(self.state, unit)
         if decision.sync:
             self.synced = copy_of(self.stored)
         for notice in decision.notices:

@@ -14,6 +14,7 @@ import pytest
 import headway
 from headway.core.coordinator import fan_out
 from headway.store import open_store
+from headway.views.queries import choose_attempts
 from headway.views.records import RunRecord
 
 ROWS = 400
@@ -51,6 +52,7 @@ def test_rounds_have_their_own_keys_and_records_and_previous_keeps_its_types():
     assert [each.stages["draft"].output["words"] for each in run.stages["edit"].rounds] == [1, 2, 3]
     assert run.to_dict()["stages"]["edit"]["rounds"][1]["stages"]["draft"]["status"] == "SUCCEEDED"
     assert (list(run.stages), run.stage("edit/2/draft").path) == (["edit"], "edit/2/draft")
+    assert len(choose_attempts(run, "edit/draft")) == 3
     with pytest.raises(headway.UsageError, match="the form edit/ROUND/draft"):
         run.stage("edit/draft")
 
@@ -121,6 +123,8 @@ def test_packed_rows_are_read_compensated_and_retried_like_any_other():
     run = pipeline.retry(run, from_stage=f"{row}/pay", repeat_effects=True)
     assert [len(run.stage(f"{row}/{name}").attempts) for name in ("double", "pay")] == [1, 2]
     assert paid.total() == 2 * ROWS + 1
+    run = pipeline.retry(run, from_stage="rows/pay", repeat_effects=True, revision=run.revision)
+    assert (paid.total(), run.output) == (3 * ROWS + 1, ROWS * (ROWS - 1))
 
 
 BATCH = """

@@ -1,4 +1,4 @@
-"""Compresses what is inside the finished rows of a large batch, so that it takes little memory.
+"""Compresses what is inside the rows of a large batch that are at rest, so that it takes little memory.
 
 A packed row's units and attempts can still be read by path, as copies. Writing to one unpacks the row.
 """
@@ -25,9 +25,10 @@ _SMALL_WINDOW, _LITTLE_MEMORY = -11, 3
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Tables).decode
 
 
-def pack_if_finished(state: RunState, row: Unit) -> None:
-    """Pack the inside of an item or a round, once that has been stored, if all of it went well."""
-    if row.index is None or not row.is_validated or row.path not in state.inner:
+def pack_if_at_rest(state: RunState, row: Unit) -> None:
+    """Pack the inside of an item or a round that has succeeded, or that waits for its turn in a retry."""
+    is_at_rest = row.is_validated or (row.status is StageStatus.PENDING and row.started_at is None)
+    if row.index is None or not is_at_rest or row.path not in state.inner:
         return
     if state.packed is None and len(state.inner) > _HOLDERS_LEFT_UNPACKED:
         state.packed = PackedRows(state)
@@ -59,7 +60,7 @@ class PackedRows:
         if row not in self.unpacked[_INNER]:
             return
         units = list(self._state.below(row))
-        if not all(map(self._went_well, units)):
+        if not all(map(self._needs_nobody, units)):
             return
         paths = [unit.path for unit in units]
         for path in paths:
@@ -106,12 +107,13 @@ class PackedRows:
     def _row_of(self, path: str) -> str | None:
         return path if path in self._rows else next(filter(self._rows.__contains__, enclosing(path)), None)
 
-    def _went_well(self, unit: Unit) -> bool:
+    def _needs_nobody(self, unit: Unit) -> bool:
         """A unit that a report, a verdict or a recovery may have to find is never packed."""
         state = self._state
+        is_done = unit.is_complete and unit.status in (StageStatus.SUCCEEDED, StageStatus.SKIPPED_CONDITION)
+        is_fresh = unit.status is StageStatus.PENDING and unit.started_at is None and unit.spec is None
         return (
-            unit.is_complete
-            and unit.status in (StageStatus.SUCCEEDED, StageStatus.SKIPPED_CONDITION)
+            (is_done or is_fresh)
             and not (unit.effect.outdated or unit.effect.key_epoch or unit.approval.verdicts)
             and not (unit.artifact and unit.artifact.child_losses)
             and (unit.fan_out.count is None or unit.fan_out.count == len(state.items.get(unit.path, ())))

@@ -469,7 +469,7 @@ class RunState(Struct):
         return self.attempts if self.packed is None else self.packed.unpacked[2]
 
     def units(self) -> list[Unit]:
-        """Return every unit but those inside packed rows, which are all complete and need nobody."""
+        """Return every unit but those inside packed rows, which are complete or pending, and need nobody."""
         items, inner = (self.items, self.inner) if self.packed is None else self.packed.unpacked[:2]
         nested: tuple[Mapping[Any, Unit], ...] = (*items.values(), *inner.values())
         return [*self.stages.values(), *(unit for children in nested for unit in children.values())]

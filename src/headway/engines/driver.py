@@ -16,7 +16,7 @@ from headway.core.decision import Decision, Evaluate, Lookup, Start, Stop
 from headway.core.errors import explained
 from headway.core.events import Ended, Event, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.packing import pack_if_finished
+from headway.core.packing import pack_if_at_rest
 from headway.core.program import Program
 from headway.core.requests import Reply
 from headway.core.state import Attempt, Unit
@@ -218,7 +218,7 @@ class Driver:
         self._jobs.note_changes(decision.units.values())
         self._report(decision)
         for unit in decision.units.values() if self.record.state.inner else ():
-            pack_if_finished(self.record.state, unit)
+            pack_if_at_rest(self.record.state, unit)
         for order in decision.orders:
             if isinstance(order, Start):
                 self._stops[order.attempt.path] = StopSignal()

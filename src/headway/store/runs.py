@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from headway.core.errors import UsageError
-from headway.core.packing import pack_if_finished
+from headway.core.packing import pack_if_at_rest
 from headway.core.paths import address
 from headway.core.program import Program
 from headway.core.spec import MAX_UNITS, PipelineSpec
@@ -76,7 +76,7 @@ def _load_inner_units(db: Database, state: RunState) -> None:
     others = "".join(" AND parent <> ?" for _ in large)
     load_items(db, state, f"run = ?{others}", [state.run.number, *(unit.path for unit in large)])
     for unit in state.units() if state.inner else ():
-        pack_if_finished(state, unit)
+        pack_if_at_rest(state, unit)
     for whole in large:
         starts = range(-1, whole.fan_out.count or 0, _ITEMS_A_PAGE)
         for start, end in pairwise([*starts, MAX_UNITS]):
@@ -85,7 +85,7 @@ def _load_inner_units(db: Database, state: RunState) -> None:
             for item in filter(
                 None, map(state.items.get(whole.path, {}).get, range(start, start + _ITEMS_A_PAGE))
             ):
-                pack_if_finished(state, item)
+                pack_if_at_rest(state, item)
 
 
 class RunRows(msgspec.Struct):

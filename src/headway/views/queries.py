@@ -144,16 +144,22 @@ def verified_chunks(record: RunRecord, blob: Blob) -> Iterator[bytes]:
 def choose_attempts(
     record: RunRecord, stage: str | None = None, *, item: int | None = None, attempt: int | None = None
 ) -> list[Attempt]:
-    """Return the attempts of the run, oldest first, or only those of a stage, an item or one attempt."""
+    """Return the attempts of the run, oldest first, or only those of a stage, an item or one attempt.
+
+    A full name, such as `tickets/reply`, stands for that stage in every row and round.
+    """
     if stage is not None:
-        choose_unit(record, stage, item if record.finished_at else None)
+        if stage not in record.spec.by_name or item is not None:
+            choose_unit(record, stage, item if record.finished_at else None)
     elif item is not None:
         raise UsageError("--item needs the name of a stage.")
     chosen = [
         row
         for rows in record.state.attempts.values()
         for row in rows
-        if stage is None or is_within(row.path, path_of(stage, item))
+        if stage is None
+        or is_within(row.path, path_of(stage, item))
+        or (item is None and is_within(row.stage, stage))
         if attempt is None or (row.number == attempt and row.role is Role.MAIN)
     ]
     if attempt is not None and not chosen and record.finished_at:

@@ -186,6 +186,8 @@ class Flow:
     def _begin(self, unit: Unit) -> None:
         """Start an item or a round, which has the time that is left to its stage."""
         work = self._work
+        if work.state.packed is not None:
+            work.state.packed.unpack(unit.path)
         unit.started_at = work.now if unit.started_at is None else unit.started_at
         unit.deadline_at = work.whole_of(unit).deadline_at
         work.mark_changed(unit)

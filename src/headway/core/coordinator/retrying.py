@@ -12,10 +12,13 @@ from headway.core.coordinator.working_state import WorkingState
 from headway.core.errors import UsageError
 from headway.core.events import Retry
 from headway.core.graph import Graph
+from headway.core.packing import pack_if_at_rest
 from headway.core.paths import address, seen_from, way_to
 from headway.core.spec import PipelineSpec
 from headway.core.state import RunState, Unit
 from headway.core.status import RunStatus
+
+_RENEWED_AT_ONCE = 1000
 
 
 def reopen(work: WorkingState, event: Retry) -> None:
@@ -33,10 +36,7 @@ def reopen(work: WorkingState, event: Retry) -> None:
 
     questions.remember_open_questions(work)
     _withdraw_reviews(work, to_redo)
-    for unit in to_redo:
-        renewal.renew(work, unit, new_key=would_repeat(unit, work.stage_of(unit)))
-    for unit in plan.afresh:
-        cuts.keep_only_effects(work, work.state.unit(unit.path))
+    _renew_all(work, to_redo, {unit.path for unit in plan.afresh})
     plan.missing.apply()
     run, spec = work.run, work.graph.spec
     if run.status is RunStatus.SUCCEEDED:
@@ -49,6 +49,18 @@ def reopen(work: WorkingState, event: Retry) -> None:
     run.repeated_effects |= event.repeat_effects
     run.is_repeating_effects = event.repeat_effects
     work.decision.run_changed = work.decision.sync = True
+
+
+def _renew_all(work: WorkingState, units: list[Unit], afresh: set[str]) -> None:
+    """Renewing unpacks a row, so rows are packed again on the way. Otherwise a batch would fill memory."""
+    for start in range(0, len(units), _RENEWED_AT_ONCE):
+        renewed = []
+        for old in units[start : start + _RENEWED_AT_ONCE]:
+            renewed.append(renewal.renew(work, old, new_key=would_repeat(old, work.stage_of(old))))
+            if old.path in afresh:
+                cuts.keep_only_effects(work, renewed[-1])
+        for unit in renewed:
+            pack_if_at_rest(work.state, unit)
 
 
 def _check_repeat_is_meant(work: WorkingState, event: Retry, unit: Unit) -> None:
