@@ -15,9 +15,10 @@ from headway.runtime.json_data import as_json, python_types
 from headway.runtime.option_errors import KeyPath
 
 ROW_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
-_ONLY_WITHIN = {
+_ADVICE = {
     **dict.fromkeys((ITEM, INDEX), ' Only a stage with "for_each", or inside one, has it.'),
     PREVIOUS: ' Only a stage with "until", or inside one, has it, and not in its own "when".',
+    **dict.fromkeys(("null", "nil", "NULL"), ' Write "none", as in "x is not none".'),
 }
 
 
@@ -35,7 +36,7 @@ def expression(text: str, names: Namespace, *, sees_itself: bool = False) -> Exp
     for name in used:
         if name not in stages:
             known = sorted({*values, *stages})
-            advice = _ONLY_WITHIN.get(name) or did_you_mean(name, known)
+            advice = _ADVICE.get(name) or did_you_mean(name, known)
             advice = advice or f""" It can use: {", ".join(known[:20])}. For text, write "'{name}'"."""
             raise UsageError(f'the expression uses "{name}", which is not defined here.{advice}')
     return Expression(text, tuple(stages[name] for name in used))

@@ -5,17 +5,27 @@ They are stricter than plain Jinja, so that a mistake is an error and never pass
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.compiler import operators
 from jinja2.runtime import Context
+from jinja2.tests import TESTS
 from jinja2.visitor import NodeTransformer
 
 from headway.core.errors import UsageError
 from headway.runtime.jinja_data import DataEnvironment, no_field, to_json
 from headway.runtime.json_data import describe
+from headway.runtime.strict_operators import COMPARISONS, FILTERS
+
+_SYNTAX_ADVICE = {
+    r"\{\{": " Write it without {{ and }}.",
+    r"&&|\|\||!(?!=)": ' Write "and", "or" and "not" as words.',
+    r"^[\w./:@-]+$": " For text, put it in both kinds of quotes, as in \"'007'\".",
+}
 
 
 class _Method(StrictUndefined):
@@ -47,28 +57,32 @@ def _guarded(found: Any, owner: Any, name: object) -> Any:
     return guarded
 
 
-def _equals(left: Any, right: Any) -> bool:
-    for text, other in ((left, right), (right, left)):
-        if isinstance(text, str) and isinstance(other, int | float):
-            raise TypeError(
-                f"the text {describe(text)} can never equal {describe(other)} (compare it with text, "
-                'or convert it with "| int" or "| float")'
-            )
-    return bool(left == right)
+class _StrictOperators(NodeTransformer):
+    """Replaces comparisons with tests, and checks each value that is taken as true or false."""
 
-
-class _StrictEquality(NodeTransformer):
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
         self.generic_visit(node)
-        first, *more = node.ops
-        if more or first.op not in ("eq", "ne"):
-            return node
-        equal = nodes.Filter(node.expr, "equals", [first.expr], [], None, None)
-        return equal if first.op == "eq" else nodes.Not(equal)
+        lefts = [node.expr, *(each.expr for each in node.ops)]
+        pairs: list[nodes.Expr] = [
+            nodes.Test(left, operators[each.op], [each.expr], [], None, None)
+            for left, each in zip(lefts, node.ops, strict=False)
+        ]
+        return reduce(nodes.And, pairs)
+
+    def _check_truth(self, node: nodes.Node) -> nodes.Node:
+        self.generic_visit(node)
+        tested = node.fields[0]
+        setattr(node, tested, nodes.Filter(getattr(node, tested), "truth", [], [], None, None))
+        return node
+
+    visit_Not = visit_And = visit_Or = visit_CondExpr = _check_truth
 
 
 _environment = _Environment(undefined=StrictUndefined)
-_environment.filters |= {"tojson": to_json, "equals": _equals}
+_environment.filters |= {"tojson": to_json, **FILTERS}
+# Jinja has several names for each comparison, as in `selectattr("n", "equalto", 3)`.
+_strict = {TESTS[sign]: test for sign, test in COMPARISONS.items() if sign in TESTS}
+_environment.tests = {name: _strict.get(test, test) for name, test in TESTS.items()} | COMPARISONS
 _environment.globals.clear()
 
 
@@ -80,8 +94,9 @@ def parse(text: str) -> nodes.Template:
             raise TemplateSyntaxError("it is not one expression", 1)
         meta.find_undeclared_variables(tree)  # This finds unknown filters and tests.
     except (TemplateSyntaxError, RecursionError) as error:
-        advice = " Write it without {{ and }}." if "{{" in text else ""
-        reason = str(error).replace("end of statement block", "its end").rstrip(".")
+        advice = next((said for pattern, said in _SYNTAX_ADVICE.items() if re.search(pattern, text)), "")
+        reason = str(error).rstrip(".")
+        reason = re.sub(r"(token )?'end of statement block'", "its end", reason)
         raise UsageError(f"{describe(text)} is not a valid expression: {reason}.{advice}") from None
     return tree
 
@@ -148,5 +163,5 @@ def _as_data(value: Any) -> Any:
 
 @lru_cache(maxsize=2048)
 def _compiled(text: str) -> Template:
-    tree = _StrictEquality().visit(parse(text))
+    tree = _StrictOperators().visit(parse(text))
     return _environment.from_string(tree.set_lineno(1).set_environment(_environment))
