@@ -1,11 +1,15 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import headway
 from headway import testing
+from tests.cli import shell
 from tests.steps.conftest import failed, outage_until
 
 
@@ -220,10 +224,47 @@ def test_steps_are_compensated_newest_first_and_then_happen_again_under_new_keys
     assert len(trace.lines) == 6 and len({*booked, *trace.lines[4:]}) == 4
 
 
+SCRIPT = """
+import dataclasses, os, signal, headway
+
+pipeline = headway.Pipeline("shop", deadline="2m")
+
+@dataclasses.dataclass
+class Order:
+    number: int
+
+def undo(order, token, charge):
+    print("undo", order, token, charge, file=open("ledger", "a"))
+
+@headway.step(compensate=undo, reconcile=lambda order: {"happened": True, "output": order.number}, settle=0)
+def charge(order: Order, token: str) -> int:
+    os.kill(int(open("runner").read()), signal.SIGKILL)
+    signal.pause()
+
+@pipeline.stage
+def agent():
+    charge(Order(7), os.environ["SHOP_API_KEY"])
+    raise headway.PermanentError("out of stock")
+
+if __name__ == "__main__":
+    print(os.getpid(), file=open("runner", "w"))
+    pipeline.run()
+"""
+
+
+def test_a_new_process_puts_a_scripts_step_right_though_its_secret_was_not_stored(
+    tmp_path, home, monkeypatch
+):
+    monkeypatch.setenv("SHOP_API_KEY", secret := "sk-0123456789abcdefghij")
+    (tmp_path / "shop.py").write_text(SCRIPT)
+    assert subprocess.run([sys.executable, "shop.py"], cwd=tmp_path).returncode == -signal.SIGKILL
+    assert "out of stock" in shell.headway("resume", "last", code=1).stderr
+    assert (tmp_path / "ledger").read_text() == f"undo Order(number=7) {secret} 7\n"
+    assert not any(secret.encode() in file.read_bytes() for file in home.rglob("*") if file.is_file())
+
+
 @pytest.mark.parametrize("is_async", [True, False])
 def test_steps_work_on_the_virtual_clock(is_async):
-    from concurrent.futures import ThreadPoolExecutor
-
     pipeline, tries = headway.Pipeline("agent", deadline="2d"), []
 
     @headway.step(effect=True, retry={"base": "1h", "cap": "1h", "jitter": False})

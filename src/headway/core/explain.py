@@ -66,6 +66,8 @@ def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) ->
         return f"{unit_name(unit)} is held, since the replay of its stage strayed."
     attempts = [each for each in state.main_attempts(unit.path) if each.status is not StageStatus.WAITING]
     line = f"{unit_name(unit)} {_VERBS[unit.status]}"
+    if unit.status is StageStatus.IN_DOUBT and attempts and unit.effect.state is EffectState.NONE:
+        return f"{unit_name(unit)} was stopped, since one of its steps is in doubt."
     # A wait for a person's answer is no part of how long it ran.
     ran_until = attempts[-1].finished_at if attempts else unit.finished_at
     if unit.status in _TIMED and unit.started_at is not None and ran_until is not None:

@@ -42,6 +42,8 @@ class Artifact(Struct, frozen=True, omit_defaults=True, gc=False):
     """These are the offsets of each secret's first place in the body, so that any reader can mask it."""
     child_losses: tuple[str, ...] = ()
     """These sentences describe the items that were lost by the runs which its stage started."""
+    masked: dict[str, tuple[SecretRef, ...]] | None = None
+    """If it holds a step's arguments, these are the secrets that were masked in each of them."""
 
     @property
     def size(self) -> int:

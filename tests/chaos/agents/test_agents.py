@@ -4,7 +4,15 @@ from collections import Counter
 
 import pytest
 
-from headway.core.coordinator import cuts, step_calls, step_owners, step_requests, steps, straying
+from headway.core.coordinator import (
+    cuts,
+    step_calls,
+    step_endings,
+    step_owners,
+    step_requests,
+    steps,
+    straying,
+)
 from tests.chaos.agents import process
 from tests.chaos.agents.trial import AgentTrial
 from tests.chaos.promises import Broken
@@ -66,7 +74,7 @@ def _a_straying_replay_is_not_held(patch):
 
 
 def _a_stage_may_end_without_its_effect(patch):
-    patch.setattr(step_requests, "_hold_end", nothing)
+    patch.setattr(step_endings, "_hold_end", nothing)
 
 
 def _a_verdict_binds_only_the_key(patch):

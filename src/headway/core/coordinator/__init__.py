@@ -19,6 +19,7 @@ from headway.core.coordinator import (
     fan_out,
     reopening,
     retrying,
+    step_endings,
     step_requests,
     steps,
     waiting,
@@ -88,7 +89,7 @@ class Coordinator:
         for path, attempt in list(work.live.items()):
             unit = work.state.unit(path)
             if work.live.get(path) is attempt and not (unit.is_step and attempt.role is Role.MAIN):
-                step_requests.finish_attempt(
+                step_endings.finish_attempt(
                     work, unit, events.Outcome(events.Ended.LOST, calls=attempt.calls)
                 )
         if work.busy:
@@ -160,7 +161,7 @@ class Coordinator:
         work, unit = self._work, self.state.unit(event.path)
         if event.inner_retries > work.run.inner_retries:
             work.run.inner_retries, work.decision.run_changed = event.inner_retries, True
-        step_requests.finish_attempt(work, unit, event.outcome)
+        step_endings.finish_attempt(work, unit, event.outcome)
         if unit.status is StageStatus.PENDING:  # It was sent back while its reset was still running.
             self._flow.advance(unit)
 

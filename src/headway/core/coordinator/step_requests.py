@@ -1,4 +1,4 @@
-"""Applies what a running attempt says about its effect steps, and the end of that attempt."""
+"""Applies what a running attempt says about its effect steps."""
 
 from __future__ import annotations
 
@@ -7,25 +7,15 @@ from msgspec.structs import replace
 from headway.core import waits
 from headway.core.coordinator import outcomes, renewal, steps, straying, suspension
 from headway.core.coordinator.step_calls import StepCalls, stands
-from headway.core.coordinator.step_owners import has_failed_midway, steps_of
+from headway.core.coordinator.step_owners import has_failed_midway
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
-from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.paths import step_path
 from headway.core.requests import Asked, Reply, StepAbandoned, StepCalled, StepEnded, StepReplayed, Suspend
-from headway.core.spec import Call, RetryPolicy, StageSpec
-from headway.core.state import StepPart, Stray, Unit
-from headway.core.status import ArtifactState, EffectState, Role, StageStatus
+from headway.core.spec import RetryPolicy
+from headway.core.state import StepPart, Unit
+from headway.core.status import EffectState, Role, StageStatus
 
-_LEFT = Failure(
-    FailureClass.TRANSIENT,
-    FailureKind.UNKNOWN,
-    "Its caller went on or died without waiting for it.",
-    killed=True,
-)
 _SYNC_WITHIN_SECONDS = 0.05
-_END = StageSpec("end", Call(""))
-"""This stands for the end of a stage, where that is held as a new step would be."""
 
 
 def receive(work: WorkingState, request: Asked) -> None:
@@ -33,7 +23,7 @@ def receive(work: WorkingState, request: Asked) -> None:
     if attempt is None or attempt.role is not Role.MAIN or attempt.number != request.attempt:
         return work.decision.orders.append(Reply(request.ticket, "stop"))
     owner = work.state.unit(request.path)
-    calls = _calls_of(work, owner)
+    calls = steps.calls_of(work, owner)
     calls.told_to_wait.pop(request.ticket, None)
     match request:
         case StepCalled() if attempt.status is StageStatus.STOPPING:
@@ -51,57 +41,6 @@ def receive(work: WorkingState, request: Asked) -> None:
             work.decision.orders.append(Reply(request.ticket, "result"))
     if calls.is_stopping:
         work.stop(owner)
-
-
-def finish_attempt(work: WorkingState, owner: Unit, outcome: Outcome) -> None:
-    """Apply the end of any attempt. If it was a unit's own, the steps that it was running end with it."""
-    if work.live[owner.path].role is not Role.MAIN or not work.state.inner.get(owner.path):
-        work.step_calls.pop(owner.path, None)
-        return outcomes.finish(work, owner, outcome)
-    calls = _calls_of(work, owner)
-    del work.step_calls[owner.path]
-    is_cut_off = outcome.ended not in (Ended.OK, Ended.FAILED)
-    for step in steps_of(work, owner):
-        if step.path in work.live and step.wait.answer is not None:
-            outcomes.finish(work, step, Outcome(Ended.LOST, began=False))
-        elif step.path in work.live and work.live[step.path].role is Role.MAIN:
-            calls.failure = calls.failure or (None if is_cut_off else steps.interruption_by(step))
-            ended = (
-                Outcome(outcome.ended) if is_cut_off and not calls.failure else Outcome(Ended.FAILED, _LEFT)
-            )
-            outcomes.finish(work, step, replace(ended, confirmed_dead=outcome.confirmed_dead))
-        elif step.status is StageStatus.BACKING_OFF:
-            work.to_advance.append(step)
-    if outcome.ended is Ended.OK and calls.failure is None:
-        calls.failure = next(
-            (steps.interruption_by(s) for s in steps_of(work, owner) if _is_open(s, calls)), None
-        )
-    if (
-        calls.failure is not None
-        and not work.run.cancels
-        and outcome.ended not in (Ended.LOST, Ended.TIMED_OUT)
-    ):
-        outcome = replace(outcome, ended=Ended.FAILED, failure=calls.failure)
-    if outcome.ended is Ended.OK and outcome.confirmed_dead and calls.owed:
-        _hold_end(work, owner, calls, outcome)
-    attempt = work.live[owner.path]
-    outcomes.finish(work, owner, outcome)
-    _drop_questions(work, owner, calls, is_suspended=attempt.status is StageStatus.WAITING)
-
-
-def _calls_of(work: WorkingState, owner: Unit) -> StepCalls:
-    if (calls := work.step_calls.get(owner.path)) is None:
-        for step in (known := steps_of(work, owner)):
-            if step.step.stray is not None:  # The attempt whose call was held is gone.
-                straying.release(work, step)
-        calls = work.step_calls[owner.path] = StepCalls(known)
-    return calls
-
-
-def _is_open(step: Unit, calls: StepCalls) -> bool:
-    """Return whether the attempt began the step, and ended without knowing whether it happened."""
-    is_unsettled = step.effect.state is not EffectState.NONE and step.status is not StageStatus.SUCCEEDED
-    return is_unsettled and step.path in calls.seen and not step.step.waived
 
 
 def _called(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> None:
@@ -155,29 +94,18 @@ def _tell_to_wait(work: WorkingState, calls: StepCalls, step: Unit, ticket: str)
 
 def _step_for(work: WorkingState, owner: Unit, calls: StepCalls, request: StepCalled) -> Unit:
     if (path := calls.paths.get(request.identity)) is None:
-        return _add(work, owner, calls, request.spec, StepPart(request.identity, within=request.within))
+        return steps.add(work, owner, calls, request.spec, StepPart(request.identity, within=request.within))
     step = work.state.unit(path)
     if step.step.same_as is not None and stands(earlier := work.state.unit(step.step.same_as)):
         return earlier
     return step
 
 
-def _add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, part: StepPart) -> Unit:
-    calls.names[spec.name] += 1
-    path = calls.paths[part.identity] = step_path(owner.path, f"{spec.name}-{calls.names[spec.name]}")
-    for identity in part.within:
-        calls.inside[identity].append(path)
-    work.state.put(step := Unit(path, started_at=work.now, spec=spec, step=part))
-    work.mark_changed(step)
-    return step
-
-
 def _renewed_if_due(work: WorkingState, step: Unit, request: StepCalled) -> Unit:
     """Make a step that did nothing pending again, unless this call replays a person's refusal or silence."""
     if step.wait.answer is not None and request.entry != step.step.entry:
-        return renewal.renew(
-            work, step
-        )  # What led up to the question was not kept, and so nor is its answer.
+        # What led up to the question was not kept, and so nor is its answer.
+        return renewal.renew(work, step)
     if step.finished_at is None or step.status is StageStatus.SUCCEEDED or has_failed_midway(step):
         return step
     if step.status is StageStatus.CANCELLED and stands(step):
@@ -251,24 +179,3 @@ def _suspend(work: WorkingState, owner: Unit, calls: StepCalls) -> None:
     if calls.failure is None:
         suspension.suspend(work, owner)
         work.mark_changed(owner)
-
-
-def _hold_end(work: WorkingState, owner: Unit, calls: StepCalls, outcome: Outcome) -> None:
-    owed = tuple(calls.owed)
-    identity = f"{_END.name} {work.live[owner.path].number}"
-    spec = replace(_END, always=work.stage_of(owner).always)
-    end = _add(work, owner, calls, spec, StepPart(identity, stray=Stray(work.now, owed[0], owed=owed)))
-    owner.artifact, owner.artifact_state = outcome.artifact, ArtifactState.PARTIAL_UNVERIFIED
-    owner.pending_status, owner.failure = StageStatus.SUCCEEDED, None
-    work.to_advance.append(end)
-
-
-def _drop_questions(work: WorkingState, owner: Unit, calls: StepCalls, *, is_suspended: bool) -> None:
-    """Ask nobody about a call that is gone. One that a suspended attempt made will be made again."""
-    for step in steps_of(work, owner):
-        if step.path in calls.held and is_suspended:
-            work.to_advance.append(step)
-        elif step.path in calls.held:
-            straying.release(work, step)
-        elif is_suspended and step.status is StageStatus.WAITING and step.path not in calls.seen:
-            steps.withdraw(work, step)

@@ -7,14 +7,36 @@ is due starts only while it has a caller, and is otherwise *parked* as pending u
 from __future__ import annotations
 
 from headway.core.coordinator import approval, attempts, straying
+from headway.core.coordinator.step_calls import StepCalls
 from headway.core.coordinator.step_owners import failure_of, has_failed_midway, park, settle_parked, steps_of
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.failures import Failure, FailureClass, FailureKind
+from headway.core.paths import step_path
 from headway.core.requests import Reply
-from headway.core.state import Approval, Unit
+from headway.core.spec import StageSpec
+from headway.core.state import Approval, StepPart, Unit
 from headway.core.status import BUSY, OUT_OF_TIME, EffectState, StageStatus
 
 _NO_TIME = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No time was left for it.")
+
+
+def calls_of(work: WorkingState, owner: Unit) -> StepCalls:
+    if (calls := work.step_calls.get(owner.path)) is None:
+        for step in (known := steps_of(work, owner)):
+            if step.step.stray is not None:  # The attempt whose call was held is gone.
+                straying.release(work, step)
+        calls = work.step_calls[owner.path] = StepCalls(known)
+    return calls
+
+
+def add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, part: StepPart) -> Unit:
+    calls.names[spec.name] += 1
+    path = calls.paths[part.identity] = step_path(owner.path, f"{spec.name}-{calls.names[spec.name]}")
+    for identity in part.within:
+        calls.inside[identity].append(path)
+    work.state.put(step := Unit(path, started_at=work.now, spec=spec, step=part))
+    work.mark_changed(step)
+    return step
 
 
 def advance(work: WorkingState, step: Unit) -> None:

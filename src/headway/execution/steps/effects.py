@@ -19,18 +19,21 @@ from headway.execution.steps.call import StepCall
 from headway.execution.steps.errors import failure_of
 from headway.execution.steps.flows import Flow
 from headway.execution.steps.idling import until_decided
-from headway.execution.steps.signatures import stored_arguments
+from headway.execution.steps.signatures import masked_arguments
 from headway.policies.layers import give_up
 from headway.runtime.clock import active_clock
-from headway.runtime.masking import Secrets, known_secrets
+from headway.runtime.masking import known_secrets
 from headway.runtime.stored_secrets import find_secrets
 
 
-def artifact_of(value: Value, secrets: Secrets | None = None) -> Artifact:
+def artifact_of(value: Value) -> Artifact:
     """Describe bytes that go along with a request, which the channel then stores."""
-    blob = Blob(sha256(value.data).hexdigest(), len(value.data))
-    found = find_secrets([value.data], known_secrets() if secrets is None else secrets)
-    return Artifact(blob, value.format.name, None, value.format.types, found)
+    found = find_secrets([value.data], known_secrets())
+    return Artifact(_blob_of(value.data), value.format.name, None, value.format.types, found)
+
+
+def _blob_of(data: bytes) -> Blob:
+    return Blob(sha256(data).hexdigest(), len(data))
 
 
 class EffectCall:
@@ -60,6 +63,7 @@ class EffectCall:
         ):
             yield from call.raise_logged_error(logged)
         data, types = call.signature.write_arguments(call.arguments)
+        data, masked = masked_arguments(data, self._secrets)
         if call.stage.parents:
             yield from session.in_store(session.tell_parents)
         earlier, restarted = (
@@ -73,7 +77,7 @@ class EffectCall:
             spec=self._spec,
             identity=call.identity,
             key=call.key,
-            arguments=artifact_of(Value(data, Format("json", types)), self._secrets),
+            arguments=Artifact(_blob_of(data), "json", types=types, masked=masked),
             digest=call.digest,
             entry=mark.number,
             within=call.stage.within,
@@ -116,8 +120,9 @@ class EffectCall:
     def _run(self, order: Reply, earlier_arguments: bytes) -> Flow[tuple[Outcome, bytes]]:
         call, signature = self._call, self._call.signature
         if order.artifact is not None:
-            stored = stored_arguments(order.artifact, earlier_arguments)
-            call.args, call.kwargs = signature.with_arguments(call.args, call.kwargs, stored)
+            call.args, call.kwargs = signature.with_arguments(
+                call.args, call.kwargs, order.artifact, earlier_arguments
+            )
             if signature.digest(signature.bind(call.args, call.kwargs), advice=None) != order.digest:
                 refusal = unusable("The arguments of the earlier call cannot be rebuilt, so it was not run.")
                 return Outcome(Ended.FAILED, refusal.failure, began=False), b""

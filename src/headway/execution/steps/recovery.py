@@ -15,7 +15,15 @@ from headway.core.events import Ended
 from headway.core.spec import Call
 from headway.execution.output import Output
 from headway.execution.python.calls import PythonCall
-from headway.execution.python.function import STEP_HOOK, CallFailed, Function, Purpose, hints_of, unusable
+from headway.execution.python.function import (
+    SOURCES,
+    STEP_HOOK,
+    CallFailed,
+    Function,
+    Purpose,
+    hints_of,
+    unusable,
+)
 from headway.execution.python.values import Value
 from headway.execution.scope import Scope
 from headway.execution.steps.signatures import stored_arguments
@@ -35,8 +43,7 @@ def hook_call(scope: Scope, hook: Call | None, purpose: Purpose, output: Output)
     wanted = f"{hook.target} {step.spec.action.target}"
     call = PythonCall(scope, route, purpose, output)
     if (arguments := step.step.arguments) is not None:
-        stored = stored_arguments(arguments, job.artifacts.read(arguments.body))
-        call.values |= {name: stored[name] for name in hook.parameters if name in stored}
+        call.values |= stored_arguments(arguments, job.artifacts.read(arguments.body), hook.parameters)
     if route.local is None:
         call.values[STEP_HOOK] = Value(wanted.encode())
         return call
@@ -56,7 +63,8 @@ def find_hook(wanted: str, stage_function: Callable[..., Any], folder: str) -> F
     if step is None or key not in step.hooks:
         place, _, name = address.rpartition(":")
         raise unusable(f'The step "{name}" at {place} is gone, or has lost its {key}. Put it back.')
-    return Function(step.hooks[key], hints_of(step.hooks[key]))
+    sources = tuple(hints_of(step.function).values())
+    return Function(step.hooks[key], hints_of(step.hooks[key]) | {SOURCES: sources})
 
 
 def _reached_step(address: str, stage_function: Callable[..., Any], folder: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,17 +11,20 @@ import msgspec
 
 from headway.core.errors import LogicalError, UsageError
 from headway.core.log import MAX_CONTENT_BYTES
-from headway.core.state import Artifact
+from headway.core.state import Artifact, SecretRef
 from headway.execution.python.function import hints_of
 from headway.execution.python.values import TEXT, Format, Mismatch, Shape, Value
 from headway.policies.idempotent.keys import canonical
 from headway.policies.replay import digest_of
 from headway.policies.wrapping import Args, Kwargs
 from headway.runtime.json_roundtrip import Loss
+from headway.runtime.masking import Secrets
+from headway.runtime.stored_secrets import SecretUnavailable, fill_in, mask_stored
 from headway.runtime.typed_json import Classes, member_types, named_types, write
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _encode = msgspec.json.Encoder().encode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class StepSignature:
@@ -69,13 +72,16 @@ class StepSignature:
             raise UsageError(f'The arguments of step "{self._name}" are over 32 MiB. Pass a path instead.')
         return data, named_types(types) if any(types.values()) else None
 
-    def with_arguments(self, args: Args, kwargs: Kwargs, stored: Mapping[str, Value]) -> tuple[Args, Kwargs]:
+    def with_arguments(
+        self, args: Args, kwargs: Kwargs, artifact: Artifact, data: bytes
+    ) -> tuple[Args, Kwargs]:
         """Return the call with another call's stored arguments in place of its own."""
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        for name in stored.keys() & bound.arguments.keys():
-            with suppress(Mismatch):
-                bound.arguments[name] = Shape(Any, (self._hints.get(name, Any),)).load(stored[name])
+        for name in bound.arguments:
+            with suppress(KeyError, Mismatch, SecretUnavailable):
+                stored = stored_arguments(artifact, data, [name])[name]
+                bound.arguments[name] = Shape(Any, (self._hints.get(name, Any),)).load(stored)
         return bound.args, bound.kwargs
 
     def write_result(self, result: Any) -> tuple[Value, Any]:
@@ -104,11 +110,24 @@ class StepSignature:
             return self._result.load(Value(b"null", Format("json")), strict=True)
 
 
-def stored_arguments(artifact: Artifact, data: bytes) -> dict[str, Value]:
-    members = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+def masked_arguments(data: bytes, secrets: Secrets) -> tuple[bytes, dict[str, tuple[SecretRef, ...]] | None]:
+    """Mask each argument apart, so that a secret is needed again only by code that takes that argument."""
+    if not secrets.texts or not mask_stored(data, secrets)[1]:
+        return data, None
+    members = {name: mask_stored(bytes(raw), secrets) for name, raw in _decode_members(data).items()}
+    masked = _encode({name: msgspec.Raw(text) for name, (text, _) in members.items()})
+    return masked, {name: refs for name, (_, refs) in members.items() if refs}
+
+
+def stored_arguments(artifact: Artifact, data: bytes, names: Container[str]) -> dict[str, Value]:
+    """Raise `SecretUnavailable` if one of those named held a secret that this process does not have."""
+    masked = artifact.masked or {}
     return {
-        name: Value(bytes(raw), Format("json", member_types(artifact.types, name)))
-        for name, raw in members.items()
+        name: Value(
+            fill_in(bytes(raw), masked.get(name, ())), Format("json", member_types(artifact.types, name))
+        )
+        for name, raw in _decode_members(data).items()
+        if name in names
     }
 
 
