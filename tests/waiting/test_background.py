@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import headway
+from tests.cli.shell import wait_past_deadline
 from tests.cluster.servers import until
 from tests.waiting.conftest import everywhere, on_both_stores
 
@@ -136,3 +137,14 @@ def test_start_is_refused_inside_a_stage():
 
     with pytest.raises(headway.RunFailed, match="cannot be called inside a stage"):
         outer.run()
+
+
+def test_recover_puts_right_a_run_that_is_past_its_deadline(site):
+    site.pipeline("pay: {run: stage pay, compensate: stage undo}\nslow: {run: stage slow go}", "deadline: 4s")
+    owner = site.start("run", "pipeline.yaml")
+    until(lambda: "slow" in site.labels)
+    owner.send(signal.SIGKILL)
+    wait_past_deadline(site.record().to_dict())
+    site.load().recover()
+    site.reaches("TIMED_OUT")
+    assert site.labels == ["pay", "slow", "undo"]

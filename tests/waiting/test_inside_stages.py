@@ -3,6 +3,7 @@
 import asyncio
 import os
 import textwrap
+import threading
 
 import psutil
 import pytest
@@ -204,3 +205,62 @@ def test_a_model_call_under_way_finishes_first_and_is_paid_for_once(site, monkey
         job.answer(left_waiting(site), "ok", "yes")
         assert statuses(job.wait(run)) == ["WAITING", "SUCCEEDED"]
         assert len(provider.requests) == 1
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "stage",
+    [
+        "@job.stage(isolation='task')\nasync def agent():\n    return await headway.await_for('ok', 'Well?')",
+        "@job.stage(isolation='task')\nasync def agent():\n    return headway.wait_for('ok', 'Well?')",
+        "@job.stage\nasync def agent():\n    return headway.wait_for('ok', 'Well?')",
+        "job.add('agent', run=['python', '-c',\n"
+        "'import headway; print(end=headway.wait_for(\"ok\", \"Well?\"))'])",
+    ],
+    ids=["task", "blocking a task's loop", "blocking a worker's loop", "command"],
+)
+def test_every_kind_of_stage_can_wait(site, stage):
+    job = load(site, stage)
+    run = job.start()
+    until(lambda: job.record(run).stages["agent"].status == "WAITING")
+    job.answer(run, "ok", "yes")
+    record = job.wait(run)
+    assert (record.output, statuses(record)) == ("yes", ["WAITING", "SUCCEEDED"])
+
+
+@everywhere
+def test_items_wait_side_by_side(site):
+    job = load(
+        site,
+        "@job.stage(for_each=[0, 1, 2])\ndef agent(item):\n    return headway.wait_for('ok', f'{item}?')",
+    )
+    if site.engine == "temporal":
+        site.workers(file="job.py")
+    run = job.start()
+    for wait in until(lambda: (record := job.record(run)).state.run.idle_until and record.waits):
+        job.answer(run, wait.path, wait.question)
+    assert [result["output"] for result in job.wait(run).output["results"]] == ["0?", "1?", "2?"]
+
+
+def test_drain_lets_a_running_effect_step_finish(site):
+    job = load(
+        site,
+        """
+        @headway.step(effect=True)
+        async def pay():
+            note("pay")
+            await until_file("go")
+
+        @job.stage
+        async def agent():
+            await pay()
+            await until_file("done")
+        """,
+    )
+    run = job.start()
+    until(lambda: site.labels)
+    threading.Timer(0.3, site.touch, ["go"]).start()
+    job.drain()
+    assert job.record(run).status == "INTERRUPTED"
+    site.touch("done")
+    assert (job.wait(run).status, site.labels) == ("SUCCEEDED", ["pay"])

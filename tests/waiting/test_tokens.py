@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from itertools import groupby
 
 from aiohttp import web
 
@@ -50,9 +51,11 @@ def test_tokens_come_live_before_their_call_and_hide_a_secret_that_was_split(sit
             "m", halting(f"The key is {SECRET[:9]}", go_on := threading.Event(), f"{SECRET[9:]} today")
         )
         seen = follow(site, provider, go_on)
-    assert [event.kind for event in seen] == ["stage", "token", "token", "call", "stage", "run"]
+    kinds = [kind for kind, _ in groupby(event.kind for event in seen)]
+    assert kinds == ["stage", "token", "call", "stage", "run"]
     assert (seen[1].text, seen[1].stage, seen[1].reply) == ("The key is ", "write", seen[2].reply)
-    assert seen[2].text.endswith(" today") and SECRET[9:] not in seen[2].text
+    rest = "".join(event.text for event in seen[2:-3])
+    assert rest.endswith(" today") and SECRET[9:] not in rest
 
 
 def test_a_reply_that_breaks_off_is_marked_and_its_retry_is_another_reply(site):

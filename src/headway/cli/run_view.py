@@ -13,7 +13,7 @@ from headway.cli.tallies import ACTIVE, Tallies
 from headway.core.explain import standing_verdict
 from headway.core.quantities import format_duration, format_size
 from headway.core.state import Unit
-from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
+from headway.core.status import ArtifactState, RunStatus, StageStatus
 from headway.views.queries import last_moment, time_used, went_wrong
 from headway.views.records import RunRecord
 from headway.views.spend_notes import may_have_cost_more, unseen_lines
@@ -74,7 +74,7 @@ def _remarks(record: RunRecord, tallies: Tallies, units: list[Unit]) -> dict[str
         cut_off = record.status is RunStatus.INTERRUPTED and unit.status in ACTIVE
         parts = ["its runner died"] if cut_off else []
         parts += tallies.remarks(unit)
-        attempts = sum(row.role is Role.MAIN for row in record.state.attempts.get(unit.path, ()))
+        attempts = sum(row.status is not StageStatus.WAITING for row in record.state.main_attempts(unit.path))
         if attempts > 1:
             parts.append(f"{attempts} attempts")
         if unit.artifact is not None and unit.artifact_state is not ArtifactState.NONE:

@@ -38,7 +38,7 @@ class Background:
         self.engine = open_engine(store.home, store.url or "", background=True)
         self.launcher = Launcher(self.engine, _log)
         self._store = store
-        self._resumer = Resumer(self.engine, self.launcher, self._orphans, _log)
+        self._resumer = Resumer(self.engine, self.launcher, self._orphans, _log, closes_overdue=False)
         self._watches: dict[str, _Watch] = {}
         self._sweeping: asyncio.Task[None] | None = None
         self._one_sweep = asyncio.Lock()
@@ -87,9 +87,12 @@ class Background:
             return await self._resumer.sweep()
 
     async def _sweep_until_stopped(self) -> None:
-        last_error = ""
+        last_error, clock = "", active_clock.get()
+        began = clock.steady()
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
+            # The more runs there are to look at, the less often they are looked at.
+            await asyncio.sleep(min(_NOTICE_SECONDS / 4, max(_SWEEP_SECONDS, 20 * (clock.steady() - began))))
+            began = clock.steady()
             try:
                 if active_clock.get().wall() > self._notice_due_at:
                     await ask_store(self._store, self._give_notice, _NOTICE_SECONDS)

@@ -94,11 +94,6 @@ class Driver:
     def wake_at(self) -> float | None:
         return self._coordinator.wake_at
 
-    @property
-    def running(self) -> list[str]:
-        """The path of each attempt that is being carried out."""
-        return list(self._stops)
-
     def park_if_idle(self, seconds: float) -> None:
         """Make `until_ended` return early once the run has nothing to do for longer than `seconds`."""
         self._longest_idle = seconds

@@ -45,6 +45,9 @@ class Launcher:
     def records(self) -> list[RunRecord]:
         return [record for record in list(self._work.values()) if record is not None]
 
+    def drives(self, record: RunRecord) -> bool:
+        return record in self._work.values()
+
     async def until_idle(self) -> None:
         while self._work:
             await asyncio.wait(self._work)
@@ -68,12 +71,7 @@ class Launcher:
             await asyncio.wait(self._work, timeout=0.1)
 
     def _effects_are_running(self) -> bool:
-        for record in self.records():
-            effects = {stage.name for stage in record.spec.stages if stage.effect}
-            for attempts in record.state.unpacked_attempts().values():
-                if attempts and attempts[-1].stage in effects and attempts[-1].finished_at is None:
-                    return True
-        return False
+        return any(record.has_effect_running for record in self.records())
 
     async def _drive(self, work: Work, verb: str, begun: asyncio.Future[RunRecord]) -> None:
         task = asyncio.current_task()

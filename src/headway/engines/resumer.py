@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
+from math import inf
 from typing import NamedTuple
 
 from headway.core.errors import UsageError
@@ -37,28 +38,35 @@ class Resumer:
         launcher: Launcher,
         find_orphans: Callable[[], list[tuple[Run, Program]]],
         log: logging.Logger,
+        *,
+        closes_overdue: bool = True,
     ) -> None:
-        """`find_orphans` returns the runs to resume, oldest first. It is called on another thread."""
+        """`find_orphans` returns the runs to resume, oldest first. It is called on another thread.
+
+        With `closes_overdue`, a run that is past its deadline is closed, and nothing of it is run.
+        """
         self.obstacles: dict[str, str] = {}
         """It says, by run id, why a run could not be resumed."""
         self._engine = engine
         self._launcher = launcher
         self._find_orphans = find_orphans
         self._log = log
+        self._closes_overdue = closes_overdue
         self._tries: dict[str, _Try] = {}
 
     async def sweep(self) -> list[RunRecord]:
         """Resume runs, and return them once each is owned, so that the next slot sees them as live."""
         orphans = await asyncio.to_thread(self._find_orphans)
         clock, resumed = active_clock.get(), []
-        for name in {run.pipeline for run, _ in orphans if run.deadline_at < clock.wall()}:
+        closed_before = clock.wall() if self._closes_overdue else -inf
+        for name in {run.pipeline for run, _ in orphans if run.deadline_at < closed_before}:
             await self._engine.close_abandoned(name)
         self._tries = {run.run_id: self._tries[run.run_id] for run, _ in orphans if run.run_id in self._tries}
         self.obstacles = {id: why for id, why in self.obstacles.items() if id in self._tries}
         ours = {record.run_id for record in self._launcher.records()}
         for run, program in orphans:
             last = self._tries.get(run.run_id)
-            if run.run_id in ours or run.deadline_at < clock.wall():
+            if run.run_id in ours or run.deadline_at < closed_before:
                 continue
             if last is None or (last.begun.done() and clock.steady() >= last.at + last.pause):
                 begun = self._launcher.launch(partial(self._resume, run, program), "resumed")
@@ -67,8 +75,10 @@ class Resumer:
                 self._tries[run.run_id] = _Try(begun, clock.steady(), pause)
                 # Each start is awaited, so that of two runs that may not overlap, the second sees the first.
                 await asyncio.wait([begun], timeout=_START_WAIT_SECONDS)
-                if begun.done() and begun.exception() is None:
-                    resumed.append(begun.result())
+                record = begun.result() if begun.done() and begun.exception() is None else None
+                # Another process may have claimed it first.
+                if record is not None and (record.finished_at or self._launcher.drives(record)):
+                    resumed.append(record)
         return resumed
 
     async def _resume(self, run: Run, program: Program, watch: Watcher) -> RunRecord:

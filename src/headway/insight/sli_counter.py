@@ -162,9 +162,10 @@ class SliCounter:
             for call in attempt.calls:
                 self._add_cost(stage, call)
             if attempt.role is Role.MAIN and attempt.began and attempt.finished_at is not None:
-                stage.attempts += 1
+                is_try = int(attempt.status is not StageStatus.WAITING)
+                stage.attempts += is_try
                 stage.attempts_cut_off += attempt.status is StageStatus.TIMED_OUT
-                made, first = calls_and_requests(attempt.calls) if attempt.calls else (1, 1)
+                made, first = calls_and_requests(attempt.calls) if attempt.calls else (is_try, is_try)
                 self._calls += made
                 if first > requests.get(attempt.path, 0):
                     requests[attempt.path] = first

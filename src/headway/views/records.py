@@ -301,6 +301,13 @@ class RunRecord:
         return next_steps(self.state, self.spec, self.status)
 
     @property
+    def has_effect_running(self) -> bool:
+        """Whether an effect's stage or step has an attempt under way, which a stop would leave in doubt."""
+        latest = (attempts[-1] for attempts in self.state.unpacked_attempts().values() if attempts)
+        running = (self.state.unit(attempt.path) for attempt in latest if attempt.finished_at is None)
+        return any(unit.spec_in(self.spec).effect is not None for unit in running)
+
+    @property
     def waits(self) -> list[WaitRecord]:
         """The questions that are waiting for an answer."""
         if self.state.run.status is not RunStatus.WAITING:

@@ -7,10 +7,8 @@ import logging
 
 from headway.core import events
 from headway.core.errors import UsageError
-from headway.core.paths import Addressed
 from headway.core.program import Program
 from headway.core.state import Run
-from headway.engines.driver import Driver
 from headway.engines.run_manager import RunManager
 from headway.engines.temporal import queues
 from headway.engines.updates import Detached
@@ -53,7 +51,7 @@ class RunActivity:
     def cut_short(self, *, effects_too: bool) -> None:
         """Hand runs back now. Their attempts are killed, and made again elsewhere."""
         for driver in list(self._manager.on_this_loop().drivers.values()):
-            if effects_too or not _has_effect_running(driver):
+            if effects_too or not driver.record.has_effect_running:
                 driver.crash(Detached(driver.record.run_id))
 
     def _claim(self, run_id: str, queue: str) -> RunRecord | Claim | None:
@@ -89,8 +87,3 @@ class RunActivity:
         await ask_store(self.store, self._queued.due_in, run, seconds)
         _log.info("%s: run %s %s", run.pipeline, run.run_id, "waits" if seconds else "handed back")
         return seconds
-
-
-def _has_effect_running(driver: Driver) -> bool:
-    effects = {stage.name for stage in driver.record.spec.stages if stage.effect is not None}
-    return any(Addressed(path).stage in effects for path in driver.running)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import threading
 import traceback
 from functools import cached_property
 from types import CodeType, FunctionType
@@ -47,6 +48,8 @@ class Callers:
 
     def is_a_program(self) -> bool:
         """Returns whether the user's own code is calling, and not the `headway` command."""
+        if threading.current_thread() is not threading.main_thread():
+            return True  # A program's background runs have a thread, with none of its code on the stack.
         return is_users_namespace(vars(sys.modules["__main__"])) or bool(_users_frames())
 
     def mention(self, name: str) -> bool:
