@@ -30,6 +30,7 @@ _W3C = TraceContextTextMapPropagator()
 _GEN_AI_PROVIDERS = {"gemini": "gcp.gemini", "claude": "anthropic", "codex": "openai"}
 _AGENTS = ("claude", "codex")
 _NO_ERROR = {
+    StageStatus.WAITING,
     *(StageStatus.SUCCEEDED, StageStatus.REJECTED, StageStatus.CANCELLED),
     *(StageStatus.SKIPPED_DEPENDENCY, StageStatus.SKIPPED_BUDGET),
 }
@@ -141,8 +142,9 @@ class RunSpans:
         del self._stages[unit.stage]
 
     def close(self) -> None:
+        left_as = RunStatus.INTERRUPTED if self._state.run.idle_until is None else RunStatus.WAITING
         for span in (*self._attempts.values(), *self._stages.values()):
-            span.set_attribute("headway.status", RunStatus.INTERRUPTED.value)
+            span.set_attribute("headway.status", left_as.value)
             span.end()
         if (root := self._root) is not None:
             run = self._state.run
