@@ -105,6 +105,41 @@ def test_a_model_that_refuses_the_limit_that_we_added_gets_a_lower_one(provider)
     assert [each.body["max_tokens"] for each in provider.requests] == [16_384, 4096, 4096]
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        "This model's maximum context length is 8192 tokens. However, you requested 22653 tokens "
+        "(6269 in the messages, 16384 in the completion).",
+        "max_tokens=16384 cannot be greater than max_model_len=8192.",
+    ],
+)
+def test_a_limit_that_we_added_is_left_out_where_the_context_has_less_room(provider, said):
+    provider.on("own", refuse(400, said), say("Until the context was full", stop="length"), say("fine"))
+
+    responses, _, _ = send_all([request_to(provider)] * 2, 1000.0)
+
+    assert [each.status for each in responses] == [200, 200]
+    assert [each.body.get("max_tokens") for each in provider.requests] == [16_384, None, 16_384]
+
+
+def test_a_prompt_that_is_too_long_by_itself_gets_the_providers_error(provider):
+    provider.on("own", refuse(400, "The prompt and max_tokens exceed the context length."))
+
+    [response], _, _ = send_all([request_to(provider)], 1000.0)
+
+    assert (response.status, len(provider.requests)) == (400, 2)
+
+
+@pytest.mark.parametrize(("cap", "would_help"), [(10.0, True), (1000.0, False)])
+def test_raising_the_cap_is_advised_only_where_it_would_lengthen_the_reply(provider, cap, would_help):
+    provider.on("own", say("Half", stop="length"))
+
+    _, relay, _ = send_all([request_to(provider)], cap)
+
+    assert "max_tokens" in relay.refusal.message
+    assert ("Raise the cap" in relay.refusal.message) is would_help
+
+
 def test_a_long_conversation_is_held_by_its_last_count_and_new_bytes(provider):
     """Each turn adds 4,000 bytes and 100 tokens. By bytes alone, the cap would refuse the fourth."""
 

@@ -33,6 +33,7 @@ class CappedRequest:
         self.limit: int | None = None
         """This is the limit that the last hold was taken for, if that is not the request's own."""
         self.own_limit = worst_cases.reply_limit(body)
+        self._share = 0
         self._body = body
         self._tariff = tariff
         self._limit_field = limit_field
@@ -56,12 +57,25 @@ class CappedRequest:
             changes["thinking"] = self._body["thinking"] | {"budget_tokens": max(_LEAST_THINKING, limit // 2)}
         return changes
 
+    def refuse_if_limited(self, edits: dict[str, Any]) -> None:
+        """Raise for a reply that was cut short, if the `edits` of its request gave it a limit."""
+        for field in worst_cases.REPLY_LIMITS:
+            if (limit := edits.get(field)) is None:
+                continue
+            if self.own_limit:
+                why = "its share of the spend cap. Raise the cap"
+            elif limit == self._share:
+                why = f"its share of the spend cap. Raise the cap, or pass {field}"
+            else:
+                why = f"the limit under a spend cap for a request that has none. Pass {field}"
+            raise spend.SpendRefused(f"The reply was cut short at {limit:,} tokens, {why}.")
+
     def _cost_of_share(self, left: float) -> float:
         """Choose the limit, given what is left under the caps, and return the worst case with it."""
         least = 2 * _LEAST_THINKING if self._thinking_budget else _LEAST_LIMIT
         affordable = int((left - self._cost_with(0)) / self._cost_per_token)
-        share = max(int(affordable * _SHARE), min(affordable, _SHORT_REPLY), least)
-        self.limit = min(share, self.own_limit or bodies.longest_reply(str(self._body.get("model"))))
+        self._share = max(int(affordable * _SHARE), min(affordable, _SHORT_REPLY), least)
+        self.limit = min(self._share, self.own_limit or bodies.longest_reply(str(self._body.get("model"))))
         return self._cost_with(self.limit)
 
     def _cost_with(self, limit: int) -> float:

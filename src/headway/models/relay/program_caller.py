@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ from headway.models.request import Usage
 from headway.runtime.context import StageContext
 
 _ABOUT_THE_REQUEST = (FailureKind.INVALID_REQUEST, FailureKind.CONTENT_POLICY)
+_ABOUT_THE_CONTEXT = re.compile(rb"context.(length|window|size)|max_model_len", re.IGNORECASE)
 _refused_edits: set[tuple[str, str]] = set()
 """This holds the identity of a target and the name of a field, where the target refused our edit of it."""
 
@@ -50,6 +52,8 @@ class ProgramCaller:
         if target.endpoint is not None:
             self._body = fallback.body_for(target.entry, target.endpoint, self._protocol.api, asked.body)
         self._capped: CappedRequest | None = None
+        self._limit_over_context: int | None = None
+        """The server has less room than this for the reply, so with a hold for as much it needs no limit."""
         self._hides_usage = False
         self._passed = 0
         """This counts the pieces of the reply that a live outlet has been given."""
@@ -92,7 +96,8 @@ class ProgramCaller:
         edits: dict[str, Any] = {}
         if (capped := self._capped) is not None and (limit := capped.limit) is not None:
             is_too_high = not capped.own_limit and (self.identity, self._limit_field()) in _refused_edits
-            edits = capped.changes(min(limit, MODEST_LIMIT) if is_too_high else limit)
+            if self._limit_over_context is None or limit < self._limit_over_context:
+                edits = capped.changes(min(limit, MODEST_LIMIT) if is_too_high else limit)
         if self._protocol.api == "chat" and self._body.get("stream") is True:
             options = self._body.get("stream_options") or {}
             is_refused = (self.identity, "stream_options") in _refused_edits
@@ -107,7 +112,12 @@ class ProgramCaller:
         for field, value in edits.items():
             can_be_less = not isinstance(value, int) or value > MODEST_LIMIT
             is_named = field.encode() in response.body or str(value).encode() in response.body
-            if is_named and can_be_less and self._body.get(field) is None:
+            if not is_named or self._body.get(field) is not None:
+                continue
+            if isinstance(value, int) and _ABOUT_THE_CONTEXT.search(response.body):
+                self._limit_over_context = value
+                return True
+            if can_be_less:
                 _refused_edits.add((self.identity, field))
                 return self._edits() != edits
         return False
@@ -162,12 +172,8 @@ class ProgramCaller:
         if tokens is not None:
             self._capped.prompt.remember(tokens, reply.id)
         reply.note_limit(edits.get("max_output_tokens"))
-        if self._capped.limit is not None and reply.stop in stop_reasons.CUT_SHORT:
-            field, limit = next(iter(edits.items()))
-            advice = "Raise the cap" if self._capped.own_limit else f"Raise the cap, or pass {field}"
-            raise spend.SpendRefused(
-                f"The reply was cut short at {limit:,} tokens, its share of the spend cap. {advice}."
-            )
+        if reply.stop in stop_reasons.CUT_SHORT:
+            self._capped.refuse_if_limited(edits)
 
     def _limit_field(self) -> str:
         url = self._target.endpoint.url if self._target.endpoint else self._asked.request.base_url
