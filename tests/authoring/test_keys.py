@@ -241,7 +241,7 @@ def test_one_command(tmp_path, monkeypatch):
     ).spec
     (stage,) = spec.stages
     assert (stage.action.argv, stage.retry.attempts, stage.idle_timeout) == (("echo", "", "$X"), 30, 5)
-    assert (spec.grace, spec.retry_quota, spec.folder) == (1, 29, str(tmp_path))
+    assert (spec.grace, spec.retry_quota, spec.folder) == (1, 39, str(tmp_path))
 
 
 def test_schema_and_prompt_files_are_read_from_the_pipelines_folder(write, tmp_path):

@@ -185,7 +185,7 @@ def test_exec_says_why_it_left_attempts_unused():
 
 
 def test_the_attempts_of_exec_are_not_capped_by_the_quota():
-    assert command_program(["true"], name="job", deadline=60, attempts=100).graph.retry_quota == 99
+    assert command_program(["true"], name="job", deadline=60, attempts=100).graph.retry_quota >= 99
 
 
 def test_exec_tries_once_unless_asked():

@@ -67,6 +67,46 @@ def test_exec_falls_back_to_its_models(provider):
     assert (ended.stdout, ended.stderr) == ("from the spare", "")
 
 
+def test_exec_retries_a_request_though_it_runs_its_command_once(provider):
+    provider.on("*", refuse(429, headers={"retry-after-ms": "1"}), say("at last"))
+
+    ended = shell.headway("exec", "--deadline", "1m", "--spend", "1", *script()["run"])
+
+    assert (ended.stdout, ended.stderr) == ("at last", "")
+
+
+@pytest.mark.parametrize(("options", "sent"), [((), 3), (("--attempts", "1"), 1), (("--attempts", "2"), 2)])
+def test_in_an_outage_exec_sends_as_many_requests_as_an_sdk_or_as_it_is_told(provider, options, sent):
+    provider.on("*", refuse(500, headers={"retry-after-ms": "1"}))
+    command = script("post('/chat/completions', {'model': 'gpt-4o', 'messages': []})\nsys.exit(1)")["run"]
+
+    shell.headway("exec", "--deadline", "1m", "--gateway", *options, *command, code=1)
+
+    assert len(provider.requests) == sent
+
+
+def test_exec_takes_the_price_of_an_unlisted_model(provider):
+    entry = "{model: openai/our-own, price: {input: 1000, output: 1000}}"
+    command = script("post('/chat/completions', {'model': 'our-own', 'messages': []})")["run"]
+
+    shell.headway("exec", "--deadline", "1m", "--spend", "5", "--model", entry, *command)
+
+    assert shell.ask("show", "last")["cost_usd"] == pytest.approx(0.015)
+
+
+@pytest.mark.parametrize(("settings", "answers"), [({}, 66), ({"retry_quota": 1}, 56)])
+def test_rare_errors_among_many_calls_use_up_only_a_quota_that_was_set(provider, tmp_path, settings, answers):
+    provider.on("*", *[*[say("fine")] * 5, refuse(500, headers={"retry-after-ms": "1"})] * 11, say("fine"))
+    code = """
+        body = lambda n: {"model": "gpt-4o", "messages": [], "user": str(n)}
+        print(sum(post("/chat/completions", body(n))[0] == 200 for n in range(66)), end="")
+    """
+
+    record = run(tmp_path, {"ask": script(code, gateway=True)}, **settings)
+
+    assert int(record.output) == answers
+
+
 def test_a_stream_is_held_until_it_is_whole(provider, tmp_path):
     provider.on("*", fail_in_mid_stream, say("ab"))
     code = "print(post('/chat/completions', {'model': 'gpt-4o', 'messages': [], 'stream': True})[1])"

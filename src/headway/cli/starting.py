@@ -80,7 +80,12 @@ def _read(file: str, pairs: tuple[str, ...], input_file: Path | None) -> tuple[P
 @click.option(
     "--deadline", type=DURATION, required=True, help="For everything, the time to stop it included."
 )
-@click.option("--attempts", type=click.IntRange(min=1), default=1, metavar="N", help="Tries in all (1).")
+@click.option(
+    "--attempts",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Tries in all (1), and of each relayed model call (3).",
+)
 @click.option("--attempt-timeout", type=DURATION, help="The limit on one try.")
 @click.option("--idle-timeout", type=DURATION, help="The limit on time without output.")
 @click.option("--grace", type=DURATION, help="Time to stop it: SIGTERM, then SIGKILL after half.")
@@ -90,7 +95,13 @@ def _read(file: str, pairs: tuple[str, ...], input_file: Path | None) -> tuple[P
     help="If the last run of this name is still going (allow).",
 )
 @click.option("--spend", type=click.FloatRange(min=0), metavar="USD", help="A cap on its model calls.")
-@click.option("--model", "models", metavar="NAME", multiple=True, help="A model to fall back to; repeatable.")
+@click.option(
+    "--model",
+    "models",
+    metavar="NAME",
+    multiple=True,
+    help="A model to fall back to, or an entry in braces; repeatable.",
+)
 @click.option("--gateway/--no-gateway", default=None, help="Relay its model calls (with --spend or --model).")
 @click.option(
     "--replay", is_flag=True, default=None, help="Replay finished model calls after an interruption."
@@ -110,7 +121,7 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
     if limits["deadline"] == 0:
         raise UsageError("--deadline must be more than 0.")
     limits["spend"] = None if limits["spend"] is None else {"run": limits["spend"]}
-    limits["models"] = list(limits["models"]) or None
+    limits["models"] = list(map(_entry_in, limits["models"])) or None
     stdin.check_before()
     program = command_program(command, name=name or _name_of(command), **limits)
     warm_up_early(program.spec)
@@ -124,6 +135,15 @@ def exec_(command: tuple[str, ...], name: str | None, key: str | None, as_json: 
     if record.exit_code == 0:
         stdin.check_after(record.run_id)
     finish(record, as_json=as_json, quiet=True, even_partial=True)
+
+
+def _entry_in(text: str) -> object:
+    """Read a model's name, or an entry such as `{model: openai/llama4, price: {input: 0, output: 0}}`."""
+    if not text.lstrip().startswith("{"):
+        return text
+    from headway.authoring.yaml_tree import parse_yaml
+
+    return parse_yaml(text, Path("--model"))
 
 
 def _name_of(command: tuple[str, ...]) -> str:

@@ -195,6 +195,8 @@ class StageSpec(_Spec, frozen=True):
     optional: bool = False
     always: bool = False
     retry: RetryPolicy = RetryPolicy()
+    request_retry: RetryPolicy | None = None
+    """Only `exec` sets this. The gateway retries requests by it, in place of `retry`."""
     gate: Gate = Gate()
     models: tuple[ModelEntry, ...] = ()
     """A prompt has its own chain here, or else the pipeline's. Other stages have only their own."""

@@ -62,9 +62,16 @@ def _relay_for(scope: Scope) -> Relay:
         stage_context=job.context,
         environment=proxies | runner_environment(job).variables | env.own,
         supervisor=_Progress(scope),
-        policy=job.stage.retry,
+        policy=job.stage.request_retry or job.stage.retry,
         is_cut_off=lambda: scope.cut is Ended.TIMED_OUT,
         time_for_retries=lambda: job.context.remaining,
     )
     fallback = job.context.fallback
-    return Relay(context, models=fallback.models, chain=fallback.chain, live=fallback.live)
+    is_quota_the_users = job.program.spec.retry_quota is not None and job.stage.request_retry is None
+    return Relay(
+        context,
+        models=fallback.models,
+        chain=fallback.chain,
+        live=fallback.live,
+        earns_retries=not is_quota_the_users,
+    )

@@ -71,7 +71,10 @@ class SpendRefused(PermanentError):
 
 
 def unpriced(model: str) -> SpendRefused:
-    advice = "Give it a price: {input, output}, in USD per million tokens."
+    advice = (
+        "Give it a price in USD per million tokens, in models or exec's --model: "
+        f"{{model: {model}, price: {{input: 3, output: 15}}}}. For govern, pass price."
+    )
     return unbounded(f"The price of {model} is not known", advice)
 
 

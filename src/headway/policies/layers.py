@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from itertools import count
 from math import inf
 from random import random
@@ -27,8 +28,10 @@ class Layer:
     _tries = 0
     _doubt: FailureKind | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, draw: Callable[[], bool] | None = None) -> None:
+        """`draw` takes one retry and tells whether there was one, in place of `draw_retry`."""
         self._began = _next_serial()
+        self._draw = draw or draw_retry
 
     def failed(self, error: BaseException, policy: RetryPolicy) -> float | None:
         """Returns the seconds to wait before the next try, or None if `error` is to be raised."""
@@ -43,7 +46,7 @@ class Layer:
             wait = backoff_seconds(policy, failure, self._tries, random())
             left = remaining()
             fits = wait < left if left < inf else wait <= max(policy.cap, LONGEST_UNBOUNDED_WAIT)
-            if fits and draw_retry():
+            if fits and self._draw():
                 return wait
         # A permanent failure that was never retried stays open to an outer layer's own `on` rule.
         if previous is not None or failure.failure_class is FailureClass.TRANSIENT or policy.never:

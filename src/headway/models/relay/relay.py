@@ -30,12 +30,13 @@ from headway.models.relay.targets import Destination, Target, targets_of
 from headway.policies.call_replay import CallReplay
 from headway.policies.classify import classify
 from headway.policies.deadline import cut_off_in_time, remaining
-from headway.policies.layers import Layer
+from headway.policies.layers import Layer, draw_retry
 from headway.policies.stage import off_the_loop
 from headway.runtime.context import active_stage
 
 KEEP_ALIVE_SECONDS = 5.0
 _MOST_DESTINATIONS = 256
+_ANSWERS_PER_RETRY = 5
 _Caller = ProgramCaller | OtherPathCaller
 
 
@@ -45,6 +46,7 @@ class Relay:
     Any request may fall back to `models`. Without those, a request for a model in `chain` may fall back to
     the rest of it. `price` and `transport` apply to the program's own address, and never to an entry.
     With `raises`, a stream raises a late error that is not the provider's, and sends no event for it.
+    With `earns_retries`, answers earn retries, so that rare errors in many calls leave the run its quota.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Relay:
         keep_alive: float | None = KEEP_ALIVE_SECONDS,
         transport: Transport | None = None,
         raises: bool = False,
+        earns_retries: bool = False,
     ) -> None:
         self.refusal: Failure | None = None
         """This is the last refusal by a spend cap that the program was given."""
@@ -73,6 +76,7 @@ class Relay:
         self._transport = transport or self._entries_transport
         self._targets: dict[Destination, list[Target]] = {}
         self._repeats = RepeatMemory()
+        self._earns_retries, self._unspent_answers = earns_retries, 0
 
     async def send(self, request: Request) -> Response:
         """Return the response for the program. To hang up, cancel this or close the response's `chunks`."""
@@ -144,7 +148,7 @@ class Relay:
         is_stream: bool = False,
     ) -> Response:
         """Ask the callers in passes, until one answers or the retries are used up."""
-        context, layer = replace(self._context, replay=replay), Layer()
+        context, layer = replace(self._context, replay=replay), Layer(self._draw_retry)
         memory, calls = FailureMemory(context.store, None), list[CallRecord]()
         try:
             async with cut_off_in_time():
@@ -153,7 +157,9 @@ class Relay:
                         callers, context, memory, calls, for_program=True, streams=is_stream
                     )
                     try:
-                        return await attempt.run()
+                        response = await attempt.run()
+                        self._unspent_answers += 1
+                        return response
                     except AllModelsFailed as failed:
                         policy = replace(context.policy, attempts=1) if attempt.is_over else context.policy
                         wait = await off_the_loop(context.store, partial(layer.failed, failed, policy))
@@ -165,6 +171,12 @@ class Relay:
             return error_response(request.sdk, 504, str(late), late)
         finally:
             self.cost_usd += sum(call.cost_usd or 0.0 for call in calls)
+
+    def _draw_retry(self) -> bool:
+        if not self._earns_retries or self._unspent_answers < _ANSWERS_PER_RETRY:
+            return draw_retry()
+        self._unspent_answers -= _ANSWERS_PER_RETRY
+        return True
 
     def _last_error(self, request: Request, own: _Caller, failed: AllModelsFailed) -> Response:
         """Give the program its own provider's error if there is one, since that is the one that it knows."""
