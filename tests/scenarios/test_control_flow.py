@@ -135,6 +135,26 @@ def test_doubt_in_a_row_holds_the_batch_until_it_is_answered_by_its_path(engine)
 
 
 @pytest.mark.parametrize(
+    ("work", "path", "trace"),
+    [
+        (
+            "run: act pay dropped+approve, until: '\"true\" in pay | string | lower', rounds: 2",
+            "pay/1",
+            ["pay", "tidy"],
+        ),
+        ("run: act pay dropped/ok, for_each: [x, y], concurrency: 1", "pay/0", ["pay1", "tidy"]),
+        ("run: act pay ok/dropped, for_each: [x, y], concurrency: 1", "pay/1", []),
+    ],
+    ids=["round", "item", "nothing"],
+)
+def test_cleanup_runs_again_after_the_work_that_an_answer_lets_go_on(engine, work, path, trace):
+    run = engine.run(f"\npay: {{{work}, effect: true}}\ntidy: {{run: act tidy ok, always: true}}")
+    before = len(run.trace)
+    assert (run.status, run.trace[-1]) == ("NEEDS_ATTENTION", "tidy")
+    assert (run.reconcile(path, True).status, run.trace[before:]) == (OK, trace)
+
+
+@pytest.mark.parametrize(
     ("verdict", "status", "trace"), [("approve", OK, ["send"]), ("reject", "REJECTED", [])]
 )
 def test_a_person_decides_on_an_effect_in_a_group(engine, verdict, status, trace):

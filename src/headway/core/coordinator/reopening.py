@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import dropwhile
 
 from headway.core import explain
 from headway.core.coordinator import late_answers, outcomes, questions, renewal, saga
@@ -49,7 +50,7 @@ def answer(work: WorkingState, event: Answer) -> None:
         # Closing an ownerless run leaves these undecided, though they need no person.
         if other.status is StageStatus.IN_DOUBT and work.undoes_doubt(other):
             _resume_unit(work, other)
-    _restart_held_back(work, redone=[] if event.happened else [unit, *work.around(unit)])
+    _restart_held_back(work, redone=_going_on(work, unit) if event.happened else [unit, *work.around(unit)])
     if event.fresh_deadline:
         _give_fresh_deadline(work)
 
@@ -68,6 +69,17 @@ def try_again(work: WorkingState) -> None:
             unit.retry = unit.retry.updated(next_attempt="due")
         _resume_unit(work, unit)
     _restart_held_back(work, redone=[])
+
+
+def _going_on(work: WorkingState, happened: Unit) -> list[Unit]:
+    """Return the units around an effect that may do more work now: a replay, a round or further items."""
+
+    def has_no_more(holder: Unit) -> bool:
+        if work.kind(holder) is Kind.FAN_OUT:
+            return len(work.state.items[holder.path]) >= (holder.fan_out.count or 0)
+        return work.kind(holder) is Kind.GROUP  # Its members that were held back are restarted one by one.
+
+    return list(dropwhile(has_no_more, work.around(happened)))
 
 
 def _record_other_failures(work: WorkingState, answered: Unit) -> None:
