@@ -95,6 +95,22 @@ def test_a_run_that_failed_lists_every_item_and_is_safe_in_a_spreadsheet():
     assert [row["item"]["=key"] for row in rows("say")] == texts
 
 
+@pytest.mark.parametrize(
+    ("ending", "status", "code"), [("kill -9 $$", "IN_DOUBT", 4), ("exit 64", "FAILED", 1)]
+)
+def test_the_stage_that_stopped_a_batch_is_not_shown_as_succeeded(ending, status, code):
+    stages = f"""
+        rows:
+          for_each: [0, 1, 2]
+          concurrency: 1
+          stages:
+            plan: {{run: date}}
+            pay: {{run: '[ $HEADWAY_INDEX != 2 ] || {ending}', effect: true}}
+    """
+    headway("run", pipeline(stages), code=code)
+    assert re.search(rf"rows/plan +SUCCEEDED .*\nrows/pay +{status} ", headway("show", "last").stdout)
+
+
 def test_a_stage_with_no_items_has_no_rows():
     headway("run", pipeline("many: {for_each: [1], run: date}\none: {run: date}"))
     assert "These have: many." in headway("artifact", "last", "--format", "csv", code=2).stderr

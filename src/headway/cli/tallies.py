@@ -14,6 +14,9 @@ from headway.core.status import BUSY, StageStatus
 from headway.views.phrasing import brief
 
 ACTIVE = BUSY | {StageStatus.COMPENSATING}
+_SHOWN_FIRST = (StageStatus.IN_DOUBT, StageStatus.COMPENSATION_FAILED, StageStatus.WAITING)
+"""A stage that needs a person in any row has that status, however many other rows succeeded."""
+_FAILURES = {StageStatus.FAILED, StageStatus.TIMED_OUT, StageStatus.BUDGET_EXHAUSTED, StageStatus.REJECTED}
 _ESTIMATE_AFTER_SECONDS = 1.0
 
 
@@ -138,8 +141,14 @@ class Tallies:
         counts = self.in_rows[stage.name].counts
         if not counts:
             return StageStatus.PENDING
+        if urgent := next((status for status in _SHOWN_FIRST if status in counts), None):
+            return urgent
         if group.status in BUSY:
             return StageStatus.RUNNING
+        # A batch that failed shows where it did. Otherwise one row that succeeded is enough.
+        failures = [status for status in counts if status in _FAILURES]
+        if failures and group.status in _FAILURES:
+            return max(failures, key=counts.__getitem__)
         return (
             StageStatus.SUCCEEDED if StageStatus.SUCCEEDED in counts else max(counts, key=counts.__getitem__)
         )
