@@ -76,6 +76,7 @@ def test_each_round_of_a_loop_asks_again():
     [
         ({"wait_for": "?", "effect": True}, "only asks"),
         ({"wait_for": "?", "gate": {"repairs": 1}}, "the wait goes on"),
+        ({"wait_for": "Send {{ item }}?"}, "would not be filled in"),
         ({"wait_for": "?", "run": "true"}, "Keep one"),
         ({"run": "true", "wait_limit": "1h"}, "does nothing"),
     ],
