@@ -13,7 +13,7 @@ import pytest
 
 import headway
 from headway.core.coordinator import fan_out
-from headway.store import open_store
+from headway.store import open_store, runs
 from headway.views.queries import choose_attempts
 from headway.views.records import RunRecord
 
@@ -89,7 +89,8 @@ def test_a_batch_past_the_limit_of_units_is_refused_before_any_row_starts(monkey
     assert "the limit is 29" in run.error
 
 
-def test_packed_rows_are_read_compensated_and_retried_like_any_other():
+def test_packed_rows_are_read_compensated_and_retried_like_any_other(monkeypatch):
+    monkeypatch.setattr(runs, "_UNITS_A_PAGE", 100)
     pipeline, paid, failures = tasks(), Counter(), [headway.PermanentError("not yet")]
     rows = pipeline.group("rows", for_each=list(range(ROWS)))
 

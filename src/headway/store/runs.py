@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from headway.core.errors import UsageError
 from headway.core.packing import pack_if_at_rest
-from headway.core.paths import address
+from headway.core.paths import address, is_within
 from headway.core.program import Program
-from headway.core.spec import MAX_UNITS, PipelineSpec
+from headway.core.spec import PipelineSpec
 from headway.core.state import Attempt, Run, RunState, Unit
 from headway.core.status import RunStatus
 from headway.runtime.context import parents_from_environment
@@ -23,7 +22,7 @@ from headway.store.artifacts import save_blobs
 from headway.store.database import Database, Row, by_prefix, from_json, to_json, where
 
 _SMALL_DEFINITION_BYTES = 8192
-_ITEMS_A_PAGE = 2000
+_UNITS_A_PAGE = 5000
 _CHILD_TABLES = ("child_units", "child_attempts", "blobs", "log_streams", "inbox", "dead_letters")
 _SAVE_RUN = """
     UPDATE runs SET status = ?, deadline_at = ?, finished_at = ?, idle_until = ?, body = ? WHERE number = ?"""
@@ -45,9 +44,13 @@ def having_status(status: RunStatus | None) -> str:
 
 
 def load_items(db: Database, state: RunState, condition: str, values: Sequence[Any]) -> None:
-    """Reads the items that meet an SQL condition into `state`, with all inside them and their attempts."""
+    """Reads the inner units that meet an SQL condition into `state`, with their attempts."""
     for (body,) in db.stream(f"SELECT body FROM child_units WHERE {condition}", values):
         state.put(from_json(body, Unit))
+    _load_attempts(db, state, condition, values)
+
+
+def _load_attempts(db: Database, state: RunState, condition: str, values: Sequence[Any]) -> None:
     attempts: dict[str, list[Attempt]] = {}
     # Decoding gives each row its own copy of what a fan-out's 100,000 rows have in common.
     inputs: dict[Any, Any] = {}
@@ -71,21 +74,29 @@ def load_waiting(db: Database, state: RunState) -> None:
 
 
 def _load_inner_units(db: Database, state: RunState) -> None:
-    """Reads all the units below the top stages. A large fan-out is read in pages, and packed on the way."""
-    large = [unit for unit in state.stages.values() if (unit.fan_out.count or 0) > _ITEMS_A_PAGE]
-    others = "".join(" AND parent <> ?" for _ in large)
-    load_items(db, state, f"run = ?{others}", [state.run.number, *(unit.path for unit in large)])
-    for unit in state.units() if state.inner else ():
+    """Reads all the units below the top stages a page at a time, and packs the rows that it has passed."""
+    key, number = "parent, position, rest", state.run.number
+    condition, open_units = "run = ?", list[Unit]()
+    values: list[Any] = [number]
+    while True:
+        sql = f"SELECT body FROM child_units WHERE {condition} ORDER BY {key} LIMIT {_UNITS_A_PAGE}"
+        units = [from_json(body, Unit) for (body,) in db.execute(sql, values)]
+        for unit in units:
+            state.put(unit)
+        if len(units) < _UNITS_A_PAGE:
+            break
+        last = units[-1].path
+        _load_attempts(db, state, f"{condition} AND ({key}) <= (?, ?, ?)", [*values, *address(last).split])
+        units, open_units = [*open_units, *units], []
+        for unit in units:
+            if is_within(last, unit.path):
+                open_units.append(unit)
+            else:
+                pack_if_at_rest(state, unit)
+        condition, values = f"run = ? AND ({key}) > (?, ?, ?)", [number, *address(last).split]
+    _load_attempts(db, state, condition, values)
+    for unit in (*open_units, *units):
         pack_if_at_rest(state, unit)
-    for whole in large:
-        starts = range(-1, whole.fan_out.count or 0, _ITEMS_A_PAGE)
-        for start, end in pairwise([*starts, MAX_UNITS]):
-            page = "run = ? AND parent = ? AND position >= ? AND position < ?"
-            load_items(db, state, page, [state.run.number, whole.path, start, end])
-            for item in filter(
-                None, map(state.items.get(whole.path, {}).get, range(start, start + _ITEMS_A_PAGE))
-            ):
-                pack_if_at_rest(state, item)
 
 
 class RunRows(msgspec.Struct):
