@@ -13,11 +13,11 @@ import sys
 import tempfile
 import time
 
-SIZES = {200: 3, 2_000: 2, 20_000: 1}
+SIZES = {200: 2, 2_000: 1, 20_000: 1}
 """These are the numbers of steps, with how many rounds each gets."""
 PEERS = ("dbos", "langgraph")
 OURS = ("headway", "headway effects")
-_LONGEST_SECONDS = 55
+_LONGEST_SECONDS = 50
 
 
 def work(number: int) -> str:

@@ -224,6 +224,32 @@ def test_steps_are_compensated_newest_first_and_then_happen_again_under_new_keys
     assert len(trace.lines) == 6 and len({*booked, *trace.lines[4:]}) == 4
 
 
+def test_a_task_stages_thread_without_its_context_is_refused_an_effect(trace):
+    pipeline = headway.Pipeline("agent", deadline="1m", isolation="task")
+    charge = headway.step(name="charge", effect=True)(lambda: trace("charge"))
+
+    @pipeline.stage
+    async def agent():
+        await asyncio.get_running_loop().run_in_executor(None, charge)
+
+    assert "asyncio.to_thread" in failed(pipeline.run).error and not trace.lines
+
+
+def test_many_effects_run_side_by_side_and_are_all_replayed(pipeline, trace):
+    @headway.step(effect=True)
+    async def send(number: int) -> str:
+        trace(number)
+        return str(number) * 5_000
+
+    @pipeline.stage
+    async def agent():
+        sent = await asyncio.gather(*map(send, range(100)))
+        outage_until(2)
+        return sent == [str(number) * 5_000 for number in range(100)]
+
+    assert pipeline.run().output and len(trace.lines) == 100
+
+
 SCRIPT = """
 import dataclasses, os, signal, headway
 
