@@ -35,7 +35,7 @@ class AgentTrial(Trial):
         self.approved, self.permitted, self.undone_keys = set(), set(), set()
         self.calls_left = self.random.choice([inf, inf, inf, 6])
         self.has_steps = False
-        self.holds = self.replays = 0
+        self.holds = 0
         self._numbers, self._tickets, self._on_disk = count(1), count(), 0
 
     def __getattr__(self, name):
