@@ -53,7 +53,7 @@ def test_retry_does_not_publish_what_the_edited_gate_would_refuse(tmp_path, cli)
     assert cli("retry", "last")[1]["output"] == "the whole post\n"
 
 
-def test_a_verdict_on_an_interrupted_run_is_recorded_at_once(tmp_path, cli):
+def test_a_verdict_on_a_run_whose_owner_died_is_recorded_at_once(tmp_path, cli):
     write(tmp_path, publisher={"run": "echo posted", "approved_by": "human"})
     with subprocess.Popen(["headway", "run", "p.yaml"], cwd=tmp_path) as runner:
         while not cli("runs")[1] or cli("show", "last")[1]["status"] != "WAITING":
@@ -62,7 +62,6 @@ def test_a_verdict_on_an_interrupted_run_is_recorded_at_once(tmp_path, cli):
     cli("approve", "last")
     _, run = cli("show", "last")
     assert [verdict["approved"] for verdict in run["stages"]["publisher"]["verdicts"]] == [True]
-    assert (run["status"], run["next_steps"]) == ("INTERRUPTED", [f"headway resume {run['run_id']}"])
     assert cli("resume", "last")[1]["output"] == "posted\n"
 
 

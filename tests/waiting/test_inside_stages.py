@@ -215,7 +215,7 @@ def test_a_model_call_under_way_finishes_first_and_is_paid_for_once(site, monkey
         "@job.stage(isolation='task')\nasync def agent():\n    return headway.wait_for('ok', 'Well?')",
         "@job.stage\nasync def agent():\n    return headway.wait_for('ok', 'Well?')",
         "job.add('agent', run=['python', '-c',\n"
-        "'import headway; print(end=headway.wait_for(\"ok\", \"Well?\"))'])",
+        '\'import headway; print(end=headway.wait_for("ok", "Well?"))\'])',
     ],
     ids=["task", "blocking a task's loop", "blocking a worker's loop", "command"],
 )
@@ -264,3 +264,18 @@ def test_drain_lets_a_running_effect_step_finish(site):
     assert job.record(run).status == "INTERRUPTED"
     site.touch("done")
     assert (job.wait(run).status, site.labels) == ("SUCCEEDED", ["pay"])
+
+
+def test_an_answer_that_cannot_be_carried_on_yet_costs_the_stage_no_budget(site):
+    site.write(
+        code := HEAD + "@job.stage(budget='1m')\ndef agent():\n    return headway.wait_for('ok', 'Well?')",
+        "job.py",
+    )
+    site.headway("run", "job.py", "--detach")
+    stopped_at = left_waiting(site).state.stages["agent"].wait.since
+    site.write("raise ImportError('half deployed')", "job.py")
+    said = site.headway("answer", "last", "ok", "yes").said
+    assert "half deployed" in said and "headway resume" in said
+    assert site.record().state.stages["agent"].wait.since == stopped_at
+    site.write(code, "job.py")
+    assert site.headway("resume", "last").printed == "yes"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headway.api.runs import Runs, blocking, given_inputs, succeeded
+from headway.api.runs import blocking, given_inputs, succeeded
+from headway.api.waiting_runs import WaitingRuns
 from headway.core.errors import DeadlineExceeded, UsageError
 from headway.core.quantities import Duration, format_duration, parse_duration
 
@@ -53,7 +54,7 @@ class Events:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-class BackgroundRuns(Runs):
+class BackgroundRuns(WaitingRuns):
     async def astart(
         self, input: Mapping[str, Any] | None = None, /, *, run_key: str | None = None, **inputs: Any
     ) -> RunRecord:

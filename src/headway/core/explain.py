@@ -89,6 +89,8 @@ def unit_line(state: RunState, unit: Unit, reason_chars: int = _REASON_CHARS) ->
 
 
 def _waiting_line(state: RunState, unit: Unit, chars: int) -> str:
+    if unit.wait.answer is not None:
+        return f"{waits.full_name(unit)} has its answer."
     if unit.wait.question is None:
         steps = [unit_line(state, state.unit(path), chars) for path in unit.wait.waits_on[:3]]
         return " ".join(steps) or f"{unit_name(unit)} is waiting."

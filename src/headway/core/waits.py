@@ -20,7 +20,7 @@ def is_named(unit: Unit, name: str) -> bool:
 
 
 def needs_answer(unit: Unit) -> bool:
-    return unit.status is StageStatus.WAITING and unit.wait.question is not None
+    return unit.status is StageStatus.WAITING and unit.wait.question is not None and not unit.wait.answer
 
 
 def needs_verdict(unit: Unit) -> bool:

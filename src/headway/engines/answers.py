@@ -9,18 +9,20 @@ from headway.core.errors import UsageError
 from headway.core.events import WaitAnswered
 from headway.core.paths import address, is_index
 from headway.core.spec import Call, Gate, StageSpec, Wait
-from headway.core.state import Artifact, RunState, Unit, WaitAnswer
-from headway.core.status import BUSY, StageStatus
+from headway.core.state import Artifact, Run, RunState, Unit, WaitAnswer
+from headway.core.status import BUSY, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
+from headway.engines.dispatcher import Dispatcher
 from headway.engines.verdicts import user_name
 from headway.execution.answers import as_answer, fitted
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask
 from headway.runtime.stored_secrets import find_secrets
 from headway.store import Store
+from headway.store.threads import ask_store
 from headway.views.records import RunRecord
 
-CHECK_PATIENCE_SECONDS = 30.0
+_CHECK_PATIENCE_SECONDS = 30.0
 _MOST_EARLY_ANSWERS = 1000
 _MAX_NAME_CHARS = 1000
 _NAMES_SHOWN = 10
@@ -53,7 +55,7 @@ def send_answer(
         try:
             value = fitted(value, gate)
         except UsageError as complaint:
-            raise refusal(mask(str(complaint))) from None
+            raise _refusal(mask(str(complaint))) from None
         artifacts = record.artifacts
         body = Artifact(artifacts.put(value.data), value.format.name, secrets_at=find_secrets([value.data]))
         artifacts.save(artifacts.unsaved())
@@ -63,16 +65,27 @@ def send_answer(
     return record, signal
 
 
-def refusal(reason: str) -> UsageError:
+async def once_checked(dispatcher: Dispatcher, run: Run, sent: WaitAnswer) -> RunRecord:
+    """Return the run once its code has passed an answer that it has read, or raise `UsageError`."""
+    store, clock = dispatcher.store, active_clock.get()
+    give_up_at = clock.steady() + _CHECK_PATIENCE_SECONDS
+    while _is_being_checked(record := await ask_store(store, RunRecord.load, store, run), sent):
+        if record.status is RunStatus.INTERRUPTED or clock.steady() > give_up_at:
+            break
+        await dispatcher.wait_for_change(run)
+    return record
+
+
+def _refusal(reason: str) -> UsageError:
     return UsageError(f"{reason}\nThe answer was refused, and the wait goes on.")
 
 
-def is_being_checked(record: RunRecord, sent: WaitAnswer) -> bool:
+def _is_being_checked(record: RunRecord, sent: WaitAnswer) -> bool:
     """Return whether the pipeline's own code has yet to pass the answer. Raise if it was not taken."""
     for unit in record.state.units() if sent.is_early else [record.state.unit(sent.name)]:
         for answer in filter(sent.is_same, unit.wait.answers):
             if answer.refusal is not None:
-                raise refusal(answer.refusal)
+                raise _refusal(answer.refusal)
             return answer is unit.wait.answer and _has_code_to_pass(record, unit)
     if sent.is_early:
         return False
@@ -84,7 +97,9 @@ def _has_code_to_pass(record: RunRecord, unit: Unit) -> bool:
     if not unit.is_step:
         return unit.status in BUSY and stage.gate.check is not None
     owner = record.state.unit(address(unit.path).parent)
-    is_replaying = owner.status in BUSY and owner.status is not StageStatus.WAITING
+    is_replaying = owner.status in BUSY and (
+        owner.status is not StageStatus.WAITING or unit.path in owner.wait.waits_on
+    )
     return (
         unit.finished_at is None and is_replaying and isinstance(stage.action, Wait) and stage.action.is_typed
     )

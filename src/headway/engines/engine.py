@@ -27,7 +27,6 @@ from headway.engines.signals import CarryOn, deliver
 from headway.engines.updates import Detached, Watcher
 from headway.engines.verdicts import send_verdict
 from headway.execution.child_runs import report_ending
-from headway.runtime.clock import active_clock
 from headway.runtime.stored_secrets import clear_input, find_secrets, set_input
 from headway.store.threads import ask_store
 from headway.views.records import RunRecord
@@ -233,20 +232,11 @@ class Engine:
         """Answer a wait, or keep the answer for a later one. Return once it has passed the wait's gate."""
         from headway.engines import answers
 
-        store = self.store
-        before, signal = await ask_store(
-            store, partial(answers.send_answer, store, run, name, value, asking=asking, by=by)
-        )
-        found = before.state.run
-        was_read = await deliver(self._dispatcher, found, signal, program, carry_on)
-        give_up_at = active_clock.get().steady() + answers.CHECK_PATIENCE_SECONDS
-        while True:
-            record = await ask_store(store, RunRecord.load, store, found)
-            if not (was_read and answers.is_being_checked(record, signal.answer)):
-                return record
-            if record.status is RunStatus.INTERRUPTED or active_clock.get().steady() > give_up_at:
-                return record
-            await self._dispatcher.wait_for_change(found)
+        send = partial(answers.send_answer, self.store, run, name, value, asking=asking, by=by)
+        before, signal = await ask_store(self.store, send)
+        if not await deliver(self._dispatcher, before.state.run, signal, program, carry_on):
+            return RunRecord.load(self.store, before.state.run)
+        return await answers.once_checked(self._dispatcher, before.state.run, signal.answer)
 
     async def follow(self, run: str, carry_on: CarryOn) -> RunRecord:
         """Wait for the run's end without owning it. Cancelling this leaves the run going."""

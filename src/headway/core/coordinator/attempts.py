@@ -18,7 +18,7 @@ def advance(work: WorkingState, unit: Unit) -> None:
         return
     stage = work.stage_of(unit)
     if isinstance(stage.action, Wait):
-        if unit.wait.answer is None and not waiting.ask(work, unit, stage.action):
+        if not waiting.may_go_on(work, unit, stage.action):
             return
     elif unit.wait.since is not None and suspension.goes_on_waiting(work, unit):
         return

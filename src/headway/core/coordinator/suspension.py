@@ -38,7 +38,8 @@ def goes_on_waiting(work: WorkingState, owner: Unit) -> bool:
     """Return whether a suspended stage stays so. If it does not, its clock runs again."""
     steps = [work.state.unit(path) for path in owner.wait.waits_on]
     all_wait = steps and all(step.status is StageStatus.WAITING for step in steps)
-    if all_wait and not waiting.is_needless(work, owner):
+    # A run that is changing hands may be queued for long, which must not use up the stage's budget.
+    if (all_wait or work.paused) and not waiting.is_needless(work, owner):
         return True
     _resume(work, owner)
     return False

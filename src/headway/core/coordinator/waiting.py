@@ -20,7 +20,17 @@ _MOST_ALERTS = 20
 """A wide fan-out would otherwise send an alert for each of its items."""
 
 
-def ask(work: WorkingState, unit: Unit, wait: Wait) -> bool:
+def may_go_on(work: WorkingState, unit: Unit, wait: Wait) -> bool:
+    """Return whether the unit has an answer to check. Until an owner can do that, its budget stands still."""
+    if unit.wait.answer is None and not _ask(work, unit, wait):
+        return False
+    if work.paused and unit.status is StageStatus.WAITING and not unit.is_step:
+        return False
+    restart_clock(work, unit)
+    return True
+
+
+def _ask(work: WorkingState, unit: Unit, wait: Wait) -> bool:
     """Begin or go on with the wait of a unit that has no answer. Return whether one had come early."""
     if is_needless(work, unit):
         restart_clock(work, unit)
@@ -132,5 +142,5 @@ def _is_for(answer: WaitAnswer, unit: Unit) -> bool:
 
 def _accept(work: WorkingState, unit: Unit, answer: WaitAnswer) -> None:
     taken = replace(answer, asking=unit.wait.asking)
-    unit.wait = unit.wait.updated(answers=(*unit.wait.answers, taken))
-    restart_clock(work, unit)
+    unit.wait, unit.wake_at = unit.wait.updated(answers=(*unit.wait.answers, taken)), None
+    work.mark_changed(unit)
