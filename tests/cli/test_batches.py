@@ -111,6 +111,19 @@ def test_the_stage_that_stopped_a_batch_is_not_shown_as_succeeded(ending, status
     assert re.search(rf"rows/plan +SUCCEEDED .*\nrows/pay +{status} ", headway("show", "last").stdout)
 
 
+def test_the_input_file_of_each_command_holds_its_own_rows_values():
+    Path("used.yaml").write_text("deadline: 30s\ninputs: [n, ok]\nstages: {say: {run: cat $HEADWAY_INPUT}}")
+    stages = """
+        check: {run: echo yes}
+        rows: {for_each: [1, 2, 3], concurrency: 1, uses: used.yaml, with: {n: item, ok: check == "yes"}}
+        after: {run: cat $HEADWAY_INPUT}
+    """
+    assert json.loads(headway("run", pipeline(stages, top="deadline: 90s\ninputs: {n: 0}")).stdout) == {
+        "n": 0
+    }
+    assert [json.loads(row["output"]) for row in rows("rows")] == [{"n": n, "ok": True} for n in (1, 2, 3)]
+
+
 def test_a_stage_with_no_items_has_no_rows():
     headway("run", pipeline("many: {for_each: [1], run: date}\none: {run: date}"))
     assert "These have: many." in headway("artifact", "last", "--format", "csv", code=2).stderr

@@ -43,13 +43,15 @@ class InputFolder:
         """A copy that was touched has None."""
         self._stamps: dict[str, dict[str, _Stamp]] = {}
         """For each stage, and for "" (the folder itself and the input): its paths as we left them."""
+        self._input_json = b""
+        """The next stage may have another input, since a used pipeline has its own in each row."""
         self._stat_calls = 0
         self._watcher: ChangeWatcher | None = None
 
     async def fill(self, scope: Scope, wanted: Mapping[str, Artifact], *, exactly: bool) -> None:
         """Fills the folder. Files that are there already may stay, unless `exactly` is set."""
         async with self._filling:
-            if not self._is_intact(""):
+            if not self._is_intact("") or scope.job.input_json != self._input_json:
                 if scope.job.run.input_secrets and "" not in self._stamps:
                     _remove_if_killed(self)
                 self._start_afresh(scope.job.input_json)
@@ -100,6 +102,7 @@ class InputFolder:
         with open(f"{self._root}/new", "wb") as file:
             file.write(input_json)
         os.replace(file.name, self.input_path)
+        self._input_json = input_json
         self._stamps[""] = {
             self.input_path: _seal(self.input_path, 0o400),
             self.path: _seal(self.path, 0o500),

@@ -127,13 +127,7 @@ def literal_in(text: str) -> Any:
 
 
 def holds(text: str, value_of: Callable[[str], Any]) -> bool:
-    """Evaluate a condition. Texts lose the last line ending, which commands print, as in `$(...)`."""
-
-    def trimmed(name: str) -> Any:
-        value = value_of(name)
-        return value.rstrip("\r\n") if isinstance(value, str) else value
-
-    return as_verdict(evaluate(text, trimmed), describe(text))
+    return as_verdict(evaluate(text, value_of), describe(text))
 
 
 def as_verdict(value: object, subject: str) -> bool:
@@ -144,11 +138,16 @@ def as_verdict(value: object, subject: str) -> bool:
 
 def evaluate(text: str, value_of: Callable[[str], Any]) -> Any:
     """Return an expression's value, which is None for an `if` with no `else`. Raise `UsageError`."""
-    values = {name: value_of(name) for name in names_in(text)}
+    values = {name: _trimmed(value_of(name)) for name in names_in(text)}
     try:
         return _as_data(vars(_compiled(text).make_module(values))["result"])
     except Exception as error:
         raise UsageError(f"{describe(text)} cannot be worked out: {str(error).rstrip('.')}.") from None
+
+
+def _trimmed(value: Any) -> Any:
+    """Take off the last line ending, which commands print, as `$(...)` does."""
+    return value.rstrip("\r\n") if isinstance(value, str) else value
 
 
 def _as_data(value: Any) -> Any:
