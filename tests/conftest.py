@@ -16,6 +16,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def spare_home(tmp_path_factory):
+    """Code that runs outside the `home` fixture must not reach the developer's own home."""
+    os.environ["HEADWAY_HOME"] = str(tmp_path_factory.mktemp("spare-home"))
+
+
 @pytest.fixture(autouse=True)
 def own_steps_only(request, monkeypatch):
     """A program that defines a step gets the gateway, so no test may see the steps of another."""

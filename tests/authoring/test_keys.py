@@ -20,6 +20,7 @@ MODEL = {
     "model": "openai/gpt-4o",
     "base_url": "${GATEWAY}/v1",
     "api_key_env": "KEY",
+    "api": "responses",
     "timeout": "30s",
     "max_tokens": 100,
     "context_tokens": 8000,
@@ -41,6 +42,7 @@ SETTINGS = {
     "gateway": True,
     "transcripts": False,
     "replay": False,
+    "hedge": True,
     "overlap": "replace",
     "shell": "bash",
     "isolation": "process",
@@ -72,6 +74,7 @@ STAGES = {
         "gateway": "live",
         "transcripts": True,
         "replay": True,
+        "hedge": "8s",
     },
     "review": {"prompt_file": None, "models": ["anthropic/claude-sonnet-4-5"]},
     "post": {
@@ -106,10 +109,9 @@ def document(write):
 
 def test_the_example_uses_every_key():
     assert set(SETTINGS) == set(options.PIPELINE_KEYS)
-    tested_with_control_flow = {"stages", "uses", "with", "output", "when", "until", "rounds"}
-    assert {key for stage in STAGES.values() for key in stage} == set(
-        options.STAGE_KEYS
-    ) - tested_with_control_flow
+    control_flow = {"stages", "uses", "with", "output", "when", "until", "rounds"}
+    tested_elsewhere = {*control_flow, "wait_for", "wait_limit", "attach"}
+    assert {key for stage in STAGES.values() for key in stage} == set(options.STAGE_KEYS) - tested_elsewhere
 
 
 def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
@@ -166,6 +168,7 @@ def test_every_key_reaches_the_spec(document, spec_of, tmp_path):
                 gateway="live" if stage is look else True,
                 transcripts=stage is look,
                 replay=stage is look,
+                hedge=8 if stage is look else True,
             )
             for stage in (plan, look, review, post, tidy)
         ),

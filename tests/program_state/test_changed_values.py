@@ -82,10 +82,10 @@ CHANGES = [
 
 
 @pytest.mark.parametrize(("change", "reading"), CHANGES)
-@pytest.mark.parametrize("home", ["script", "module"])
-def test_a_change_to_a_module_is_seen(program, change, reading, home):
+@pytest.mark.parametrize("place", ["script", "module"])
+def test_a_change_to_a_module_is_seen(program, change, reading, place):
     stage = f"import config\ndef stage(): return repr(({reading}))\n"
-    script = f"{stage if home == 'script' else 'import config; from steps import stage'}\n"
+    script = f"{stage if place == 'script' else 'import config; from steps import stage'}\n"
     script += f"before = through_pipeline(stage)\n{change}\nassert same(stage) != before"
     program(script, config=CONFIG, steps=stage)
 

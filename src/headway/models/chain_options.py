@@ -12,8 +12,9 @@ from headway.core.spec import ModelEntry, Price
 from headway.models.params import check_params
 from headway.models.providers import split_model
 from headway.runtime import option_kinds
+from headway.runtime.json_data import resolved
 from headway.runtime.option_errors import OptionError, under
-from headway.runtime.option_kinds import ANY_TEXT, POSITIVE_DURATION, RATE, TEXT, Kind, number
+from headway.runtime.option_kinds import ANY_TEXT, FLAG, POSITIVE_DURATION, RATE, TEXT, Kind, number
 
 _ONLY_WITH = {"model": ("base_url", "api_key_env", "params", "api"), "agent": ("args", "allow_denials")}
 
@@ -100,7 +101,7 @@ CHAIN = option_kinds.list_of(_ENTRY, or_one=True).checked(_check_not_empty)
 
 
 HEDGE = Kind(
-    lambda value: value if isinstance(value, bool) else POSITIVE_DURATION.read(value),
+    lambda value: (FLAG if isinstance(resolved(value), bool) else POSITIVE_DURATION).read(value),
     {"anyOf": [{"type": "boolean"}, POSITIVE_DURATION.schema]},
 )
 
