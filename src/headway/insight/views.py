@@ -89,7 +89,8 @@ def limits_table(advice: Advice) -> Table:
         old, new = stage.current.as_written(), stage.recommended.as_written()
         pairs = [(old.get(key, "unset"), new.get(key, "unset")) for key in Limits.__struct_fields__]
         changes = [after if before == after else f"{before} -> {after}" for before, after in pairs]
-        rows.append([name, *_latency_cells(stage.latency_seconds)[:4], *changes])
+        seen = _latency_cells(stage.latency_seconds)[:4] if stage.latency_seconds.count else ["-"] * 4
+        rows.append([name, *seen, *changes])
     return Table(["STAGE", "SEEN", "CUT OFF", "P50", "P95", "BUDGET", "ATTEMPT_TIMEOUT", "RESERVE"], rows)
 
 
