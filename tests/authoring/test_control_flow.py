@@ -83,6 +83,8 @@ def test_a_nested_pipeline_is_read_with_full_names(write, spec_of, tmp_path):
         ("a: {run: x, when: previous, until: a.ok, rounds: 2}", 5, 'not in its own "when"'),
         ("a: {run: x, when: '{{ input.n }}'}", 5, "without {{ and }}"),
         ("a: {run: x, when: a.ok}", 5, "not defined here"),
+        ("a: {run: x, when: input.n != null}", 5, 'Write "none"'),
+        ("a: {run: x}\nb: {run: x, for_each: {file: a.path}}", 6, 'cannot come from "a"'),
         ("a: {run: x, until: a.ok}", 5, 'requires "rounds"'),
         ("a: {run: x, rounds: 2}", 5, 'nothing without "until"'),
         ("a: {run: x, until: a.ok, rounds: 1001}", 5, "1 to 1,000"),

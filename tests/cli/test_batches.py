@@ -118,9 +118,8 @@ def test_the_input_file_of_each_command_holds_its_own_rows_values():
         rows: {for_each: [1, 2, 3], concurrency: 1, uses: used.yaml, with: {n: item, ok: check == "yes"}}
         after: {run: cat $HEADWAY_INPUT}
     """
-    assert json.loads(headway("run", pipeline(stages, top="deadline: 90s\ninputs: {n: 0}")).stdout) == {
-        "n": 0
-    }
+    ran = headway("run", pipeline(stages, top="deadline: 90s\ninputs: {n: 0}"))
+    assert json.loads(ran.stdout) == {"n": 0}
     assert [json.loads(row["output"]) for row in rows("rows")] == [{"n": n, "ok": True} for n in (1, 2, 3)]
 
 

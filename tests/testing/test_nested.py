@@ -72,6 +72,11 @@ def test_a_fault_hits_one_row_by_its_path_or_every_row_by_its_name():
     ]
 
 
+def test_a_fault_at_a_path_that_no_run_can_have_is_refused():
+    with pytest.raises(UsageError, match="the form tickets/ITEM/classify"):
+        run(faults={"tickets/1/2/classify": "hang"})
+
+
 @pytest.mark.parametrize("argument", ["stubs", "replies", "faults"])
 def test_a_misspelt_member_is_not_taken_for_a_model(argument):
     with pytest.raises(UsageError, match='Did you mean "tickets/classify"'):

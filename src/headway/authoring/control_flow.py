@@ -60,7 +60,7 @@ def fan_out(
     if isinstance(written, tuple):
         return FanOut(items=tuple(as_json(written)), item_types=python_types([*written]), **rules)
     if isinstance(written, dict):
-        return _over_file(written["file"], folder, inputs, rules)
+        return _over_file(written["file"], names, folder, inputs, rules)
     written = names.written_name(written)
     source, *path = written.split(".")
     if written.endswith(ROW_FILE_SUFFIXES) and source not in (INPUT, ITEM, *names.stages):
@@ -79,10 +79,18 @@ def _names_in(condition: Expression | Call) -> Collection[str]:
     return names_in(condition.text)
 
 
-def _over_file(file: str, folder: Path, inputs: Collection[str], rules: dict[str, Any]) -> FanOut:
+def _over_file(
+    file: str, names: Namespace, folder: Path, inputs: Collection[str], rules: dict[str, Any]
+) -> FanOut:
     source, _, name = file.partition(".")
     if source == INPUT and (name in inputs or not file.endswith(ROW_FILE_SUFFIXES)):
         return FanOut(INPUT, (name,), file=True, **rules)
+    is_a_value = source in (*names.stages, *names.values) and not file.endswith(ROW_FILE_SUFFIXES)
+    if is_a_value and not (folder / file).exists():
+        raise UsageError(
+            f'a file of rows is read when the run starts, so it cannot come from "{source}". '
+            "Have a stage print a JSON list, and name that stage."
+        )
     if "{{" in file:
         raise UsageError("write a path, or an input that holds one, such as {file: input.rows}.")
     return FanOut(items=(path_from(folder, file),), file=True, **rules)

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterable
 
 from headway.core.errors import UsageError
+from headway.core.explain import no_such_path
+from headway.core.graph import Graph
 from headway.core.paths import address
 from headway.core.spec import HUMAN, Call, Group, PipelineSpec, Prompt, Wait
 from headway.core.suggestions import did_you_mean
@@ -48,7 +50,10 @@ def check_keys(
     def without_item(key: str) -> str:
         path, dot, role = str(key).partition(".")
         if path.partition("/")[0] in groups:
-            key = f"{address(path).stage}{dot}{role}"
+            name = address(path).stage
+            if path != name and name in spec.by_name and not Graph(spec).can_have(path):
+                raise UsageError(f"faults: {no_such_path(path, spec)}")
+            key = f"{name}{dot}{role}"
         return re.sub(r"^(.+)\[\d+\]", lambda match: match[1] if match[1] in fanning else match[0], str(key))
 
     attempted = [key for key, role in actions.items() if role != GATE]
