@@ -5,9 +5,20 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from msgspec.structs import replace
 
-from tests.models.provider import fail_in_mid_stream, refuse, say
-from tests.relay.program import PATHS, entry_for, eventually, frames, relay_for, request_to, send, stream
+from tests.models.provider import fail_in_mid_stream, hang, refuse, say
+from tests.relay.program import (
+    PATHS,
+    entry_for,
+    eventually,
+    frames,
+    relay_for,
+    request_to,
+    send,
+    stream,
+    whole,
+)
 
 each_api = pytest.mark.parametrize("api", PATHS)
 
@@ -152,6 +163,60 @@ def test_a_client_that_hangs_up_closes_the_upstream_request(provider, when):
     asyncio.run(hang_up())
 
     assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "stall"),
+    [
+        ("x-stainless-read-timeout", hang),
+        ("x-stainless-read-timeout", stream(*frames("chat")[:2], then="hang")),
+        ("X-Stainless-Timeout", hang),
+    ],
+)
+def test_keep_alives_do_not_outlast_the_clients_own_timeout(provider, header, stall):
+    provider.on("own", stall, say("fine"))
+    request = request_to(provider, stream=True)
+    request = replace(request, headers={**request.headers, header: "0.5"})
+
+    response = asyncio.run(asyncio.wait_for(whole(relay_for(keep_alive=0.01), request), 30))
+
+    assert response.body.count(b"[DONE]") == 1 and len(provider.requests) > 1
+
+
+@pytest.mark.parametrize("stated", ["None", "0", "-1", "nan", "inf", ""])
+def test_a_stated_timeout_that_is_no_limit_is_ignored(provider, stated):
+    request = request_to(provider, stream=True)
+    request = replace(request, headers={**request.headers, "x-stainless-read-timeout": stated})
+
+    assert b"[DONE]" in send(relay_for(attempts=1), request).body
+
+
+@pytest.mark.parametrize(("fair_time", "second"), [(0, "spare"), (3600, "own")])
+def test_a_client_that_timed_out_and_repeats_its_request_falls_back(provider, monkeypatch, fair_time, second):
+    monkeypatch.setattr("headway.models.relay.program_caller._SHORTEST_STALL", fair_time)
+    provider.on("own", hang, say("fine"))
+    relay, request = relay_for(models=[entry_for(provider, "chat")]), request_to(provider)
+
+    async def time_out_and_repeat():
+        sending = asyncio.create_task(relay.send(request))
+        await eventually(lambda: provider.requests)
+        sending.cancel()
+        await asyncio.wait([sending])
+        return [(await relay.send(request)).status for _ in range(2)]
+
+    assert asyncio.run(time_out_and_repeat()) == [200, 200]
+    assert [each.body["model"] for each in provider.requests] == ["own", second, "own"]
+
+
+def test_a_failure_names_the_entries_that_could_not_be_asked(provider):
+    provider.on("own", refuse(500))
+    keyless = provider.entry("openai/spare", api_key_env="NOT_SET_ANYWHERE")
+    relay = relay_for(models=[keyless, provider.entry("anthropic/other")], attempts=1)
+
+    send(relay, request_to(provider, "responses"))
+
+    assert "openai/spare was passed over: NOT_SET_ANYWHERE is not set" in relay.gave_up.message
+    assert "anthropic/other was passed over: It cannot answer requests to /responses" in relay.gave_up.message
 
 
 @pytest.mark.parametrize("api", ["chat", "messages"])

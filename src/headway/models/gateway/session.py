@@ -75,9 +75,9 @@ class Session:
             could_follow = failure.failure_class is FailureClass.TRANSIENT or failure.kind is cause.kind
             if not could_follow or failure.insistent:
                 return failure
-        message = (
-            failure.message if cause.message in failure.message else f"{cause.message}\n{failure.message}"
-        )
+        message = failure.message
+        if cause.message not in message:
+            message = f"{cause.message.rstrip('.')}.\n{message}"
         failure = replace(failure, message=message, exhausted=True)
         if self.stage.effect and failure.kind in LEAVES_DOUBT:
             return failure  # Its own error says that the effect may have happened.

@@ -67,7 +67,7 @@ class CappedRequest:
             elif limit == self._share:
                 why = f"its share of the spend cap. Raise the cap, or pass {field}"
             else:
-                why = f"the limit under a spend cap for a request that has none. Pass {field}"
+                why = f"the limit under a spend cap for a request that has none. For more, pass {field}"
             raise spend.SpendRefused(f"The reply was cut short at {limit:,} tokens, {why}.")
 
     def _cost_of_share(self, left: float) -> float:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from headway.core.errors import AllModelsFailed, PermanentError, UsageError
 from headway.core.spec import ModelEntry
 from headway.models import bodies
-from headway.models.endpoints import Endpoint
+from headway.models.endpoints import Endpoint, endpoint_of
 from headway.models.providers import Api, apis_of, split_model
 from headway.models.relay.json_body import JsonBody
 from headway.models.relay.messages import Request
-from headway.models.relay.paths import Route
+from headway.models.relay.paths import Route, route_of
 from headway.models.relay.targets import Target
 
 _SHARED_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta")
@@ -41,6 +42,23 @@ def can_serve(target: Target, route: Route, body: JsonBody) -> bool:
     given = ((path, value) for path in ignored for value in _at(body, path))
     is_heeded = all(value in _HARMLESS_VALUES or (path, value) == ("n", 1) for path, value in given)
     return is_heeded and not _depends_on_state(body)
+
+
+def passed_over(
+    models: Sequence[ModelEntry], failed: AllModelsFailed, request: Request, environment: Mapping[str, str]
+) -> Iterator[str]:
+    """Yield a line for each entry that was not asked, for want of its key, its address or this API."""
+    route, asked = route_of(request.method, request.path), {name for name, _ in failed.errors}
+    if route.protocol is None or not route.can_fall_back:
+        return
+    for entry in (each for each in models if each.model and each.model not in asked):
+        try:
+            endpoint_of(entry, environment)
+        except (PermanentError, UsageError) as error:
+            yield f"{entry.model} was passed over: {error}"
+        else:
+            if route.protocol.api not in apis_of(entry):
+                yield f"{entry.model} was passed over: It cannot answer requests to {route.suffix}."
 
 
 def body_for(entry: ModelEntry, endpoint: Endpoint, api: Api, body: JsonBody) -> JsonBody:

@@ -23,10 +23,13 @@ from headway.models.relay.protocols.chat import without_usage_event
 from headway.models.relay.protocols.reply import Reply
 from headway.models.relay.targets import Target
 from headway.models.request import Usage
+from headway.runtime.clock import active_clock
 from headway.runtime.context import StageContext
 
 _ABOUT_THE_REQUEST = (FailureKind.INVALID_REQUEST, FailureKind.CONTENT_POLICY)
 _ABOUT_THE_CONTEXT = re.compile(rb"context.(length|window|size)|max_model_len", re.IGNORECASE)
+_SHORTEST_STALL = 1.0
+"""A client that hangs up within these seconds has changed its mind, and has not timed out."""
 _refused_edits: set[tuple[str, str]] = set()
 """This holds the identity of a target and the name of a field, where the target refused our edit of it."""
 
@@ -46,6 +49,8 @@ class ProgramCaller:
         self.entry, self.identity = target.entry, target.identity
         self.providers_error: Response | None = None
         """This is the provider's own account of the last failure, if the program can be given it."""
+        self.has_stalled = False
+        """Its last request was closed before the first token, after a long wait."""
         self._asked, self._target, self._transport = asked, target, transport
         self._protocol = asked.route.protocol
         self._body = asked.body
@@ -67,12 +72,16 @@ class ProgramCaller:
         return self._capped.hold(self._asked.context.store, stage_context)
 
     async def call(self, usage: Usage, ends_at: float) -> Response:
-        self.providers_error = None
+        self.providers_error, self.has_stalled, began = None, False, active_clock.get().steady()
         async with until(ends_at) as self._time_limit:
             while True:
                 try:
                     reply = await self._send(edits := self._edits(), usage)
                     break
+                except asyncio.CancelledError:
+                    waited = active_clock.get().steady() - began
+                    self.has_stalled = usage.first_token_at is None and waited >= _SHORTEST_STALL
+                    raise
                 except HttpError as error:
                     if not self._note_refused_edit(edits, error.response):
                         raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -17,6 +18,7 @@ from headway.models.attempt import ChainAttempt
 from headway.models.callers import CallContext
 from headway.models.failure_memory import FailureMemory
 from headway.models.relay import fallback, upstream
+from headway.models.relay.client_timeouts import HangUps, with_timeouts_of
 from headway.models.relay.errors import error_response, status_of
 from headway.models.relay.json_body import BadRequest, JsonBody
 from headway.models.relay.messages import MAX_BODY_BYTES, Request, Response, Transport
@@ -75,7 +77,7 @@ class Relay:
         self._entries_transport: Transport = partial(upstream.send, context.environment)
         self._transport = transport or self._entries_transport
         self._targets: dict[Destination, list[Target]] = {}
-        self._repeats = RepeatMemory()
+        self._repeats, self._hang_ups = RepeatMemory(), HangUps()
         self._earns_retries, self._unspent_answers = earns_retries, 0
 
     async def send(self, request: Request) -> Response:
@@ -115,10 +117,14 @@ class Relay:
 
     async def _callers_for(self, asked: ProgramRequest) -> list[_Caller]:
         own, *others = await self._targets_for(asked.request, asked.route, asked.body)
-        callers: list[_Caller] = [ProgramCaller(asked, own, self._transport)]
+        transports = [self._transport, self._entries_transport]
+        if self._keep_alive is not None and asked.body.get("stream") is True:
+            transports = [with_timeouts_of(asked.request, each) for each in transports]
+        to_own, to_entries = transports
+        callers: list[_Caller] = [ProgramCaller(asked, own, to_own)]
         if asked.route.can_fall_back:
             callers += (
-                ProgramCaller(asked, target, self._entries_transport)
+                ProgramCaller(asked, target, to_entries)
                 for target in others
                 if fallback.can_serve(target, asked.route, asked.body)
             )
@@ -150,6 +156,7 @@ class Relay:
         """Ask the callers in passes, until one answers or the retries are used up."""
         context, layer = replace(self._context, replay=replay), Layer(self._draw_retry)
         memory, calls = FailureMemory(context.store, None), list[CallRecord]()
+        memory.slow = self._hang_ups.take(request)
         try:
             async with cut_off_in_time():
                 while remaining():
@@ -167,6 +174,15 @@ class Relay:
                             return self._last_error(request, callers[0], failed)
                     await waiting.sleep(wait)
             raise DeadlineExceeded("The deadline had passed, so the model was not asked.")
+        except asyncio.CancelledError:
+            stalled = [
+                each.identity for each in callers if isinstance(each, ProgramCaller) and each.has_stalled
+            ]
+            if stalled and len(callers) > 1:
+                self._hang_ups.remember(
+                    request, [*(each for each in memory.slow if each not in stalled), *stalled]
+                )
+            raise
         except DeadlineExceeded as late:
             return error_response(request.sdk, 504, str(late), late)
         finally:
@@ -196,7 +212,9 @@ class Relay:
         else:
             error = failed.errors[0][1] if len(failed.errors) == 1 else failed
             response = error_response(request.sdk, status_of(failure), failure.message, error)
-        self._note_last_error(request, response, failure)
+        passed_over = fallback.passed_over(self._models, failed, request, self._context.environment)
+        message = ".\n".join(line.rstrip(".") for line in (failure.message, *passed_over))
+        self._note_last_error(request, response, replace(failure, message=message))
         return response
 
     def _note_last_error(self, request: Request, response: Response, failure: Failure) -> None:

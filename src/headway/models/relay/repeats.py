@@ -28,7 +28,7 @@ class RepeatMemory:
 
     def remember(self, request: Request, response: Response) -> None:
         now = active_clock.get().steady()
-        self._errors[_digest(request)] = _Remembered(response, now, now + _FIRST_GAP)
+        self._errors[digest_of(request)] = _Remembered(response, now, now + _FIRST_GAP)
 
     def error_for(self, request: Request) -> Response | None:
         if not self._errors:
@@ -36,14 +36,14 @@ class RepeatMemory:
         now = active_clock.get().steady()
         while self._errors and self._errors[oldest := next(iter(self._errors))].until <= now:
             del self._errors[oldest]
-        if (known := self._errors.get(_digest(request))) is None or known.until <= now:
+        if (known := self._errors.get(digest_of(request))) is None or known.until <= now:
             return None
         # Clients double their waits, so the next gap is about as long as all those before it.
         known.until = min(now + _FIRST_GAP + 2 * (now - known.failed_at), known.failed_at + _LONGEST)
         return known.response
 
 
-def _digest(request: Request) -> bytes:
+def digest_of(request: Request) -> bytes:
     body = request.body
     with suppress(ValueError, RecursionError):  # Each time, codex writes the keys in another order.
         body = msgspec.json.encode(msgspec.json.decode(body), order="sorted")
