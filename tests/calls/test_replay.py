@@ -288,7 +288,13 @@ def test_a_commands_processes_count_their_requests_together(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tools", "found"), [("import headway\n@headway.step\ndef f(): ...", True), ("step = 1", False)]
+    ("tools", "found"),
+    [
+        ("import headway\n@headway.step\ndef f(): ...", True),
+        ("import headway as hw\n@hw.step\ndef f(): ...", True),
+        ("from headway import (\n    current,\n    step as durable,\n)", True),
+        ("from workflows import step\n@step\ndef f(): ...", False),
+    ],
 )
 def test_steps_are_found_in_the_modules_that_a_named_function_imports(tmp_path, tools, found):
     Path("shop").mkdir()

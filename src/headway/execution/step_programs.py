@@ -11,7 +11,8 @@ from headway.core.spec import Call, StageSpec
 from headway.runtime import defined_steps
 
 _USES_STEP = re.compile(
-    rb"\bheadway\.step\b|^\s*@step\b|^\s*from headway import [^\n]*\bstep\b", re.MULTILINE
+    rb"\bheadway\.step\b|\bfrom headway import (?:\([^)]*|[^\n]*)\bstep\b"
+    rb"|\bimport headway as (\w+)(?s:.*)\b\1\.step\b"
 )
 _IMPORT = re.compile(rb"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|[^\n#]*)", re.MULTILINE)
 _MOST_FILES = 200
