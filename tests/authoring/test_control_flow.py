@@ -10,6 +10,7 @@ from headway import PipelineError
 from headway.authoring import load
 from headway.authoring.signatures import allows_none
 from headway.core.spec import MAX_DEPTH, Expression
+from headway.runtime.expressions import evaluate
 
 REFUND = """
     name: refund
@@ -102,6 +103,9 @@ def test_a_nested_pipeline_is_read_with_full_names(write, spec_of, tmp_path):
         ("a: {uses: refund.yaml}", 5, 'refund needs the input "order"'),
         ("a:\n  uses: refund.yaml\n  with:\n    order: 1\n    reson: 2", 9, 'Did you mean "reason"?'),
         ("a:\n  uses: refund.yaml\n  with:\n    order: late", 8, """For text, write "'late'"."""),
+        ("a:\n  uses: refund.yaml\n  with:\n    order: A-100", 8, """For text, write "'A-100'"."""),
+        ("a:\n  uses: refund.yaml\n  with:\n    order: 10 - 12", 8, """For text, write "'10 - 12'","""),
+        ("g:\n  stages:\n    a: {run: x}\nb: {run: x, when: a.ok}", 8, 'It is inside the group "g"'),
         ("a: {run: x, when: input.n > 1}\nb: {call: 'steps:strict'}", 6, 'the parameter "a" may get None'),
     ],
 )
@@ -216,3 +220,19 @@ def test_a_used_command_does_not_run_without_a_variable_that_it_reads(write, tmp
     outer.add("used", uses=tmp_path / "q.yaml", with_={"n": [1, 2]})
     with pytest.raises(headway.RunFailed, match="from the JSON file"):
         outer.run()
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        *((text, text) for text in ("1.10", "007", "1e3", "1-2", "2027-01-04", "1/2", "1,200", "1_000")),
+        *((text, text) for text in ("1.2.3", "+4930123", "10:30", "2027-01-04T10:30:00Z", "5m")),
+        *[('"12345"', "12345"), ("12", 12), ("-1.5", -1.5), ("true", True), ("[3.9, 3.10]", ["3.9", "3.10"])],
+        *[("60 * 60", 3600), ("10-input.n", 7), ("input.n-1", 2)],
+    ],
+)
+def test_a_with_value_that_is_meant_as_written_arrives_so(write, spec_of, written, value):
+    write("refund.yaml", REFUND)
+    used = spec_of(pipeline(f"a:\n  uses: refund.yaml\n  with:\n    order: {written}")).by_name["a"].used
+    found = evaluate(used.arguments["order"].text, {"input": {"n": 3}}.get)
+    assert (found, type(found)) == (value, type(value))

@@ -90,6 +90,9 @@ def test_shapes(tmp_path, text, columns, rows):
         (b"PK\x03\x04", "a.xlsx", "workbook"),
         ('{"a": 1}\n{"a": \n', "a.jsonl", ":2: .*one JSON value"),
         ('[{"a": 1}]', "a.json", "this is a list"),
+        ('[\n  {"a": 1}\n]', "a.json", ":1: this list does not end on its line.*jq -c"),
+        ('[{"a": 1},\n {"a": 2}]', "a.jsonl", ":1: this list does not end on its line"),
+        ('{\n  "a": 1\n}', "a.json", ":1: this value does not end on its line"),
         pytest.param("1\n" * (MAX_ITEMS + 1), "a.jsonl", "more than 100,000 rows", id="long"),
     ],
 )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from headway.authoring.namespaces import Namespace
 from headway.core.errors import UsageError
+from headway.core.paths import variable_for
 from headway.core.spec import INDEX, INPUT, ITEM, PREVIOUS, Call, Expression, FanOut, StageSpec
 from headway.core.suggestions import did_you_mean
 from headway.runtime.json_data import as_json, python_types
@@ -36,10 +38,23 @@ def expression(text: str, names: Namespace, *, sees_itself: bool = False) -> Exp
     for name in used:
         if name not in stages:
             known = sorted({*values, *stages})
-            advice = _ADVICE.get(name) or did_you_mean(name, known)
-            advice = advice or f""" It can use: {", ".join(known[:20])}. For text, write "'{name}'"."""
+            advice = _ADVICE.get(name) or _inside_a_group(name, names) or did_you_mean(name, known)
+            if not advice:
+                meant = text if re.fullmatch(r"[\w.@/-]+", text) else name
+                advice = f""" It can use: {", ".join(known[:20])}. For text, write "'{meant}'"."""
             raise UsageError(f'the expression uses "{name}", which is not defined here.{advice}')
     return Expression(text, tuple(stages[name] for name in used))
+
+
+def _inside_a_group(name: str, names: Namespace) -> str:
+    for full in names.everywhere:
+        group, _, short = full.rpartition("/")
+        if group and variable_for(short) == name and short not in names.stages:
+            return (
+                f' It is inside the group "{group}", and only that group\'s artifact is seen from outside. '
+                f'Name the group, and give it "output: {short}".'
+            )
+    return ""
 
 
 def expressions_of(stage: StageSpec) -> Iterator[tuple[KeyPath, Expression]]:

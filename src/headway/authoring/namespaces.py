@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,6 +29,8 @@ class Namespace(Struct, frozen=True):
     """This is the stage whose `until` gives `previous`."""
     outer: Namespace | None
     """This is the group's, unless the stage is at the top."""
+    everywhere: Collection[str] = ()
+    """These are the full names of all the pipeline's written stages, seen from here or not."""
 
     @property
     def short_name(self) -> str:
@@ -89,9 +91,9 @@ class Namespace(Struct, frozen=True):
 
 def namespaces(stages: Mapping[str, Options]) -> dict[str, Namespace]:
     """Return the stages of every depth by full name, with each group before its members."""
-    found = {}
+    found: dict[str, Namespace] = {}
     for names in _inside(None, stages):
-        found[names.name] = names
+        found[names.name] = replace(names, everywhere=found.keys())
         check_stage_count(len(found), names.name)
     return found
 

@@ -120,6 +120,17 @@ def _expression(value: object) -> str:
     return TEXT.read(value) if is_text else repr(as_json(as_written(value)))
 
 
+def _argument(value: object) -> str:
+    """A number, a date or a code, such as 1.10 or 1-2, stands for itself, and is never worked out."""
+    if not isinstance(value, str):
+        return repr(as_json(as_written(value)))
+    if re.fullmatch(r"[-+]?\d\w*([-+.,:/]\d\w*)*%?", value):
+        return repr(value)
+    if re.fullmatch(r"[-+.,:/()\s]*\d[-+.,:/()\s\d]*", value):
+        raise UsageError(f"""this could be text or a sum. For text, write "'{value}'", or else the number.""")
+    return _expression(value)
+
+
 def _is_type(value: object) -> bool:
     return isinstance(value, type) or get_origin(value) is not None
 
@@ -191,7 +202,7 @@ STAGE_KEYS: Keys = {
         "The file of another pipeline, whose stages become a group of this one.",
     ),
     "with": (
-        option_kinds.mapping_of(Kind(_expression, {}), option_kinds.check_name, "{order: item.order}"),
+        option_kinds.mapping_of(Kind(_argument, {}), option_kinds.check_name, "{order: item.order}"),
         "An expression for each input of the used pipeline.",
     ),
     "output": (_STAGE_NAME, "The member whose artifact is the group's. By default, the last that ran."),

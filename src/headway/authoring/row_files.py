@@ -51,7 +51,13 @@ def _json_lines(text: IO[str], path: Path) -> Iterator[bytes]:
             try:
                 value = msgspec.json.decode(row)
             except (msgspec.DecodeError, RecursionError) as error:
-                raise UsageError(f"{path}:{number}: {error}. Write one JSON value on each line.") from None
+                cause = str(error)
+                if "truncated" in cause:
+                    cause = f"this {'list' if row.startswith(b'[') else 'value'} does not end on its line"
+                advice = "Write one JSON value on each line."
+                if row.startswith(b"["):
+                    advice += " To convert a list: jq -c '.[]' FILE > rows.jsonl"
+                raise UsageError(f"{path}:{number}: {cause}. {advice}") from None
             if isinstance(value, list) and path.suffix.lower() == ".json":
                 raise UsageError(f"{path}:{number}: this is a list. Write each item on a line of its own.")
             yield row
