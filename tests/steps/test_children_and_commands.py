@@ -101,6 +101,13 @@ def test_a_failed_effect_command_stops_a_script_that_would_try_again(script, tra
     assert trace.lines == ["pay"]
 
 
+def test_a_command_step_that_fails_after_an_effect_inside_it_is_not_tried_again(script, trace):
+    Path("check-out").write_text(f"headway step pay --effect -- sh -c 'echo pay >> {trace.path}'; exit 64")
+    file = script("headway step out -- sh check-out || headway step out -- sh check-out")
+    assert shell.ask("run", file, code=1)["status"] == "FAILED"
+    assert trace.lines == ["pay"]
+
+
 def test_a_command_step_is_approved_from_the_command_line_and_compensated(script, trace):
     file = script(f"""
         headway step book --approved-by human --compensate 'cat "$HEADWAY_IN/book" >> {trace.path}' -- echo b7

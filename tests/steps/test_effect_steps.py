@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -58,6 +59,69 @@ def test_a_step_that_is_tried_again_does_not_repeat_the_effects_inside_it(pipeli
 
     pipeline.run()
     assert trace.lines == ["charge", "print the receipt", "print the receipt"]
+
+
+@pytest.mark.parametrize("ending", ["error", "cancel"])
+def test_a_step_that_fails_after_an_effect_inside_it_gives_its_caller_no_second_try(pipeline, trace, ending):
+    charge = headway.step(name="charge", effect=True)(lambda: trace("charge"))
+
+    @headway.step
+    async def check_out():
+        charge()
+        if headway.current().attempt > 1:
+            return "receipt"
+        if ending == "cancel":
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+        raise ConnectionResetError
+
+    @pipeline.stage
+    async def agent():
+        while True:
+            (result,) = await asyncio.gather(check_out(), return_exceptions=True)
+            if result == "receipt":
+                return result
+
+    run = pipeline.run()
+    assert (run.output, trace.lines) == ("receipt", ["charge"])
+    assert 'step "check_out", after an effect inside it' in run.stage("agent").attempts[0].error
+
+
+def test_an_effect_with_another_inside_it_cannot_say_that_it_did_nothing(pipeline, trace):
+    charge = headway.step(name="charge", compensate=f"echo undo >> {trace.path}")(lambda: trace("charge"))
+
+    @headway.step(effect=True)
+    def check_out():
+        charge()
+        raise headway.PermanentError("Out of stock.")
+
+    @pipeline.stage
+    async def agent():
+        for _ in range(2):
+            with contextlib.suppress(Exception):
+                check_out()
+
+    assert "Out of stock." in failed(pipeline.run).error
+    assert trace.lines == ["charge", "undo"]
+
+
+def test_a_step_around_an_effect_that_did_nothing_gives_its_caller_the_error(pipeline):
+    @headway.step(effect=True)
+    def charge():
+        raise headway.PermanentError("Declined.")
+
+    check_out = headway.step(name="check_out")(lambda: charge())
+
+    @pipeline.stage
+    async def agent():
+        try:
+            check_out()
+        except headway.PermanentError as error:
+            said = str(error)
+        outage_until(2)
+        return said
+
+    assert pipeline.run().output == "Declined."
 
 
 def test_a_stages_own_error_keeps_only_what_led_to_its_last_effect(pipeline, trace):

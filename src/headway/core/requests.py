@@ -57,11 +57,18 @@ class StepReplayed(Asked, kw_only=True):
     identity: str
 
 
+class StepFailed(Asked, kw_only=True):
+    """A step raised or was cancelled. If an effect inside it has acted, its caller may not go on."""
+
+    identity: str
+    failure: Failure
+
+
 class Suspend(Asked, kw_only=True):
     """Stop the attempt, and replay it once what it waits for is settled. This gets no reply."""
 
 
-Request = StepCalled | StepEnded | StepAbandoned | StepReplayed | Suspend
+Request = StepCalled | StepEnded | StepAbandoned | StepReplayed | StepFailed | Suspend
 
 
 class Reply(Struct, gc=False):

@@ -10,7 +10,16 @@ from headway.core.coordinator.step_calls import StepCalls, stands
 from headway.core.coordinator.step_owners import has_failed_midway
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
-from headway.core.requests import Asked, Reply, StepAbandoned, StepCalled, StepEnded, StepReplayed, Suspend
+from headway.core.requests import (
+    Asked,
+    Reply,
+    StepAbandoned,
+    StepCalled,
+    StepEnded,
+    StepFailed,
+    StepReplayed,
+    Suspend,
+)
 from headway.core.spec import RetryPolicy
 from headway.core.state import StepPart, Unit
 from headway.core.status import EffectState, Role, StageStatus
@@ -26,7 +35,7 @@ def receive(work: WorkingState, request: Asked) -> None:
     calls = steps.calls_of(work, owner)
     calls.told_to_wait.pop(request.ticket, None)
     match request:
-        case StepCalled() if attempt.status is StageStatus.STOPPING:
+        case StepCalled() | StepFailed() if attempt.status is StageStatus.STOPPING:
             work.decision.orders.append(Reply(request.ticket, "stop"))
         case StepCalled() if not calls.is_stopping:
             _called(work, owner, calls, request)
@@ -34,6 +43,8 @@ def receive(work: WorkingState, request: Asked) -> None:
             _ended(work, calls, request)
         case StepAbandoned():
             _abandoned(work, owner, calls, request)
+        case StepFailed() if not calls.is_stopping:
+            _failed(work, owner, calls, request)
         case Suspend():
             _suspend(work, owner, calls)
         case StepReplayed():
@@ -84,6 +95,15 @@ def _ended(work: WorkingState, calls: StepCalls, request: StepEnded) -> None:
         work.sync_due_at = work.sync_due_at or work.now + _SYNC_WITHIN_SECONDS
     elif waits.needs_answer(step):
         _tell_to_wait(work, calls, step, request.ticket)
+
+
+def _failed(work: WorkingState, owner: Unit, calls: StepCalls, request: StepFailed) -> None:
+    """Calling the step again would repeat the effects inside it, whereas another attempt replays them."""
+    inside = map(work.state.unit, calls.inside.get(request.identity, ()))
+    if any(step.effect.state is not EffectState.NONE or step.path in work.live for step in inside):
+        steps.interrupt(work, owner, replace(request.failure, harmless=False))
+    else:
+        work.decision.orders.append(Reply(request.ticket, "result"))
 
 
 def _tell_to_wait(work: WorkingState, calls: StepCalls, step: Unit, ticket: str) -> None:

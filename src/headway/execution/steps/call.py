@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.core.errors import PermanentError
+from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.log import Entry, EntryKind
 from headway.execution.python.values import Value
 from headway.execution.steps.flows import Flow
@@ -25,6 +26,7 @@ from headway.runtime.stored_secrets import find_secrets
 from headway.store.log.contents import Logged
 
 if TYPE_CHECKING:
+    from headway.core.requests import StepFailed
     from headway.execution.steps.decorator import Step
 
 
@@ -99,6 +101,7 @@ class StepCall(Struct, eq=False):
         return self.session.in_store(self.session.replay.log.append, entry, content)
 
     def log_error(self, error: Exception, started_at: float, arguments: bytes) -> Flow[None]:
+        """Commit the error. Raise `AttemptStopped` if an effect inside the step has acted."""
         from headway.execution.steps.errors import failure_of, write_error
 
         entry = self.new_entry("step", started_at)
@@ -111,11 +114,34 @@ class StepCall(Struct, eq=False):
         else:
             entry.types = format_as_text(stored.format)
         yield from self.log(entry, arguments, stored.data if stored else b"")
+        if self._may_hold_effects():
+            yield from self.session.ask(self._failed(entry.failure))
+
+    def note_cancelled(self) -> None:
+        if self._may_hold_effects():
+            failure = Failure(FailureClass.TRANSIENT, FailureKind.UNKNOWN, "It was cancelled.", killed=True)
+            self.session.client.tell(self._failed(failure))
+
+    def _may_hold_effects(self) -> bool:
+        """Only the coordinator knows of those in other processes, which a `task` stage cannot have."""
+        from headway.execution.channel.client import SocketClient
+
+        around = self.session.replay.around_effects
+        return self.identity in around or isinstance(self.session.client, SocketClient)
+
+    def _failed(self, failure: Failure) -> StepFailed:
+        from headway.core.requests import StepFailed
+
+        message = f'step "{self.step.name}", after an effect inside it: {failure.message}'
+        failure = replace(failure, message=message)
+        return StepFailed(ticket=self.session.client.new_ticket(), identity=self.identity, failure=failure)
 
     def raise_logged_error(self, logged: Logged) -> Flow[None]:
-        """Return without raising if today's code cannot have that error."""
+        """Return without raising if today's code cannot have that error, or an effect came before it."""
         from headway.execution.steps.errors import read_error
 
+        if self.identity in self.session.replay.around_effects:
+            return
         if (error := read_error(logged_value(logged), self.function)) is not None:
             yield from self.note_replay(logged.entry)
             raise error

@@ -71,6 +71,7 @@ class EffectCall:
             session.restarted.intersection(call.stage.within),
         )
         session.restarted -= restarted
+        replay.around_effects.update(call.stage.within)
         mark = earlier or (yield from self._mark(data))
         request = StepCalled(
             ticket=self._ticket,

@@ -33,6 +33,9 @@ def plain_step(call: StepCall) -> Flow[Any]:
     except Exception as error:
         yield from call.log_error(error, started_at, arguments)
         raise
+    except asyncio.CancelledError:
+        call.note_cancelled()
+        raise
     entry = call.new_entry("step", started_at)
     entry.types = format_as_text(value.format)
     number = yield from call.log(entry, arguments, value.data)
