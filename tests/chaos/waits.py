@@ -24,7 +24,8 @@ def with_waits(random, graph):
             return replace(stage, wait_limit=limit)
         is_plain = isinstance(stage.action, Command) and stage.effect is None
         if is_plain and random.random() < 0.4:
-            return replace(stage, action=Wait("Well?"), wait_limit=limit, gate=Gate(), reset=None)
+            wait = Wait(random.choice(["Well?", "{{ input }}?"]))
+            return replace(stage, action=wait, wait_limit=limit, gate=Gate(), reset=None)
         return stage
 
     return Graph(replace(graph.spec, stages=tuple(map(change, graph.spec.stages))))

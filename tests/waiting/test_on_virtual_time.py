@@ -76,7 +76,6 @@ def test_each_round_of_a_loop_asks_again():
     [
         ({"wait_for": "?", "effect": True}, "only asks"),
         ({"wait_for": "?", "gate": {"repairs": 1}}, "the wait goes on"),
-        ({"wait_for": "Send {{ item }}?"}, "would not be filled in"),
         ({"wait_for": "?", "run": "true"}, "Keep one"),
         ({"run": "true", "wait_limit": "1h"}, "does nothing"),
     ],
@@ -139,3 +138,20 @@ def test_an_effect_cannot_wait_and_nor_can_code_outside_a_stage():
     assert "Move the effect into a step" in record.error
     with pytest.raises(headway.UsageError, match="only in a stage"):
         headway.wait_for("plan", "Which plan?")
+
+
+def test_a_question_that_names_what_it_cannot_see_is_refused():
+    with pytest.raises(headway.PipelineError, match='The question uses "item", which is not defined'):
+        pipeline = headway.Pipeline("editing", deadline="2d")
+        pipeline.add("edit", wait_for="Send {{ item }}?")
+        testing.run(pipeline, answers={"edit": "yes"})
+
+
+def test_each_round_fills_its_question_and_one_that_cannot_be_filled_fails_the_stage():
+    pipeline = headway.Pipeline("editing", deadline="2d")
+    question = "{{ previous.notes if previous else 'First?' }}"
+    pipeline.add("edit", wait_for=question, until="edit == 'done'", rounds=3, optional=True)
+    edit = testing.run(pipeline, answers={"edit": "more"}).stage("edit")
+    assert [each.row.wait.question for each in edit.rounds] == ["First?", None]
+    assert edit.status == "FAILED"
+    assert "The question cannot be filled in" in edit.rounds[1].error

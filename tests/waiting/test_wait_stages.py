@@ -183,3 +183,28 @@ def test_a_redo_asks_again_and_refuses_an_answer_to_the_first_asking(site):
     until(lambda: job.record(run).stages["pay"].status == "WAITING")
     job.approve(run)
     assert job.wait(run).output == "two"
+
+
+@everywhere
+def test_a_question_names_its_row_and_earlier_stages_and_hides_secrets(site, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-a-long-and-secret-key")
+    site.pipeline(
+        "key: {run: 'printf %s sk-a-long-and-secret-key'}\n"
+        "rows:\n"
+        "  for_each: [{order: A}, {order: '{{ B }}'}]\n"
+        "  stages:\n"
+        "    look-up: {run: 'printf $((HEADWAY_INDEX + 5))'}\n"
+        "    ask: {wait_for: 'Row {{ index }}: pay {{ look_up }} for {{ item.order }}? {{ key }}'}"
+    )
+    job = site.load()
+    run = job.start()
+    until(lambda: len(site.record(run.run_id).waits) == 2)
+    waits = sorted(left_waiting(site).waits, key=lambda wait: wait.path)
+    assert [wait.question.split("?")[0] for wait in waits] == [
+        "Row 0: pay 5 for A",
+        "Row 1: pay 6 for {{ B }}",
+    ]
+    assert "secret-key" not in site.record(run.run_id).stage("rows/0/ask").row.wait.question
+    for wait in waits:
+        job.answer(run, wait.path, wait.path)
+    assert [each["output"] for each in job.wait(run).output["results"]] == ["rows/0/ask", "rows/1/ask"]

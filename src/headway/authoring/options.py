@@ -209,7 +209,7 @@ STAGE_KEYS: Keys = {
     "when": (_CONDITION, "An expression. If it is false, the stage is skipped."),
     "until": (_CONDITION, "An expression. The stage is repeated until it is true."),
     "rounds": (_POSITIVE_COUNT, f"The most rounds, up to {MAX_ROUNDS:,}. Reaching it fails the stage."),
-    "wait_for": (TEXT, "A question for a person. The answer is the artifact."),
+    "wait_for": (TEXT, "A question for a person, as a Jinja template. The answer is the artifact."),
     "wait_limit": (POSITIVE_DURATION, "Limit on a wait for a person."),
     "needs": (list_of(_STAGE_NAME, or_one=True), "Stages to wait for. By default, the stage above."),
     "budget": (_BUDGET, "Limit on all attempts, backoff, gates and repairs together; or one by input size."),

@@ -24,6 +24,7 @@ from headway.core.spec import (
     PipelineSpec,
     Prompt,
     StageSpec,
+    Wait,
 )
 from headway.core.suggestions import did_you_mean
 from headway.runtime.option_errors import OptionError, keys_to, under
@@ -36,7 +37,7 @@ def check_references(program: Program, names: Namespace, signatures: Mapping[str
 
         known = {INPUT, *program.graph.visible(stage.name), *names.values, *((INDEX,) if names.batch else ())}
         with under(key):
-            templates.check(template, known, inputs)
+            templates.check(template, known, inputs, "question" if key == "wait_for" else "prompt")
             _check_previous(program, names, templates.fields_in(template, PREVIOUS))
     for keys, expression in expressions_of(stage):
         from headway.runtime.expressions import fields_in
@@ -96,6 +97,8 @@ def _templates(stage: StageSpec, names: Namespace) -> Iterator[tuple[str, str]]:
         if prompt.system is not None:
             yield "system", prompt.system
         yield from (("attach", each.path) for each in prompt.attach)
+    elif isinstance(stage.action, Wait) and stage.action.has_template_marks:
+        yield "wait_for", stage.action.question
 
 
 def _check_previous(program: Program, names: Namespace, fields: set[str]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -88,12 +87,6 @@ def _check_wait(options: Options) -> None:
     for key in ("effect", *_IMPLY_EFFECT, "reset", "idle_timeout", "spend", "models", "gateway", "replay"):
         if key in options:
             raise OptionError('a "wait_for" stage only asks. Put this on a stage that acts.', key)
-    if re.search(r"\{\{.*\}\}", options["wait_for"], re.DOTALL):
-        raise OptionError(
-            "a question is plain text, so {{ }} would not be filled in. To ask about a value, call "
-            "headway.wait_for in a function.",
-            "wait_for",
-        )
     if "repairs" in options.get("gate", {}):
         raise OptionError("a bad answer is refused, and the wait goes on. Take this out.", "gate", "repairs")
 

@@ -48,7 +48,13 @@ class Evaluate(Struct, gc=False):
     limit_at: float
 
 
-Lookup = CountItems | GatherItems | ReadVerdict | Evaluate
+class FillQuestion(Struct, gc=False):
+    """Fill in the template of a `wait_for` stage. Answer `QuestionFilled`."""
+
+    path: str
+
+
+Lookup = CountItems | GatherItems | ReadVerdict | Evaluate | FillQuestion
 Order = Start | Stop | Lookup | Reply
 
 

@@ -98,6 +98,10 @@ class Evaluated(LookupDone):
     holds: bool
 
 
+class QuestionFilled(LookupDone):
+    question: str | Failure
+
+
 class LookupFailed(LookupDone):
     failure: Failure
 

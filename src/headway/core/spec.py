@@ -57,6 +57,10 @@ class Wait(_Spec, frozen=True, tag="wait"):
     is_typed: bool = False
     """A Python class checks the answer too, which only the stage's own process can do."""
 
+    @property
+    def has_template_marks(self) -> bool:
+        return any(mark in self.question for mark in ("{{", "{%", "{#"))
+
 
 class Expression(_Spec, frozen=True, tag="expression"):
     text: str

@@ -11,15 +11,23 @@ from functools import cached_property, partial
 from msgspec import Raw
 from msgspec.json import encode
 
-from headway.core.decision import CountItems, Evaluate, GatherItems, Lookup
-from headway.core.errors import ArtifactError, UsageError
-from headway.core.events import Evaluated, Event, ItemsCounted, ItemsGathered, LookupFailed, VerdictRead
+from headway.core.decision import CountItems, Evaluate, FillQuestion, GatherItems, Lookup
+from headway.core.errors import ArtifactError, PermanentError, UsageError
+from headway.core.events import (
+    Evaluated,
+    Event,
+    ItemsCounted,
+    ItemsGathered,
+    LookupFailed,
+    QuestionFilled,
+    VerdictRead,
+)
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.losses import Loss, failure_kind, losses
 from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
 from headway.core.quantities import format_duration
-from headway.core.spec import Call, Expression
+from headway.core.spec import Call, Expression, Wait
 from headway.core.state import Artifact, RunState
 from headway.core.status import StageStatus
 from headway.runtime.masking import mask
@@ -30,6 +38,7 @@ from headway.store.artifacts import INLINE_BYTES, RunArtifacts
 from headway.store.scopes import Scopes
 
 MAX_REVIEW_CHARS = 100_000
+MAX_QUESTION_CHARS = 100_000
 _QUICK_ITEMS = 200
 
 
@@ -69,6 +78,8 @@ class Lookups:
                 return ItemsGathered(lookup.path, self._gather(lookup.path))
             if isinstance(lookup, Evaluate):
                 return self._evaluate(lookup)
+            if isinstance(lookup, FillQuestion):
+                return QuestionFilled(lookup.path, self._question(lookup.path))
             return self._verdict(lookup.path)
         except (ArtifactError, SecretUnavailable) as error:
             return LookupFailed(lookup.path, artifact_failure(error))
@@ -100,6 +111,23 @@ class Lookups:
             return Evaluated(path, decide(self._program, condition, value_of, self._artifacts))
         except UsageError as error:
             raise ArtifactError(f"Its `{lookup.key}` failed: {error}") from None
+
+    def _question(self, path: str) -> str | Failure:
+        from headway.models import templates
+
+        wait = self._graph.nodes[address(path).stage].spec.action
+        assert isinstance(wait, Wait)
+        try:
+            values = {name: self.scopes.value(path, name) for name in templates.names_in(wait.question)}
+            question = templates.render(wait.question, values, "question").strip()
+            if not 0 < len(question) <= MAX_QUESTION_CHARS:
+                raise ArtifactError(
+                    f"Filled in, the question has {len(question):,} characters, and it must have 1 to "
+                    f"{MAX_QUESTION_CHARS:,}. Fix the template, or shorten a value with `| truncate`."
+                )
+        except (ArtifactError, SecretUnavailable, PermanentError) as error:
+            return artifact_failure(error)
+        return mask(question)
 
     @cached_property
     def _nothing(self) -> Artifact:
@@ -176,7 +204,7 @@ class Lookups:
         return VerdictRead(stage, _approves(review), mask(review.decode(errors="replace"))[:MAX_REVIEW_CHARS])
 
 
-def artifact_failure(error: ArtifactError | SecretUnavailable) -> Failure:
+def artifact_failure(error: ArtifactError | SecretUnavailable | PermanentError) -> Failure:
     return Failure(FailureClass.PERMANENT, FailureKind.INVALID_REQUEST, mask(str(error)), harmless=True)
 
 

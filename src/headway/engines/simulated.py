@@ -13,7 +13,16 @@ from msgspec import Struct
 
 from headway.core import events
 from headway.core.coordinator import Coordinator
-from headway.core.decision import CountItems, Decision, Evaluate, GatherItems, Lookup, Start, Stop
+from headway.core.decision import (
+    CountItems,
+    Decision,
+    Evaluate,
+    FillQuestion,
+    GatherItems,
+    Lookup,
+    Start,
+    Stop,
+)
 from headway.core.events import Ended, Event, Outcome
 from headway.core.graph import Graph
 from headway.core.requests import Reply
@@ -148,5 +157,7 @@ class Simulation:
             self.send(events.ItemsGathered(path, world.gather_items(path, self.state)))
         elif isinstance(lookup, Evaluate):
             self.send(world.evaluate(lookup, self.state))
+        elif isinstance(lookup, FillQuestion):
+            self.send(events.QuestionFilled(path, "A simulated question."))
         else:
             self.send(events.VerdictRead(path, world.approves(path, self.state), "Not yet."))

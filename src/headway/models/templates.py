@@ -37,23 +37,25 @@ _environment = DataEnvironment(
 _environment.filters["tojson"] = to_json
 
 
-def check(template: str, known_names: Collection[str], inputs: Collection[str] | None = None) -> set[str]:
+def check(
+    template: str, known_names: Collection[str], inputs: Collection[str] | None = None, noun: str = "prompt"
+) -> set[str]:
     """Check a template, and return the names it uses. Each `input.NAME` must be in `inputs`, if given."""
     try:
         used = names_in(template)
         template_text.refuse_pasted_syntax(template_text.parse(_environment, template))
     except TemplateSyntaxError as error:
         raise UsageError(
-            f"The prompt is not valid Jinja at its line {error.lineno}: {error.message}"
+            f"The {noun} is not valid Jinja at its line {error.lineno}: {error.message}"
         ) from None
     known = {variable_for(name): name for name in known_names}
     for name in sorted(used - known.keys()):
         advice = did_you_mean(name, known) or f" It can use: {', '.join(sorted(known)[:20])}."
-        raise UsageError(f'The prompt uses "{name}", which is not defined here.{advice}')
+        raise UsageError(f'The {noun} uses "{name}", which is not defined here.{advice}')
     if inputs is not None and INPUT in used:
         for name in sorted(fields_in(template, INPUT) - set(inputs)):
             advice = did_you_mean(name, inputs) or " Add it to inputs."
-            raise UsageError(f'The prompt uses "input.{name}", which is not an input.{advice}')
+            raise UsageError(f'The {noun} uses "input.{name}", which is not an input.{advice}')
     return {known[name] for name in used}
 
 
@@ -62,12 +64,12 @@ def names_in(template: str) -> frozenset[str]:
     return frozenset(meta.find_undeclared_variables(template_text.parse(_environment, template)))
 
 
-def render(template: str, values: Mapping[str, Any]) -> str:
+def render(template: str, values: Mapping[str, Any], noun: str = "prompt") -> str:
     try:
         return _compiled(template).render(values)
     except Exception as error:
         raise PermanentError(
-            f"The prompt cannot be filled in: {error}. Fix the template or its data."
+            f"The {noun} cannot be filled in: {error}. Fix the template or its data."
         ) from None
 
 

@@ -178,6 +178,13 @@ class Coordinator:
                 unit.pending_status = StageStatus.SUCCEEDED
             case events.Evaluated():
                 self._flow.evaluated(unit, event.holds)
+            case events.QuestionFilled() if unit.status is StageStatus.RUNNING and unit.wait.question is None:
+                if isinstance(event.question, str):
+                    waiting.set_question(work, unit, event.question)
+                    self._flow.advance(unit)
+                else:
+                    unit.failure = event.question
+                    work.end(unit, StageStatus.FAILED)
             case events.LookupFailed() if (waiter := conditions.waiting_for(work, unit)).finished_at is None:
                 waiter.failure = event.failure
                 work.end(waiter, StageStatus.FAILED)

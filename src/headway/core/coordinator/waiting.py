@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from headway.core import waits
 from headway.core.coordinator.working_state import WorkingState
-from headway.core.decision import Notice
+from headway.core.decision import FillQuestion, Notice
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.graph import Kind
 from headway.core.paths import address
@@ -36,6 +36,12 @@ def _ask(work: WorkingState, unit: Unit, wait: Wait) -> bool:
         restart_clock(work, unit)
         unit.wait = unit.wait.updated(asked_at=None)  # If the run goes on after all, its limit starts anew.
         work.end(unit, StageStatus.CANCELLED)
+        return False
+    # A wait inside a stage asks in plain text. A run that is only being closed asks nobody.
+    if unit.wait.question is None and unit.spec is None and wait.has_template_marks and not work.only_closing:
+        work.move(unit, StageStatus.RUNNING)
+        if not work.paused:
+            work.look_up(FillQuestion(unit.path))
         return False
     is_new = unit.status is not StageStatus.WAITING
     if is_new:
@@ -125,11 +131,15 @@ def idle_until(work: WorkingState) -> float | None:
     return work.next_due()
 
 
+def set_question(work: WorkingState, unit: Unit, question: str) -> None:
+    others = [unit] if unit.spec is None else work.state.children(address(unit.path).parent)
+    asked = max(each.wait.asking for each in others if waits.full_name(each) == waits.full_name(unit))
+    unit.wait = unit.wait.updated(question=question, asking=asked + 1)
+
+
 def _open(work: WorkingState, unit: Unit, wait: Wait) -> None:
     if unit.wait.question is None:
-        others = [unit] if unit.spec is None else work.state.children(address(unit.path).parent)
-        asked = max(each.wait.asking for each in others if waits.full_name(each) == waits.full_name(unit))
-        unit.wait = unit.wait.updated(question=wait.question, asking=asked + 1)
+        set_question(work, unit, wait.question)
     asked_at = work.now if unit.wait.asked_at is None else unit.wait.asked_at
     unit.wait = unit.wait.updated(asked_at=asked_at, since=work.now)
     work.move(unit, StageStatus.WAITING)
