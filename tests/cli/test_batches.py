@@ -186,3 +186,36 @@ def test_each_row_that_waits_is_shown_its_own_commands():
             headway(*approve)
         running.communicate()
     assert running.returncode == 0
+
+
+def test_a_stage_inside_a_batch_is_listed_for_every_row():
+    Path("inner.yaml").write_text("""
+deadline: 1m
+stages:
+  rows:
+    for_each: [1, 2, 3]
+    strategy: best_effort
+    when: item != 3
+    stages:
+      first: {run: 'test $HEADWAY_ITEM = 1 && printf one', retry: {attempts: 1}}
+      loop:
+        until: previous is not none
+        rounds: 2
+        stages:
+          draft: {run: 'test -e $HEADWAY_IN/previous && printf again || printf once'}
+      each: {for_each: [a], stages: {deep: {run: printf deep}}}
+""")
+    headway("run", "inner.yaml")
+    assert [(row["item"], row["status"], row["output"]) for row in table("rows/first")] == [
+        ("1", "SUCCEEDED", "one"),
+        ("2", "FAILED", ""),
+        ("3", "SKIPPED_CONDITION", ""),
+    ]
+    assert [(row["status"], row["output"]) for row in rows("rows/loop/draft")] == [
+        ("SUCCEEDED", "again"),
+        ("SKIPPED_DEPENDENCY", None),
+        ("SKIPPED_CONDITION", None),
+    ]
+    assert [row["output"] for row in rows("rows/0/each/deep")] == ["deep"]
+    refused = headway("artifact", "last", "rows/each/deep", "--format", "csv", code=2)
+    assert "rows/ITEM/each/ITEM/deep" in refused.stderr

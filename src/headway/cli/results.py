@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 import click
@@ -23,6 +24,7 @@ from headway.core.state import Blob
 from headway.core.status import ArtifactState
 from headway.store import open_store
 from headway.views.hidden_secrets import secrets_to_hide
+from headway.views.item_rows import item_rows
 from headway.views.item_tables import csv_lines, json_lines
 from headway.views.phrasing import counted
 from headway.views.queries import choose_artifact, choose_file, verified_chunks
@@ -87,7 +89,7 @@ def artifact(
     if table is not None:
         if any((partial, attempt, list_files, as_json, file, save_files)):
             raise UsageError("--format prints every item as it stands now. Leave out the other options.")
-        rows = record.stage(path_of(stage, item)).rows
+        rows = functools.partial(item_rows, record, path_of(stage, item))
         return print_bytes(csv_lines(rows) if table == "csv" else json_lines(rows()))
     chosen = choose_artifact(record, stage, item=item, partial=partial, attempt=attempt)
     files = dict(sorted((chosen.files or {}).items()))

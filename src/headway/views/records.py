@@ -181,7 +181,7 @@ class StageRecord(_Fallible):
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yield a fan-out's items, each as `index`, `status`, `item`, `output`, `kind` and `error`."""
-        return item_rows(self._run, self)
+        return item_rows(self._run, self.path)
 
     def to_dict(self) -> dict[str, Any]:
         return record_json.of_stage(self, self._run.logged_paths())
