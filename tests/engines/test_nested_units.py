@@ -169,3 +169,21 @@ def test_a_killed_batch_has_stored_its_first_rows_and_redoes_no_finished_unit(tm
     assert int(play("").stdout) == ROWS
     times = Counter((tmp_path / "trace").read_text().split())
     assert (len(times), {times[path] for path in finished}) == (3 * ROWS, {1})
+
+
+def test_a_parameter_named_index_gets_the_position_unless_an_input_or_its_default_fills_it():
+    def outputs(call, given=None, **options):
+        pipeline = headway.Pipeline("rows", deadline="1m")
+        pipeline.add("rows", call=call, for_each=["a", "b"], **options)
+        return [each["output"] for each in pipeline.run(**given or {}).output["results"]]
+
+    def named(index: str):
+        return index
+
+    assert outputs(lambda index: index, gate=lambda output, index: output == index) == [0, 1]
+    assert outputs(lambda index: index, {"index": "products"}) == ["products"] * 2
+    assert outputs(lambda index=7: index) == [7, 7]
+    assert outputs(lambda item: item, gate=lambda index: index in ("a", "b")) == ["a", "b"]
+    assert outputs(lambda item: item, when=lambda index: index == 1) == ["b"]
+    with pytest.raises(headway.UsageError, match="index"):
+        outputs(named)

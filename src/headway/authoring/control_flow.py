@@ -88,7 +88,7 @@ def fan_out(
 
 def _names_in(condition: Expression | Call) -> Collection[str]:
     if isinstance(condition, Call):
-        return set(condition.parameters) - {INDEX}
+        return condition.parameters
     from headway.runtime.expressions import names_in
 
     return names_in(condition.text)

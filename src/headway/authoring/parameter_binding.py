@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from headway.authoring.inputs import from_unquoted
 from headway.authoring.namespaces import Namespace
 from headway.authoring.signatures import Parameter, Signature
-from headway.core.spec import INPUT, ITEM, PREVIOUS, InputSpec, InputType, StageSpec
+from headway.core.spec import INDEX, INPUT, ITEM, PREVIOUS, InputSpec, InputType, StageSpec
 from headway.core.suggestions import did_you_mean
 from headway.runtime.json_data import as_json
 from headway.runtime.option_errors import OptionError, keys_to, under
@@ -82,7 +82,7 @@ class ParameterBinder:
             )
         free.pop(names.short_name if names.short_name in free else next(iter(free), ""), None)
         for parameter in free.values():
-            if parameter.required:
+            if parameter.required and not _takes_position(names, parameter):
                 raise self._unknown_parameter(names, "gate", parameter.name)
 
     def _take_from_input(
@@ -93,7 +93,9 @@ class ParameterBinder:
             raise OptionError(
                 'run() keeps "run_key" for itself. Rename it, or use headway.current().key.', key
             )
-        if name not in self.inputs and self._infer:
+        if _takes_position(names, parameter):
+            parameter = replace(parameter, required=False)
+        elif name not in self.inputs and self._infer:
             self._refuse_likely_typo(names, key, name, signature)
         if name in self.inputs or self._infer:
             self._use(name, required=parameter.required, kind=parameter.type)
@@ -102,7 +104,11 @@ class ParameterBinder:
 
     def _unknown_parameter(self, names: Namespace, key: str, name: str) -> OptionError:
         advice = did_you_mean(name, [*names.stages, *self.inputs]) or ' Declare it under "inputs".'
-        advice = ' Only a stage with "for_each" has an item.' if name == ITEM else advice
+        advice = (
+            ' Only a stage with "for_each" has an item.'
+            if name in (ITEM, INDEX) and not names.batch
+            else advice
+        )
         advice = ' Only a stage with "until" has a round before.' if name == PREVIOUS else advice
         return OptionError(f'the parameter "{name}" names no stage and no input.{advice}', key)
 
@@ -126,7 +132,15 @@ class ParameterBinder:
         self.inputs[name] = replace(known, required=required, type=kind)
 
 
+def _takes_position(names: Namespace, parameter: Parameter) -> bool:
+    """Return whether the parameter gets the item's position in a run that has no input named `index`."""
+    fits = parameter.type in (None, "any", "integer", "number")
+    return bool(names.batch) and parameter.name == INDEX and parameter.required and fits
+
+
 def _is_supplied(names: Namespace, key: str, name: str) -> bool:
+    if name == INDEX and names.batch and key in ("when", "until"):
+        return True
     if names.stage_called(name) == names.name:
         return key in ("compensate", "until")
     return name in names.stages or name in names.values

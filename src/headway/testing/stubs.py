@@ -17,7 +17,7 @@ from headway.core.errors import PipelineError, UsageError
 from headway.core.nesting import batch_of, loop_of
 from headway.core.paths import enclosing
 from headway.core.program import Program
-from headway.core.spec import ITEM, PREVIOUS, Call, Command, Group, ModelEntry, Prompt, StageSpec
+from headway.core.spec import INDEX, ITEM, PREVIOUS, Call, Command, Group, ModelEntry, Prompt, StageSpec
 from headway.core.status import Role
 from headway.execution.environment import own_variables, present_environment
 from headway.execution.python.function import hints_of
@@ -123,7 +123,7 @@ class Stubber:
         spec = self._real.spec
         used = next(filter(None, (spec.by_name[group].used for group in enclosing(stage.name))), None)
         known = {*self._real.graph.visible(stage.name), *(used or spec).inputs}
-        known |= {ITEM} if batch_of(spec, stage) else set()
+        known |= {ITEM, INDEX} if batch_of(spec, stage) else set()
         known |= {PREVIOUS} if loop_of(spec, stage) else set()
         known |= {stage.short_name} if role == Role.COMPENSATE else set()
         for parameter in listed:

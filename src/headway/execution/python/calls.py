@@ -11,12 +11,14 @@ from typing import Any
 import msgspec
 
 from headway.core.events import Ended
+from headway.core.spec import INDEX
 from headway.core.state import Artifact
 from headway.execution.environment import environment_of
 from headway.execution.input_folder import folder_of, scratch_copy
 from headway.execution.output import Output, off_loop
-from headway.execution.python.arguments import artifact_value, input_value, item_value
+from headway.execution.python.arguments import artifact_value, input_value, item_value, plain_value
 from headway.execution.python.function import (
+    POSITION,
     SUBJECT,
     CallFailed,
     Function,
@@ -86,6 +88,8 @@ class PythonCall(msgspec.Struct, eq=False):
                 values[name] = item_value(job)
             elif name in job.input:
                 values[name] = input_value(job, name)
+            elif name == INDEX and job.context.index is not None:
+                values[POSITION] = plain_value(job.context.index, None)
         return on_disk
 
     async def _give_from_disk(self, artifacts: Mapping[str, Artifact]) -> None:

@@ -16,13 +16,15 @@ from msgspec.structs import replace
 
 from headway.core.errors import UsageError
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.spec import RetryPolicy
+from headway.core.spec import INDEX, RetryPolicy
 from headway.execution.python.values import TEXT, Format, Mismatch, Shape, Value
 from headway.runtime.json_roundtrip import SecretLoss
 
 Result = tuple[bytes | BinaryIO, Format]
 SUBJECT = ""
 """Among a call's values: the output that a gate or a return annotation is to judge."""
+POSITION = "#"
+"""Among a call's values: the item's position, for a parameter `index` that would otherwise get nothing."""
 STEP_HOOK = "<hook>"
 """Among a call's values: which function of a step is to be called, in place of the stage's own."""
 SOURCES = "<sources>"
@@ -75,6 +77,8 @@ class Function:
         arguments = {}
         for name, value in values.items():
             parameter = name or self._subject_parameter(values, stage)
+            if name == POSITION:
+                parameter = INDEX if self._takes_position(values, stage) else None
             if parameter is None:
                 continue
             try:
@@ -110,6 +114,12 @@ class Function:
             return shape.dump("")
         except Mismatch as error:
             raise CallFailed(complaint(f"The output was refused: {error}")) from None
+
+    def _takes_position(self, values: Mapping[str, object], stage: str) -> bool:
+        parameter = inspect.signature(self.call).parameters.get(INDEX)
+        if parameter is None or parameter.default is not parameter.empty:
+            return False
+        return SUBJECT not in values or self._subject_parameter(values, stage) != INDEX
 
     def _subject_parameter(self, values: Mapping[str, object], stage: str) -> str | None:
         """Returns the parameter that is named after the stage, or else the first that nothing fills."""
