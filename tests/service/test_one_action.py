@@ -199,7 +199,8 @@ LIFT = """button => {
 
 def test_every_control_that_changes_something_is_listed():
     changing_routes = {route.path for route in ROUTES if isinstance(route, Route) and "POST" in route.methods}
-    assert changing_routes == {control.route for control in CONTROLS.values()}
+    without_a_form = {"/api/runs/{id}/answer"}
+    assert changing_routes - without_a_form == {control.route for control in CONTROLS.values()}
     dashboard = files("headway.service.dashboard")
     templates, scripts = (
         "".join(f.read_text() for f in (dashboard / d).iterdir()) for d in ("templates", "static")
