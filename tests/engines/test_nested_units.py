@@ -121,6 +121,8 @@ def test_packed_rows_are_read_compensated_and_retried_like_any_other(monkeypatch
     stored = RunRecord.load(open_store(), run.run_id)
     assert row in stored.state.packed and row in run.state.packed
     assert stored.to_dict() == run.to_dict()
+    assert list(stored.state.packed.below("rows")) == list(stored.state.below("rows"))
+    assert sum(each.path.startswith("rows/") for each in stored.state.all_attempts()) == 2 * ROWS
     run = pipeline.retry(run, from_stage=f"{row}/pay", repeat_effects=True)
     assert [len(run.stage(f"{row}/{name}").attempts) for name in ("double", "pay")] == [1, 2]
     assert paid.total() == 2 * ROWS + 1

@@ -75,7 +75,7 @@ class Tallies:
         self.in_rows = {stage.name: Tally() for stage in spec.stages if is_in_rows(spec, stage)}
         """These count the stages that run once in each row, by their full name."""
         for path in list(state.stages):
-            for unit in state.below(path):
+            for unit in (state.packed or state).below(path):
                 self.count(unit)
         for tally in self.items.values():
             tally.start_clock()

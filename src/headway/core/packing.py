@@ -59,7 +59,7 @@ class PackedRows:
     def add(self, row: str) -> None:
         if row not in self.unpacked[_INNER]:
             return
-        units = list(self._state.below(row))
+        units = list(self.below(row))
         if not all(map(self._needs_nobody, units)):
             return
         paths = [unit.path for unit in units]
@@ -95,6 +95,21 @@ class PackedRows:
         """Yield copies of the packed effects that have happened."""
         for row in sorted(self._with_effects):
             yield from (unit for unit in self._state.below(row) if unit.effect_happened)
+
+    def below(self, path: str, tables: tuple[Any, ...] | None = None) -> Iterator[Unit]:
+        """Do as `RunState.below`, but open each row once. Start outside packed rows, and change nothing."""
+        items, inner, _ = tables or self.unpacked
+        children = [*items.get(path, {}).values(), *inner.get(path, {}).values()]
+        if not children and tables is None and (data := self._rows.get(path)) is not None:
+            yield from self.below(path, self._read(data))
+        for child in children:
+            yield child
+            yield from self.below(child.path, tables)
+
+    def attempts(self) -> Iterator[list[Attempt]]:
+        """Yield the attempts of each unit, whether it is packed or not."""
+        yield from list(self.unpacked[_ATTEMPTS].values())
+        yield from (attempts for _, attempts in self.entries(_ATTEMPTS))
 
     def find(self, table: int, path: str) -> Any:
         data = self._rows.get(self._row_of(path) or "")

@@ -464,7 +464,7 @@ class RunState(Struct):
         return [attempt for attempt in self.attempts.get(path, ()) if attempt.role is Role.MAIN]
 
     def all_attempts(self) -> Iterator[Attempt]:
-        return chain.from_iterable(self.attempts.values())
+        return chain.from_iterable(self.attempts.values() if self.packed is None else self.packed.attempts())
 
     def unpacked_attempts(self) -> Mapping[str, list[Attempt]]:
         """Return `attempts` without those in packed rows, which have all ended and left no warning."""

@@ -60,7 +60,8 @@ def blind_spot(spec: PipelineSpec, stage: StageSpec) -> str | None:
 def unseen_lines(state: RunState, spec: PipelineSpec) -> Iterator[str]:
     """Yield what the caps could not see of the stages that ran."""
     has_calls: dict[str, bool] = {}
-    for attempt in (each for attempts in state.attempts.values() for each in attempts):
+    has_cap = any(is_capped(spec, stage) for stage in spec.stages)
+    for attempt in state.all_attempts() if has_cap else ():
         if attempt.role is Role.MAIN and attempt.finished_at is not None and attempt.began:
             has_calls[attempt.stage] = has_calls.get(attempt.stage, False) or bool(attempt.calls)
     silent = []
