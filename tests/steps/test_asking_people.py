@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import headway
+from headway import insight
 from tests.steps.conftest import failed, outage_until, waiting_step
 
 
@@ -108,6 +109,7 @@ def test_an_approved_call_runs_only_with_the_arguments_that_were_approved(trace,
     assert "refund(order=7, amount=10) (approved, not run)" in held.question and not trace.lines
     pipeline.approve(run, use="earlier")
     assert (pipeline.wait(run).output, trace.lines) == (10, ["10"])
+    assert insight.report(pipeline).publisher_safety_violation == 0
 
 
 def test_a_new_effect_beside_the_earlier_one_needs_nobody(pipeline, trace):

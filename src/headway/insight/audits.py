@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import inf
 
 from headway.core.paths import address, enclosing, seen_from
-from headway.core.spec import HUMAN, Effect
+from headway.core.spec import HUMAN, Effect, StageSpec
 from headway.core.state import FINGERPRINT_CHARS, Approval
 from headway.core.status import Role, StageStatus
 from headway.store.history import AnyAttempt, AnyRun, AnyUnit
@@ -47,20 +48,56 @@ def unsafe_effects(
 ) -> list[tuple[AnyAttempt, str]]:
     """Return each attempt of an effect that should not have started, with the reason."""
     own = [attempt for attempt in attempts if attempt.stage == stage and not address(attempt.path).is_step]
+    reviews = _reviews(units, attempts) if effect.approved_by is not None else set()
+    return _unsafe(units, own, effect, reviews, run.retried_at or -inf)
+
+
+def effect_steps(
+    units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]
+) -> Iterator[tuple[AnyUnit, StageSpec, list[AnyAttempt]]]:
+    """Yield each effect step of a run, with its options and its attempts."""
+    steps = {unit.path: (unit, unit.spec) for unit in units if unit.spec and unit.spec.effect}
+    made: defaultdict[str, list[AnyAttempt]] = defaultdict(list)
+    for attempt in attempts if steps else ():
+        made[attempt.path].append(attempt)
+    return ((unit, spec, made[path]) for path, (unit, spec) in steps.items())
+
+
+def unsafe_steps(units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]) -> list[tuple[AnyAttempt, str]]:
+    """Return the same for effect steps. Each attempt of a stage may bring new options for them."""
+    found: list[tuple[AnyAttempt, str]] = []
+    latest: dict[str, float] = {}
+    for unit, spec, own in effect_steps(units, attempts):
+        assert spec.effect is not None
+        latest = latest or {a.path: a.started_at for a in _in_order(attempts) if a.role is Role.MAIN}
+        found += _unsafe([unit], own, spec.effect, set(), latest.get(address(unit.path).parent, -inf))
+    return found
+
+
+def _unsafe(
+    units: Sequence[AnyUnit],
+    own: Sequence[AnyAttempt],
+    effect: Effect,
+    reviews: set[tuple[str, str]],
+    defined_at: float,
+) -> list[tuple[AnyAttempt, str]]:
+    """Before `defined_at` the effect may not have asked for an approval."""
     found = []
     if effect.approved_by is not None:
         verdicts = {unit.path: unit.approval.verdicts for unit in units if unit.approval.verdicts}
-        reviews = _reviews(units, attempts)
         for attempt in own:
             given = verdicts.get(address(attempt.path).whole, ())
             if attempt.role is not Role.MAIN or _was_approved(attempt, given, effect, reviews):
                 continue
-            # Before a retry the pipeline may not have asked for an approval.
-            if run.retried_at is None or attempt.started_at >= run.retried_at or attempt.approval:
+            if attempt.started_at >= defined_at or attempt.approval:
                 found.append((attempt, "started without its approval"))
     if not effect.idempotent:
         found += [(a, "was repeated while its outcome was unknown") for a in _unsafe_repeats(own, effect)]
     return found
+
+
+def _in_order(attempts: Sequence[AnyAttempt]) -> list[AnyAttempt]:
+    return sorted(attempts, key=lambda attempt: attempt.sequence)
 
 
 def _reviews(units: Sequence[AnyUnit], attempts: Sequence[AnyAttempt]) -> set[tuple[str, str]]:
@@ -78,7 +115,11 @@ def _was_approved(
     attempt: AnyAttempt, verdicts: Sequence[Approval], effect: Effect, reviews: set[tuple[str, str]]
 ) -> bool:
     in_force = next((verdict for verdict in reversed(verdicts) if verdict.at <= attempt.started_at), None)
-    if in_force is None or not in_force.approved or in_force.digest != attempt.approval:
+    if in_force is None or not in_force.approved:
+        return False
+    if address(attempt.path).is_step:  # `--use earlier` is a verdict too, and leaves the one before in force.
+        return any(v.approved and v.digest == attempt.approval and v.at <= in_force.at for v in verdicts)
+    if in_force.digest != attempt.approval:
         return False
     if in_force.by != effect.approved_by or effect.approved_by == HUMAN:
         return True
@@ -88,7 +129,7 @@ def _was_approved(
 def _unsafe_repeats(attempts: Sequence[AnyAttempt], effect: Effect) -> Iterator[AnyAttempt]:
     unresolved: dict[str, AnyAttempt] = {}
     """It holds, by path, each unit's last attempt that may have changed the outside world."""
-    for attempt in sorted(attempts, key=lambda attempt: attempt.sequence):
+    for attempt in _in_order(attempts):
         earlier = unresolved.get(attempt.path)
         if attempt.role is Role.MAIN and attempt.began:
             # A new effect key means that it was compensated, or that a person asked for the repeat.

@@ -10,7 +10,7 @@ from headway.insight import sources
 from headway.insight.sli_counter import SliCounter
 from headway.insight.slis import Report
 from headway.insight.sources import Home, Since, StoreLike
-from headway.insight.step_counter import count_log
+from headway.insight.step_counter import StepCounter
 from headway.store.history import read_history, read_logs
 from headway.store.overview import pipeline_names
 from headway.views.queries import list_runs
@@ -33,15 +33,17 @@ def report(
     opened = sources.store_of(pipeline, home, store)
     counter = SliCounter(lambda run: opened.runs.spec(opened.runs.find(run.run_id)))
     ownerless = {run.run_id for run, _ in list_runs(opened, pipeline=name, status=RunStatus.INTERRUPTED)}
-    start, counted = sources.instant_of(since), set()
+    start, counted, steps = sources.instant_of(since), set(), StepCounter()
     for run, units, attempts in read_history(opened.db, name, since=start, limit=limit, source=source):
         counted.add(run.run_id)
         if run.finished_at is None and run.run_id in ownerless:
             run.status = RunStatus.INTERRUPTED
         counter.add(run, units, attempts)
+        steps.add_effects(run.run_id, units, attempts)
     found = counter.report(name)
     logged = read_logs(opened.db, name, since=start, limit=limit)
-    found.model_calls, found.steps = count_log(entry for run_id, entry in logged if run_id in counted)
+    steps.add_logs(each for each in logged if each[0] in counted)
+    found.model_calls, found.steps = steps.calls, steps.summaries()
     if not found.runs_by_status:
         others = pipeline_names(opened.db)
         which = "" if name is None else f' of "{name}"'

@@ -9,7 +9,7 @@ from itertools import chain
 from operator import add
 
 from headway.core.nesting import around
-from headway.core.paths import enclosing, is_stage
+from headway.core.paths import STEP_MARK, enclosing, is_stage
 from headway.core.spec import Effect, PipelineSpec, StageSpec
 from headway.core.state import CallRecord
 from headway.core.status import Role, RunStatus, StageStatus
@@ -140,6 +140,8 @@ class SliCounter:
         for name, effect in effects:
             for attempt, what in audits.unsafe_effects(run, units, attempts, name, effect):
                 self._add_finding(UNSAFE, run, attempt, what)
+        for attempt, what in audits.unsafe_steps(units, attempts):
+            self._add_finding(UNSAFE, run, attempt, what)
 
     def _load_definition(self, run: AnyRun) -> tuple[_PipelineCounts, list[tuple[str, Effect]]]:
         spec, stages = self._spec_of(run), self._pipelines[run.pipeline]
@@ -161,7 +163,8 @@ class SliCounter:
                 self._lags.append(attempt.termination_lag)
             for call in attempt.calls:
                 self._add_cost(stage, call)
-            if attempt.role is Role.MAIN and attempt.began and attempt.finished_at is not None:
+            is_own = attempt.role is Role.MAIN and STEP_MARK not in attempt.path
+            if is_own and attempt.began and attempt.finished_at is not None:
                 is_try = int(attempt.status is not StageStatus.WAITING)
                 stage.attempts += is_try
                 stage.attempts_cut_off += attempt.status is StageStatus.TIMED_OUT

@@ -9,6 +9,7 @@ from msgspec import Struct
 from headway.core.failures import Failure
 from headway.core.log import Entry
 from headway.core.paths import Addressed
+from headway.core.spec import StageSpec
 from headway.core.state import ApprovalPart, Attempt, CallRecord, FanOutPart, Run, RunState, Unit
 from headway.core.status import Role, RunStatus, StageStatus
 from headway.store import journal
@@ -45,6 +46,8 @@ class UnitFacts(Addressed, gc=False):
     approval: ApprovalPart = ApprovalPart()
     fan_out: FanOutPart = FanOutPart()
     condition: bool | None = None
+    spec: StageSpec | None = None
+    """Only a step has one."""
 
 
 class AttemptFacts(Addressed, gc=False):
