@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any
 from weakref import WeakValueDictionary
 
 by_address: WeakValueDictionary[str, Any] = WeakValueDictionary()
+stand_in: ContextVar[Callable[[Any], Any] | None] = ContextVar("headway_stand_in", default=None)
+"""In a test, this returns the stub of a step, or None if it has none."""
 
 
 def address_of(function: Callable[..., Any], name: str) -> str:

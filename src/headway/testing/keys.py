@@ -57,7 +57,8 @@ def check_keys(
         return re.sub(r"^(.+)\[\d+\]", lambda match: match[1] if match[1] in fanning else match[0], str(key))
 
     attempted = [key for key, role in actions.items() if role != GATE]
-    check("stubs", stubs, [*actions, *groups])
+    steps = sorted({step.name for step in defined_steps.by_address.values()}) if any_model else []
+    check("stubs", stubs, [*actions, *groups, *steps])
     check("replies", replies, [*asking, *models, ANY_STAGE], or_model=any_model)
     check("faults", map(without_item, faults), [*attempted, *models], or_model=any_model)
     # Steps and waits inside a function are not known until it has run.

@@ -19,6 +19,7 @@ from headway.core.program import Program
 from headway.engines.engine import Engine
 from headway.engines.run_manager import RunManager
 from headway.models.scripted import active_replies
+from headway.runtime import defined_steps
 from headway.runtime.blocking import has_running_loop
 from headway.runtime.clock import active_clock
 from headway.runtime.loading import refuse_if_loading
@@ -30,6 +31,7 @@ from headway.testing.offline import go_offline
 from headway.testing.patches import patched_for_stages
 from headway.testing.people import Person
 from headway.testing.replies import ANY_STAGE, Replies
+from headway.testing.step_stubs import stub_of
 from headway.testing.stubs import Stubber
 from headway.testing.virtual_clock import VirtualClock
 from headway.testing.virtual_loop import VirtualLoop
@@ -50,16 +52,15 @@ def run(
     """Run `pipeline` (or a file) with the real rules and gates, and return its record however it ended.
 
     Each mapping is keyed by stage. `stubs` gives a result, or a function to run, in place of a stage's own
-    action; `replies`, what its models say; `faults`, what goes wrong on each attempt; `approvals`, a
-    person's verdict; `answers`, by the name of a wait, a person's answer. Raises `UsageError` if the run
-    needed something that the test does not give.
+    action or a step; `replies`, what its models say; `faults`, what goes wrong on each attempt;
+    `approvals`, a person's verdict; `answers`, by the name of a wait, a person's answer. Raises `UsageError`
+    if the run needed something that the test does not give.
     """
     refuse_if_loading(pipeline)
     program = pipeline.program if isinstance(pipeline, Pipeline) else load(pipeline)
     if not isinstance(replies, Mapping):
         replies = {} if replies is None else {ANY_STAGE: replies}
     keys = stubs or {}, replies, faults or {}, approvals or {}, answers or {}
-    check_keys(program.spec, *keys)
     omissions: list[str] = []
 
     def refuse(omission: str) -> NoReturn:
@@ -68,7 +69,10 @@ def run(
         raise PermanentError(omission)
 
     stubbed, planned = Stubber(program, stubs or {}, refuse).program(), Faults(faults or {})
+    check_keys(program.spec, *keys)  # The stages' modules, and so their steps, have been loaded by now.
     context = contextvars.copy_context()
+    if of_steps := {key: stub for key, stub in (stubs or {}).items() if key not in program.spec.by_name}:
+        context.run(defined_steps.stand_in.set, partial(stub_of, of_steps, refuse))
     context.run(active_replies.set, Replies(replies, planned, refuse))
     if not network:
         context.run(go_offline)

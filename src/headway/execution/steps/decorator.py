@@ -125,13 +125,19 @@ class Step(Struct, eq=False, weakref=True):
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         stage = self._stage()
-        return function(*args, **kwargs) if stage is None else run_flow(self._flow(stage, args, kwargs))
+        if stage is None:
+            return self._or_stub(function)(*args, **kwargs)
+        return run_flow(self._flow(stage, args, kwargs))
 
     async def run_async(self, function: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
         stage = self._stage()
-        return await (
-            function(*args, **kwargs) if stage is None else run_flow_async(self._flow(stage, args, kwargs))
-        )
+        if stage is None:
+            return await self._or_stub(function)(*args, **kwargs)
+        return await run_flow_async(self._flow(stage, args, kwargs))
+
+    def _or_stub(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        stand_in = defined_steps.stand_in.get()
+        return (stand_in and stand_in(self)) or function
 
     def _stage(self) -> StageContext | None:
         """Return the stage to commit to. In a `reset`, `reconcile` or `compensate` a step is a plain call."""
@@ -163,9 +169,8 @@ class Step(Struct, eq=False, weakref=True):
             )
             identity = digest_of(within[-1:], self.name, self._key_digest(signature, args, kwargs))
             session.replay.count("")
-        call = StepCall(
-            self, self.function, args, kwargs, stage, session, signature, arguments, digest, identity
-        )
+        function = self._or_stub(self.function)
+        call = StepCall(self, function, args, kwargs, stage, session, signature, arguments, digest, identity)
         session.activity.begin(call, identity)
         try:
             if self.spec is not None:
