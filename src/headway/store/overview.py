@@ -140,3 +140,10 @@ def _unsuccessful(db: Database) -> str:
     """Returns a FROM clause that names its index, since SQLite would otherwise read the whole table."""
     index = "" if db.remote else "INDEXED BY child_units_unsuccessful"
     return f"FROM child_units {index} WHERE {_ITEMS} AND status <> 'SUCCEEDED'"
+
+
+def inner_unit(db: Database, run: Run, path: str) -> Unit | None:
+    """Reads one unit below the top stages."""
+    sql = "SELECT body FROM child_units WHERE run = ? AND parent = ? AND position = ? AND rest = ?"
+    rows = db.execute(sql, (run.number, *address(path).split))
+    return from_json(rows[0][0], Unit) if rows else None

@@ -21,6 +21,7 @@ from headway.store import Store, journal, tokens
 from headway.store.log.contents import ContentReader
 from headway.store.shared import FOLLOWED_RUNS
 from headway.views.conversations import words_of
+from headway.views.effect_endings import EffectEndings
 from headway.views.log_records import StepRecord
 from headway.views.records import RunRecord
 from headway.views.waits import waiting_state
@@ -59,6 +60,7 @@ class EventReader:
         self._latest = run.started_at
         self._last_commit = self._last_entry = self._pieces_read = 0
         self._notice_due_at = 0.0
+        self._effects = EffectEndings(store.db, run)
         self._contents_of = lru_cache(maxsize=8)(partial(ContentReader, store.db, run.number))
 
     def read(self) -> list[RunEvent]:
@@ -67,12 +69,13 @@ class EventReader:
             run = store.runs.find(self._run.run_id)
             commits = journal.entries_after(store.db, run, self._last_commit)
             entries = list(store.log.entries(run.number, after=self._last_entry))
+            effects = [_of_effect(*ended) for ended in self._effects.read(entries)]
             asking = waiting_state(store, run) if run.status is RunStatus.WAITING else None
             pieces = tokens.after(store.db, run.number, self._pieces_read)
         if run.finished_at is None:
             self._ask_for_tokens()
         self._pieces_read += len(pieces)
-        events = [*map(_of_piece, pieces), *self._of_log(entries)]
+        events = [*map(_of_piece, pieces), *self._of_log(entries), *effects]
         self._last_entry = entries[-1].number if entries else self._last_entry
         for self._last_commit, units, attempts in commits:
             events += self._of_commit(units, attempts)
@@ -92,7 +95,11 @@ class EventReader:
                 call = StepRecord(entry, self._contents_of(entry.path))
                 if text := words_of(call.output):
                     yield RunEvent("token", call.finished_at, entry.path, text=text, reply=str(entry.number))
-            if entry.kind != "wait" and (entry.was_sent or entry.replayed):
+            if (
+                entry.kind != "wait"
+                and (entry.was_sent or entry.replayed)
+                and not self._effects.covers(entry)
+            ):
                 yield _of_entry(entry)
 
     def _new_waits(self, state: RunState) -> Iterator[RunEvent]:
@@ -145,6 +152,12 @@ def _of_entry(entry: Entry) -> RunEvent:
         mask(entry.failure.message) if entry.failure else None,
         entry.replayed,
     )
+
+
+def _of_effect(mark: Entry, step: Unit, is_replayed: bool) -> RunEvent:
+    at = _instant(mark.finished_at if mark.replayed else max(mark.started_at, step.finished_at or 0.0))
+    error = mask(step.failure.message) if step.failure and not step.was_validated else None
+    return RunEvent("step", at, mark.path, mark.name, step.status.value, error, is_replayed)
 
 
 def _instant(seconds: float) -> datetime:
