@@ -9,7 +9,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 import headway
 
 TURNS = 12
-pipeline = headway.Pipeline("agent", deadline="20m", retry={"base": 0, "attempts": 100}, retry_quota=100)
+pipeline = headway.Pipeline(
+    "agent", deadline="20m", retry={"base": 0, "attempts": 100, "on": "SIGKILL"}, retry_quota=100
+)
 
 
 def note(*words):

@@ -7,7 +7,7 @@ from headway.core.coordinator import cuts, step_owners, suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.spec import Effect, Rate, StageSpec, Wait
 from headway.core.state import Unit
-from headway.core.status import EffectState, Role, StageStatus
+from headway.core.status import BUSY, EffectState, Role, StageStatus
 
 _UNSETTLED = (EffectState.DOUBT, EffectState.HALF_DONE)
 
@@ -63,6 +63,8 @@ def release_dependents(work: WorkingState, unit: Unit) -> None:
 
 def _status_if_blocked(work: WorkingState, unit: Unit, stage: StageSpec, due: float) -> StageStatus | None:
     """Return the status that the unit ends with because no attempt may be made, or None if one may."""
+    if unit.spec is not None and next(work.around(unit)).status not in BUSY:  # No replay will come to it.
+        return unit.pending_status or StageStatus.FAILED
     out_of_quota = unit.retry.next_attempt == "if_quota" and not work.run.has_retries_left
     if unit.retry.next_attempt is None or out_of_quota:
         return unit.pending_status or StageStatus.FAILED

@@ -31,7 +31,9 @@ def answer(work: WorkingState, event: Answer) -> None:
     _reopen_run(work, ending)
     if had_failed:
         for holder in reversed(list(work.around(unit))):
-            holder.pending_status = holder.failure = holder.failed_at = None
+            # In a run that still ends, a stage with no effect of its own must not start more items.
+            if ending is None or unit.spec is None or work.kind(holder) is Kind.ACTION:
+                holder.pending_status = holder.failure = holder.failed_at = None
             _resume_holder(work, holder)
     work.record_answer(unit, event.happened)
     if settles_compensation:

@@ -18,14 +18,16 @@ class Saga:
     def __init__(self, work: WorkingState) -> None:
         self._work = work
         self._due: list[Unit] | None = None
+        self._ending: RunStatus | None = None
 
     def advance(self) -> RunStatus | None:
         """Start the next compensation, or return the run's last status. Call this only when nothing runs."""
         work = self._work
         if work.doubts:
             return RunStatus.NEEDS_ATTENTION
-        if self._due is None:
+        if self._due is None or self._ending is not work.run.ending:
             self._end_if_incomplete()
+            self._ending = work.run.ending
             self._unpack_due_effects()
             self._due = sorted(filter(self._is_due, self._effects()), key=lambda unit: unit.effect.completion)
         while self._due and not self._is_due(self._due[-1]):

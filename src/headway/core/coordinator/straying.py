@@ -15,7 +15,7 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import address
 from headway.core.requests import StepCalled
 from headway.core.state import Approval, Stray, Unit
-from headway.core.status import StageStatus
+from headway.core.status import EffectState, StageStatus
 
 PATIENCE_SECONDS = 1.0
 """Tools that run side by side come in any order, so the earlier step gets this long to follow."""
@@ -122,5 +122,7 @@ def _likeliest(work: WorkingState, calls: StepCalls, step: Unit) -> str | None:
     """Return the oldest owed step of the same name that no other held step is being compared with."""
     strays = (work.state.unit(path).step.stray for path in calls.held)
     taken, name = {stray.earlier for stray in strays if stray}, work.stage_of(step).name
-    owed = (path for path in calls.owed if path not in taken)
-    return next((path for path in owed if work.stage_of(work.state.unit(path)).name == name), None)
+    owed = [work.state.unit(path) for path in calls.owed if path not in taken]
+    # To run an approved call could repeat one that has acted, so those that have come first.
+    owed.sort(key=lambda each: each.effect.state is EffectState.NONE)
+    return next((each.path for each in owed if work.stage_of(each).name == name), None)

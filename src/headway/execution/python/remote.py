@@ -155,7 +155,8 @@ class RemoteCall(msgspec.Struct, eq=False, dict=True):
     def _death(self, status: int) -> Failure:
         from headway.core.classify import classify_exit
 
-        failure = classify_exit(status if status < 0 else 1, "", self._last_words.decode(errors="replace"))
+        said, policy = self._last_words.decode(errors="replace"), self._scope.job.stage.retry
+        failure = classify_exit(status if status < 0 else 1, "", said, policy)
         words = failure.message if status < 0 else failure.message.replace("exit 1", f"exit {status}", 1)
         whose = "Its gate's" if self._purpose in (Purpose.GATE, Purpose.VERIFY) else "Its"
         message, began = f"{whose} worker process ended without a result, {words}", self._scope.outcome.began
