@@ -16,7 +16,7 @@ from pathlib import Path
 
 from headway import insight
 from headway.authoring import load
-from headway.core.state import Artifact, Blob
+from headway.core.artifacts import Artifact, Blob
 from headway.insight.evidence import load_evidence
 from headway.insight.world import SampledWorld
 from headway.store import open_store

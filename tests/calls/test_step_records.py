@@ -57,3 +57,22 @@ def test_reports_and_spans_have_steps(spans):  # noqa: F811
     steps = [span for span in spans() if span.name == "execute_tool look_up"]
     assert [span.attributes["headway.replayed"] for span in steps] == [False, True, False, False]
     assert [span.status.status_code is StatusCode.ERROR for span in steps] == [False, False, True, False]
+
+
+def test_an_effect_step_has_its_own_span_and_a_skipped_branch_is_no_error(spans):  # noqa: F811
+    shop = headway.Pipeline("shop", deadline="1m", isolation="task")
+
+    @headway.step(effect=True)
+    async def refund() -> str:
+        return "done"
+
+    @shop.stage
+    async def agent() -> str:
+        return await refund()
+
+    shop.add("never", run="true", when="1 > 2")
+    shop.run()
+
+    named = {span.name: span for span in spans()}
+    assert named["execute_tool refund"].attributes["headway.path"] == "agent/@refund-1"
+    assert named["stage never"].status.status_code is not StatusCode.ERROR

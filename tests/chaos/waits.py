@@ -10,8 +10,8 @@ from headway.core.coordinator import Coordinator
 from headway.core.graph import Graph
 from headway.core.paths import enclosing
 from headway.core.spec import HUMAN, Command, Gate, Wait
-from headway.core.state import WaitAnswer
 from headway.core.status import Role
+from headway.core.unit_parts import WaitAnswer
 from tests.chaos.promises import SLACK, Referee, require
 from tests.chaos.trial import Trial
 from tests.core.crashable import copy_of

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from math import inf
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.events import Ended, Evaluated, LookupFailed, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import address, seen_from
-from headway.core.state import Artifact, Blob
 from headway.core.status import Role
 from headway.engines.simulated import Behaviour
 

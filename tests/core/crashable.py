@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from headway.core.state import RunState
+from headway.core.run_state import RunState
 from headway.engines.simulated import Simulation
 
 

@@ -2,10 +2,10 @@
 
 from math import inf
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.events import Ended, Outcome
 from headway.core.graph import Graph
 from headway.core.spec import BudgetTier, Command, PipelineSpec, StageSpec
-from headway.core.state import Artifact, Blob
 from headway.engines.simulated import Behaviour
 from tests.core.crashable import CrashableSimulation
 

@@ -8,9 +8,10 @@ from itertools import count
 import msgspec
 import psutil
 
+from headway.core.artifacts import Artifact
 from headway.core.program import Program
 from headway.core.spec import Call, Command, PipelineSpec, StageSpec
-from headway.core.state import Artifact, Attempt, Run
+from headway.core.state import Attempt, Run
 from headway.core.status import Role
 from headway.execution.executor import AttemptExecutor
 from headway.execution.job import Job, StopSignal

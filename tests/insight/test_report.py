@@ -6,10 +6,12 @@ import pytest
 
 from headway import Pipeline, insight
 from headway.authoring import load
+from headway.core.artifacts import Artifact, Blob
 from headway.core.errors import RunFailed, UsageError
 from headway.core.failures import Failure, FailureClass, FailureKind
-from headway.core.state import Approval, ApprovalPart, Artifact, Attempt, Blob, CallRecord, Run, Unit
+from headway.core.state import Attempt, CallRecord, Run, Unit
 from headway.core.status import Role, RunStatus, StageStatus
+from headway.core.unit_parts import Approval, ApprovalPart
 from headway.store import open_store
 from tests.store.rows import save
 

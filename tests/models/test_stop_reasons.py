@@ -96,6 +96,6 @@ def test_a_governed_stream_raises_at_a_server_fault(provider, has_deadline):
 
     with (
         headway.deadline("1m") if has_deadline else nullcontext(),
-        pytest.raises(headway.HeadwayError, match="network_error"),
+        pytest.raises(openai.APIError, match="network_error"),
     ):
         list(client.chat.completions.create(model="m", messages=[], stream=True))

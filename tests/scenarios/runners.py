@@ -8,12 +8,13 @@ from pathlib import Path
 
 from headway import authoring
 from headway.core import events
+from headway.core.artifacts import Artifact, Blob
 from headway.core.classify import classify_exit
 from headway.core.errors import UsageError
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import address, path_of, seen_from
-from headway.core.state import Artifact, Blob, Unit
+from headway.core.state import Unit
 from headway.core.status import Role, StageStatus
 from headway.engines import open_engine
 from headway.engines.simulated import Behaviour, Simulation

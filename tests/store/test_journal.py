@@ -2,8 +2,10 @@ import random
 
 import pytest
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError
-from headway.core.state import Artifact, Attempt, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Attempt, Unit
 from headway.core.status import RunStatus
 from headway.store import overview
 from headway.store.artifacts import RunArtifacts

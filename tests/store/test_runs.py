@@ -2,8 +2,9 @@ import pytest
 
 from headway.authoring.command import command_program
 from headway.core.errors import StoreError, UsageError
-from headway.core.state import Attempt, FanOutPart, Unit
+from headway.core.state import Attempt, Unit
 from headway.core.status import RunStatus, StageStatus
+from headway.core.unit_parts import FanOutPart
 from headway.store import overview
 from tests.store.rows import AWKWARD, add_ended_run, add_run, file_letter, save
 

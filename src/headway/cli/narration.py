@@ -15,7 +15,8 @@ from headway.core import explain, waits
 from headway.core.failures import FailureKind
 from headway.core.paths import enclosing, seen_from
 from headway.core.quantities import format_duration
-from headway.core.state import Attempt, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Attempt, Unit
 from headway.core.status import BUSY, StageStatus
 from headway.views.effect_steps import questions
 from headway.views.phrasing import counted

@@ -17,10 +17,10 @@ from headway.cli.options import (
 )
 from headway.cli.output import note, print_bytes, print_json
 from headway.cli.tables import print_table
+from headway.core.artifacts import Blob
 from headway.core.errors import UsageError
 from headway.core.paths import path_of
 from headway.core.quantities import format_size
-from headway.core.state import Blob
 from headway.core.status import ArtifactState
 from headway.store import open_store
 from headway.views.hidden_secrets import secrets_to_hide

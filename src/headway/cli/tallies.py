@@ -8,8 +8,9 @@ from math import ceil
 
 from headway.core.nesting import is_batch, is_in_rows
 from headway.core.paths import address, is_stage, member_path, path_of
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec, StageSpec
-from headway.core.state import RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import BUSY, StageStatus
 from headway.views.phrasing import brief
 

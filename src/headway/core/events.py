@@ -6,9 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from headway.core.artifacts import Artifact
 from headway.core.failures import Failure
 from headway.core.spec import PipelineSpec
-from headway.core.state import Artifact, CallRecord, WaitAnswer
+from headway.core.state import CallRecord
+from headway.core.unit_parts import WaitAnswer
 
 
 class Ended(StrEnum):

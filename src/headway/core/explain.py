@@ -8,10 +8,12 @@ from shlex import quote
 from headway.core import waits
 from headway.core.paths import Addressed, address, enclosing
 from headway.core.quantities import format_duration
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import Approval, RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import EffectState, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
+from headway.core.unit_parts import Approval
 
 _REASON_CHARS = 300
 _CAUSE_CHARS = 1200

@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headway.core.artifacts import SecretRef
 from headway.core.failures import Failure
-from headway.core.state import SecretRef
 from headway.core.status import Role
 
 MAX_CONTENT_BYTES = 32 * 2**20

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from headway.core.failures import FailureKind
 from headway.core.nesting import is_batch
 from headway.core.paths import address, member_path, path_of
+from headway.core.run_state import RunState
 from headway.core.spec import Group, PipelineSpec, StageSpec
-from headway.core.state import RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import HELD_BACK, StageStatus
 
 NOT_REPEATED = "not_repeated"

@@ -10,8 +10,9 @@ from headway.core import explain, waits
 from headway.core.coordinator.questions import failed_but_may_stand, needs_undone, reconcile_command
 from headway.core.coordinator.retrying import effects_that_retry_repeats, is_plain_retry_refused
 from headway.core.losses import stopped_by_cap
+from headway.core.run_state import RunState
 from headway.core.spec import Gate, PipelineSpec, StageSpec
-from headway.core.state import RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import (
     HELD_BACK,
     LEAVES_DEAD_LETTER,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from headway.core.paths import address, member_path
+from headway.core.run_state import RunState
 from headway.core.spec import Group, PipelineSpec
-from headway.core.state import RunState
 from headway.core.status import StageStatus
 
 

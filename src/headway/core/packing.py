@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from headway.core.paths import enclosing
-from headway.core.state import Attempt, CostTally, RunState, Unit
+from headway.core.run_state import CostTally, RunState
+from headway.core.state import Attempt, Unit
 from headway.core.status import StageStatus
 
 _V = TypeVar("_V")

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headway.core.artifacts import Artifact
 from headway.core.events import Event, Outcome
 from headway.core.failures import Failure
 from headway.core.spec import StageSpec
-from headway.core.state import Artifact
 
 
 class Asked(Event, kw_only=True):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from headway.core.paths import address
-from headway.core.state import RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Unit
 from headway.core.status import StageStatus
 
 

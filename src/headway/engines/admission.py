@@ -14,7 +14,8 @@ from headway.core.decision import Notice
 from headway.core.errors import UsageError
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.program import Program
-from headway.core.state import Run, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Run, Unit
 from headway.core.status import RunStatus
 from headway.engines import notices
 from headway.engines.row_copies import RowCopy, blobs_of, read_files, store_files, with_paths_as_text

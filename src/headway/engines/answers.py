@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from headway.core import explain, waits
+from headway.core.artifacts import Artifact
 from headway.core.errors import UsageError
 from headway.core.events import WaitAnswered
 from headway.core.paths import address, is_index
+from headway.core.run_state import RunState
 from headway.core.spec import Call, Gate, StageSpec, Wait
-from headway.core.state import Artifact, Run, RunState, Unit, WaitAnswer
+from headway.core.state import Run, Unit
 from headway.core.status import BUSY, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
+from headway.core.unit_parts import WaitAnswer
 from headway.engines.dispatcher import Dispatcher
 from headway.engines.verdicts import user_name
 from headway.execution.answers import as_answer, fitted

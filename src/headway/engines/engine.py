@@ -11,11 +11,12 @@ import msgspec
 
 from headway.authoring.inputs import bind_input
 from headway.core import events
+from headway.core.artifacts import Artifact
 from headway.core.coordinator.questions import unit_to_answer
 from headway.core.errors import StoreError, UsageError
 from headway.core.paths import path_of
 from headway.core.program import Program
-from headway.core.state import Artifact, Run
+from headway.core.state import Run
 from headway.core.status import RunStatus
 from headway.engines import programs, row_copies
 from headway.engines.admission import Request, refuse_overlap

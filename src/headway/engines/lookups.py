@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from msgspec import Raw
 from msgspec.json import encode
 
+from headway.core.artifacts import Artifact
 from headway.core.decision import CountItems, Evaluate, FillQuestion, GatherItems, Lookup
 from headway.core.errors import ArtifactError, PermanentError, UsageError
 from headway.core.events import (
@@ -27,8 +28,8 @@ from headway.core.losses import Loss, failure_kind, losses
 from headway.core.paths import address, enclosing, seen_from
 from headway.core.program import Program
 from headway.core.quantities import format_duration
+from headway.core.run_state import RunState
 from headway.core.spec import Call, Expression, Wait
-from headway.core.state import Artifact, RunState
 from headway.core.status import StageStatus
 from headway.runtime.masking import mask
 from headway.runtime.stored_secrets import SecretUnavailable, clear_input, find_secrets, item_masker

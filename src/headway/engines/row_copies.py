@@ -9,10 +9,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from headway.core.artifacts import Blob
 from headway.core.errors import UsageError
 from headway.core.quantities import format_size
 from headway.core.spec import INPUT, MAX_ARTIFACT_BYTES, FanOut, PipelineSpec
-from headway.core.state import Blob
 from headway.runtime.json_data import describe
 from headway.store import Store
 from headway.store.artifacts import CHUNK_BYTES, RunArtifacts

@@ -12,6 +12,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from headway.core import events
+from headway.core.artifacts import Artifact
 from headway.core.coordinator import Coordinator
 from headway.core.decision import (
     CountItems,
@@ -26,7 +27,8 @@ from headway.core.decision import (
 from headway.core.events import Ended, Event, Outcome
 from headway.core.graph import Graph
 from headway.core.requests import Reply
-from headway.core.state import Artifact, Attempt, Run, RunState
+from headway.core.run_state import RunState
+from headway.core.state import Attempt, Run
 
 
 class Behaviour(Struct, gc=False):

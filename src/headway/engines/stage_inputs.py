@@ -7,9 +7,10 @@ from functools import cached_property
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.graph import Graph
 from headway.core.spec import PREVIOUS
-from headway.core.state import Artifact, Unit
+from headway.core.state import Unit
 from headway.store.scopes import Scopes
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from headway.authoring.inputs import refuse_unset_variables
+from headway.core.artifacts import Artifact
 from headway.core.errors import UsageError
 from headway.core.events import Ended
 from headway.core.nesting import is_used
 from headway.core.spec import Command
-from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.execution import background, environment, exit_75
 from headway.execution.input_folder import InputFolder, folder_of

@@ -6,9 +6,9 @@ import io
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.events import Ended
 from headway.core.spec import Call, Command, Gate
-from headway.core.state import Artifact
 from headway.execution.commands import CommandRun
 from headway.execution.content import check_content, complaint_about
 from headway.execution.input_folder import scratch_copy

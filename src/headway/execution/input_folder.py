@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from headway.core.state import Artifact, Blob
+from headway.core.artifacts import Artifact, Blob
 from headway.execution.job import Inputs
 from headway.execution.output import off_loop
 from headway.execution.scope import Scope

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
+from headway.core.artifacts import Artifact
 from headway.core.events import Outcome
 from headway.core.program import Program
 from headway.core.spec import StageSpec
-from headway.core.state import Artifact, Attempt, Run, Unit
+from headway.core.state import Attempt, Run, Unit
 from headway.runtime.context import StageContext
 
 if TYPE_CHECKING:

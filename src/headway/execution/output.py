@@ -12,10 +12,10 @@ from typing import BinaryIO, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.errors import ArtifactError
 from headway.core.quantities import format_size
 from headway.core.spec import MAX_ARTIFACT_BYTES
-from headway.core.state import Artifact, Blob
 from headway.execution.python.values import TEXT, Format
 from headway.execution.scope import Scope
 from headway.execution.stage_secrets import StageSecrets

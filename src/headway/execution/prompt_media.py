@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import PermanentError, UsageError
 from headway.core.spec import Attached
-from headway.core.state import Artifact
 from headway.execution.environment import environment_of
 from headway.execution.job import Job
 from headway.models.media import KINDS, Media, check_size, media_of, read_media, type_of, within_limits

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import PermanentError
 from headway.core.paths import variable_for
 from headway.core.quantities import format_size
 from headway.core.spec import INPUT, PREVIOUS, Prompt
-from headway.core.state import Artifact
 from headway.execution.job import Job
 from headway.execution.output import off_loop
 from headway.execution.prompt_media import media_for

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError, PermanentError, UsageError
 from headway.core.events import Ended
 from headway.core.spec import Call, Command, Gate, Group, Prompt, Wait
-from headway.core.state import Artifact
 from headway.core.status import Role
 from headway.execution.child_runs import note_effect
 from headway.execution.commands import CommandRun

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import field
 
+from headway.core.artifacts import Artifact
 from headway.core.spec import Call, Command
-from headway.core.state import Artifact
 from headway.execution.channel.endpoint import Endpoint
 from headway.execution.environment import environment_of
 from headway.execution.job import Job

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from headway.core.artifacts import FINGERPRINT_CHARS
 from headway.core.paths import address, enclosing, seen_from
 from headway.core.spec import HUMAN, Effect, StageSpec
-from headway.core.state import FINGERPRINT_CHARS, Approval
 from headway.core.status import Role, StageStatus
+from headway.core.unit_parts import Approval
 from headway.store.history import AnyAttempt, AnyRun, AnyUnit
 
 _ROUNDING = 1e-6

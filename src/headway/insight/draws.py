@@ -10,8 +10,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.events import Ended, Outcome
-from headway.core.state import Artifact, Blob
 from headway.engines.simulated import Behaviour
 from headway.insight.samples import Sample, size_classes, slow_threshold, split_at
 from headway.insight.survival import kaplan_meier_weights

@@ -11,13 +11,16 @@ from random import Random
 from msgspec.structs import replace
 
 from headway.core import events, ledger, waits
+from headway.core.artifacts import Artifact
 from headway.core.decision import Decision, Evaluate, Notice
 from headway.core.events import Ended, Evaluated, Outcome
 from headway.core.graph import Graph
 from headway.core.paths import address
+from headway.core.run_state import RunState
 from headway.core.spec import HUMAN, BudgetTier, PipelineSpec
-from headway.core.state import Artifact, Attempt, RunState, WaitAnswer
+from headway.core.state import Attempt
 from headway.core.status import Role
+from headway.core.unit_parts import WaitAnswer
 from headway.engines.simulated import Behaviour, Simulation
 from headway.insight.draws import ARTIFACT, Distribution, StageDraws
 from headway.insight.evidence import Evidence

@@ -32,7 +32,7 @@ _AGENTS = ("claude", "codex")
 _NO_ERROR = {
     StageStatus.WAITING,
     *(StageStatus.SUCCEEDED, StageStatus.REJECTED, StageStatus.CANCELLED),
-    *(StageStatus.SKIPPED_DEPENDENCY, StageStatus.SKIPPED_BUDGET),
+    *(StageStatus.SKIPPED_DEPENDENCY, StageStatus.SKIPPED_BUDGET, StageStatus.SKIPPED_CONDITION),
 }
 # A command has to wait this long to exit when the collector is down. The SDK's own default is 10.
 _EXPORT_SECONDS = 2
@@ -96,10 +96,11 @@ class RunSpans:
     def start_attempt(self, attempt: Attempt) -> Span:
         key = attempt.path, attempt.sequence
         if key not in self._attempts:
+            step = self._state.unit(attempt.path).spec
             attributes = {
                 "headway.stage": attempt.stage,
                 "headway.item": attempt.index,
-                "headway.path": attempt.path if "/" in attempt.stage else None,
+                "headway.path": attempt.path if "/" in attempt.stage or step else None,
                 "headway.role": attempt.role.value,
                 "headway.attempt": attempt.number,
                 "headway.limit_seconds": attempt.limit_at - attempt.started_at,
@@ -109,7 +110,11 @@ class RunSpans:
             # A reconcile or compensate that starts after its stage has ended goes under the run's span.
             is_late = whole.path not in self._stages and whole.finished_at is not None
             is_late = is_late and attempt.started_at >= (whole.finished_at or 0.0)
-            name = f"{'attempt' if attempt.role == 'main' else attempt.role.value} {attempt.stage}"
+            action = "attempt" if attempt.role == "main" else attempt.role.value
+            if step is not None and attempt.role == "main":
+                action = "execute_tool"
+                attributes |= {"gen_ai.operation.name": action, "gen_ai.tool.name": step.name}
+            name = f"{action} {attempt.stage if step is None else step.name}"
             parent = self._run() if is_late else self._stage(whole)
             self._attempts[key] = self._start(name, parent, attempt.started_at, attributes)
         return self._attempts[key]

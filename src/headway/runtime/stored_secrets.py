@@ -16,10 +16,11 @@ from typing import Any
 
 import msgspec
 
+from headway.core.artifacts import SecretRef
 from headway.core.errors import UsageError
 from headway.core.program import Program
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import RunState, SecretRef
 from headway.runtime.masking import (
     MASK,
     Secrets,

@@ -12,10 +12,12 @@ from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 
+from headway.core.artifacts import Blob
 from headway.core.errors import ArtifactError
 from headway.core.quantities import format_size
+from headway.core.run_state import RunState
 from headway.core.spec import MAX_ARTIFACT_BYTES
-from headway.core.state import Attempt, Blob, Run, RunState
+from headway.core.state import Attempt, Run
 from headway.store import journal
 from headway.store.database import Database, Row, disk_errors, to_json
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import msgspec
 
-from headway.core.state import Artifact, Blob, RunState, Unit
+from headway.core.artifacts import Artifact, Blob
+from headway.core.run_state import RunState
+from headway.core.state import Unit
 from headway.core.status import Role
 from headway.store.artifacts import RunArtifacts
 

@@ -9,9 +9,11 @@ from msgspec import Struct
 from headway.core.failures import Failure
 from headway.core.log import Entry
 from headway.core.paths import Addressed
+from headway.core.run_state import RunState
 from headway.core.spec import StageSpec
-from headway.core.state import ApprovalPart, Attempt, CallRecord, FanOutPart, Run, RunState, Unit
+from headway.core.state import Attempt, CallRecord, Run, Unit
 from headway.core.status import Role, RunStatus, StageStatus
+from headway.core.unit_parts import ApprovalPart, FanOutPart
 from headway.store import journal
 from headway.store.database import Database, from_json, to_json, where
 from headway.store.log.rows import LogRows

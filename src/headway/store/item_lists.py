@@ -11,10 +11,11 @@ import msgspec
 from msgspec import Raw
 from msgspec.json import decode, encode
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.errors import ArtifactError
 from headway.core.paths import address, seen_from
+from headway.core.run_state import RunState
 from headway.core.spec import MAX_ITEMS, FanOut, PipelineSpec
-from headway.core.state import Artifact, Blob, RunState
 from headway.core.suggestions import did_you_mean
 from headway.store.artifacts import RunArtifacts
 from headway.store.stored_rows import StoredRows

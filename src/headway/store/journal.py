@@ -6,7 +6,8 @@ An entry is one appended row, which costs far less than changing rows in place. 
 
 from __future__ import annotations
 
-from headway.core.state import Attempt, Run, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Attempt, Run, Unit
 from headway.store.database import Database, Row, from_json, to_json
 
 ENTRIES_PER_RUN = 2**28

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from headway.core.paths import address
-from headway.core.state import Run, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Run, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.store import journal
 from headway.store.database import Database, from_json, where

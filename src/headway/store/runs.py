@@ -12,8 +12,9 @@ from headway.core.errors import UsageError
 from headway.core.packing import pack_if_at_rest
 from headway.core.paths import address, is_within
 from headway.core.program import Program
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import Attempt, Run, RunState, Unit
+from headway.core.state import Attempt, Run, Unit
 from headway.core.status import RunStatus
 from headway.runtime.context import parents_from_environment
 from headway.runtime.stored_secrets import clear_spec, stored_definition

@@ -11,11 +11,12 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import decode, encode
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.graph import Graph, Kind
 from headway.core.paths import address, member_path, path_of, seen_from, variable_for
+from headway.core.run_state import RunState
 from headway.core.spec import INDEX, INPUT, ITEM, PREVIOUS
-from headway.core.state import Artifact, RunState
 from headway.runtime.typed_json import named_types
 from headway.store.artifacts import INLINE_BYTES, RunArtifacts
 from headway.store.item_lists import ItemLists

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from msgspec import Raw
 
-from headway.core.state import Blob
+from headway.core.artifacts import Blob
 from headway.store.artifacts import CHUNK_BYTES, RunArtifacts
 
 _CACHED_CHUNKS = 4

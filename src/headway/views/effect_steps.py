@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError
 from headway.core.paths import address
-from headway.core.state import Artifact, Unit
+from headway.core.state import Unit
 from headway.core.status import StageStatus
 from headway.core.waits import needs_verdict
 from headway.runtime.inert_text import inert

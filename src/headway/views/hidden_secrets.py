@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import msgspec
 
-from headway.core.state import Artifact, Run
+from headway.core.artifacts import Artifact
+from headway.core.state import Run
 from headway.runtime.masking import Secrets, known_secrets
 from headway.store.artifacts import RunArtifacts
 

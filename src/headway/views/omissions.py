@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from headway.core import backoff, explain, ledger
 from headway.core.failures import FailureClass
 from headway.core.quantities import format_duration
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec, StageSpec
-from headway.core.state import RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import EffectState, StageStatus
 
 _GAVE_UP = (StageStatus.FAILED, StageStatus.TIMED_OUT, StageStatus.BUDGET_EXHAUSTED)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.errors import UsageError
 from headway.core.explain import unit_name
 from headway.core.graph import Kind
 from headway.core.paths import is_within, path_of
-from headway.core.state import Artifact, Attempt, Blob, Run, Unit
+from headway.core.state import Attempt, Run, Unit
 from headway.core.status import ArtifactState, Role, RunStatus, StageStatus
 from headway.core.suggestions import did_you_mean
 from headway.store import Store

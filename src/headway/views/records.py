@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from headway.core import explain
+from headway.core.artifacts import Artifact
 from headway.core.calls import for_the_journal
 from headway.core.errors import UsageError
 from headway.core.failures import Failure
@@ -18,8 +19,9 @@ from headway.core.losses import loss_lines, losses
 from headway.core.next_steps import next_steps
 from headway.core.outputs import output_path
 from headway.core.paths import address, member_path
+from headway.core.run_state import RunState, total_cost
 from headway.core.spec import PipelineSpec
-from headway.core.state import Artifact, Attempt, CallRecord, Run, RunState, Unit, total_cost
+from headway.core.state import Attempt, CallRecord, Run, Unit
 from headway.core.status import EXIT_CODES, ArtifactState, Role, RunStatus
 from headway.core.waits import needs_answer
 from headway.runtime.clock import active_clock

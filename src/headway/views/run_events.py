@@ -13,7 +13,8 @@ from headway.core import waits
 from headway.core.explain import unit_line
 from headway.core.log import Entry
 from headway.core.paths import address
-from headway.core.state import Attempt, Run, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Attempt, Run, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.runtime.clock import active_clock
 from headway.runtime.masking import mask

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from headway.core.failures import FailureKind
 from headway.core.gateway import starts_programs, wants_gateway
+from headway.core.run_state import RunState
 from headway.core.spec import Call, PipelineSpec, StageSpec
-from headway.core.state import RunState
 from headway.core.status import Role, RunStatus, StageStatus
 
 UNSEEN = "a hard-coded address, another protocol, a container or a subscription login"

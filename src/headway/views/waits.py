@@ -8,8 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from headway.core import explain, waits
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import Run, RunState, Unit
+from headway.core.state import Run, Unit
 from headway.runtime.masking import mask
 from headway.store import Store, journal
 from headway.store.runs import load_waiting

@@ -7,12 +7,12 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureKind
 from headway.core.kept import kept_entries
 from headway.core.log import Entry
 from headway.core.requests import StepAbandoned, StepCalled, StepEnded, StepReplayed
-from headway.core.state import Artifact, Blob
 from tests.chaos.world import FAILURES, GATE, PERMANENT, TRANSIENT
 
 OUTAGE = Failure(TRANSIENT, FailureKind.OVERLOADED, "the provider is down")

@@ -8,8 +8,8 @@ from headway.core import events, waits
 from headway.core.events import Ended, Outcome
 from headway.core.failures import FailureKind
 from headway.core.paths import address, is_within
-from headway.core.state import WaitAnswer
 from headway.core.status import Role, StageStatus
+from headway.core.unit_parts import WaitAnswer
 from headway.engines.simulated import Behaviour
 from tests.chaos.agents.process import BUG, Process
 from tests.chaos.agents.promises import AgentReferee, Book

@@ -32,9 +32,11 @@ from headway.core.decision import Decision, Notice
 from headway.core.graph import Graph
 from headway.core.paths import address
 from headway.core.requests import Asked
-from headway.core.state import Approval, RunState, Unit, total_cost
+from headway.core.run_state import RunState, total_cost
+from headway.core.state import Unit
 from headway.core.status import LEAVES_DEAD_LETTER, Role, RunStatus, StageStatus
 from headway.core.status import ArtifactState as ArtifactState
+from headway.core.unit_parts import Approval
 
 
 class Coordinator:

@@ -9,8 +9,9 @@ from headway.core.decision import Notice, ReadVerdict
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import address
 from headway.core.spec import HUMAN, Redo
-from headway.core.state import Approval, Unit
+from headway.core.state import Unit
 from headway.core.status import StageStatus
+from headway.core.unit_parts import Approval
 
 
 def request(work: WorkingState, unit: Unit, approver: str) -> None:

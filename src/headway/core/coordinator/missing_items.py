@@ -5,6 +5,7 @@ Finished items of later fan-outs are kept, and an effect that has happened is le
 
 from __future__ import annotations
 
+from headway.core.artifacts import Blob
 from headway.core.coordinator import renewal
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Retry
@@ -13,7 +14,7 @@ from headway.core.graph import Kind
 from headway.core.losses import losses
 from headway.core.paths import enclosing, is_within, path_of, seen_from
 from headway.core.spec import INPUT, PREVIOUS, Command
-from headway.core.state import Blob, Unit
+from headway.core.state import Unit
 from headway.core.status import Role, RunStatus
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from headway.core import backoff
+from headway.core.artifacts import Artifact
 from headway.core.coordinator import attempts, cuts, saga, suspension, waiting
 from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
 from headway.core.failures import LEAVES_DOUBT, Failure, FailureClass, FailureKind
 from headway.core.quantities import format_duration
 from headway.core.spec import StageSpec, Wait
-from headway.core.state import Artifact, Attempt, Unit
+from headway.core.state import Attempt, Unit
 from headway.core.status import BUSY, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 _STATUS_OF = {

@@ -11,9 +11,11 @@ from headway.core.coordinator.working_state import WorkingState
 from headway.core.errors import UsageError
 from headway.core.events import Answer
 from headway.core.paths import Addressed, enclosing
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import Question, RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import EffectState, Role, StageStatus
+from headway.core.unit_parts import Question
 
 
 def failed_but_may_stand(state: RunState, unit: Unit, spec: PipelineSpec) -> bool:

@@ -14,8 +14,9 @@ from headway.core.events import Retry
 from headway.core.graph import Graph
 from headway.core.packing import pack_if_at_rest
 from headway.core.paths import address, seen_from, way_to
+from headway.core.run_state import RunState
 from headway.core.spec import PipelineSpec
-from headway.core.state import RunState, Unit
+from headway.core.state import Unit
 from headway.core.status import RunStatus
 
 _RENEWED_AT_ONCE = 1000

@@ -11,8 +11,9 @@ from headway.core.coordinator.working_state import WorkingState
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.spec import Call, StageSpec
-from headway.core.state import StepPart, Stray, Unit
+from headway.core.state import Unit
 from headway.core.status import ArtifactState, EffectState, Role, StageStatus
+from headway.core.unit_parts import StepPart, Stray
 
 _LEFT = Failure(
     FailureClass.TRANSIENT,

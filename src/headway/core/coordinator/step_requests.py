@@ -21,8 +21,9 @@ from headway.core.requests import (
     Suspend,
 )
 from headway.core.spec import RetryPolicy
-from headway.core.state import StepPart, Unit
+from headway.core.state import Unit
 from headway.core.status import EffectState, Role, StageStatus
+from headway.core.unit_parts import StepPart
 
 _SYNC_WITHIN_SECONDS = 0.05
 

@@ -14,8 +14,9 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import step_path
 from headway.core.requests import Reply
 from headway.core.spec import StageSpec
-from headway.core.state import Approval, StepPart, Unit
+from headway.core.state import Unit
 from headway.core.status import BUSY, OUT_OF_TIME, EffectState, StageStatus
+from headway.core.unit_parts import Approval, StepPart
 
 _NO_TIME = Failure(FailureClass.TRANSIENT, FailureKind.TIMEOUT, "No time was left for it.")
 

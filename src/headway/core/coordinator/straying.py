@@ -14,8 +14,9 @@ from headway.core.decision import Notice
 from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.paths import address
 from headway.core.requests import StepCalled
-from headway.core.state import Approval, Stray, Unit
+from headway.core.state import Unit
 from headway.core.status import EffectState, StageStatus
+from headway.core.unit_parts import Approval, Stray
 
 PATIENCE_SECONDS = 1.0
 """Tools that run side by side come in any order, so the earlier step gets this long to follow."""

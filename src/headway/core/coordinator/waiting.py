@@ -13,8 +13,9 @@ from headway.core.failures import Failure, FailureClass, FailureKind
 from headway.core.graph import Kind
 from headway.core.paths import address
 from headway.core.spec import Wait
-from headway.core.state import Unit, WaitAnswer
+from headway.core.state import Unit
 from headway.core.status import ArtifactState, StageStatus
+from headway.core.unit_parts import WaitAnswer
 
 _MOST_ALERTS = 20
 """A wide fan-out would otherwise send an alert for each of its items."""

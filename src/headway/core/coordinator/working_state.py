@@ -10,12 +10,14 @@ from heapq import heappop, heappush
 import msgspec
 
 from headway.core import ledger
+from headway.core.artifacts import Artifact
 from headway.core.coordinator.step_calls import StepCalls
 from headway.core.decision import Decision, Lookup, Start, Stop
 from headway.core.graph import Graph, Kind
 from headway.core.paths import address, enclosing, member_path, seen_from
+from headway.core.run_state import RunState
 from headway.core.spec import StageSpec
-from headway.core.state import Artifact, Attempt, RunState, Unit
+from headway.core.state import Attempt, Unit
 from headway.core.status import BUSY, NEXT_STATUSES, ArtifactState, EffectState, Role, RunStatus, StageStatus
 
 _REVIEW_DIGEST_CHARS = 16

@@ -10,7 +10,8 @@ from headway.core.events import Outcome
 from headway.core.graph import Graph, Kind
 from headway.core.paths import address, enclosing, member_path, path_of
 from headway.core.program import Program
-from headway.core.state import RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Unit
 from headway.engines.jobs import JobMaker
 from headway.engines.lookups import Lookups
 from headway.engines.temporal.remote_requests import RemoteRequests, read_replies

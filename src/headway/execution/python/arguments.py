@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.nesting import batch_of, is_used
 from headway.core.spec import INPUT, ITEM
-from headway.core.state import Artifact
 from headway.execution.job import Job
 from headway.execution.python.values import Format, Value
 from headway.runtime.typed_json import member_types

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.events import Ended
 from headway.core.spec import INDEX
-from headway.core.state import Artifact
 from headway.execution.environment import environment_of
 from headway.execution.input_folder import folder_of, scratch_copy
 from headway.execution.output import Output, off_loop

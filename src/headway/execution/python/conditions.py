@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import UsageError
 from headway.core.program import Program
 from headway.core.spec import Call
-from headway.core.state import Artifact
 from headway.execution.python.arguments import plain_value
 from headway.execution.python.function import CallFailed, Function, hints_of
 from headway.execution.python.values import Format, Value

@@ -5,13 +5,13 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import Any, NoReturn
 
+from headway.core.artifacts import Artifact, Blob
 from headway.core.errors import DeadlineExceeded, LogicalError, PermanentError, Rejected, UsageError
 from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureKind
 from headway.core.log import Entry
 from headway.core.requests import Reply, StepAbandoned, StepCalled, StepEnded
 from headway.core.spec import StageSpec
-from headway.core.state import Artifact, Blob
 from headway.execution.channel.client import AttemptStopped
 from headway.execution.python.function import unusable
 from headway.execution.python.values import Format, Mismatch, Value

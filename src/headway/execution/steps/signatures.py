@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from headway.core.artifacts import Artifact, SecretRef
 from headway.core.errors import LogicalError, UsageError
 from headway.core.log import MAX_CONTENT_BYTES
-from headway.core.state import Artifact, SecretRef
 from headway.execution.python.function import hints_of
 from headway.execution.python.values import TEXT, Format, Mismatch, Shape, Value
 from headway.policies.idempotent.keys import canonical

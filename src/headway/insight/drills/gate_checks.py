@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError, UsageError
 from headway.core.graph import Graph
 from headway.core.program import Program
@@ -26,7 +27,6 @@ from headway.core.spec import (
     StageSpec,
     Wait,
 )
-from headway.core.state import Artifact
 from headway.core.status import ArtifactState, StageStatus
 from headway.insight.drills.trials import TrialRunner
 from headway.insight.drills.verdicts import Observation

@@ -16,7 +16,7 @@ import psutil
 
 from headway.core.graph import Graph
 from headway.core.program import Program
-from headway.core.state import RunState
+from headway.core.run_state import RunState
 from headway.core.status import Role
 from headway.engines.engine import Engine
 from headway.engines.run_manager import RunManager

@@ -8,7 +8,8 @@ from headway.core.events import Cancel
 from headway.core.explain import NEEDS_PERSON
 from headway.core.losses import losses
 from headway.core.paths import address
-from headway.core.state import Run, RunState, Unit
+from headway.core.run_state import RunState
+from headway.core.state import Run, Unit
 from headway.core.status import RunStatus, StageStatus
 from headway.store import Store, journal, overview
 from headway.store.artifacts import RunArtifacts

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from headway.core.artifacts import Artifact
 from headway.core.errors import ArtifactError
-from headway.core.state import Artifact, Attempt, Run
+from headway.core.state import Attempt, Run
 from headway.runtime.inert_text import inert
 from headway.runtime.masking import Secrets
 from headway.store import Store

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from headway.core.artifacts import Blob
 from headway.core.errors import StoreError
-from headway.core.state import Attempt, Blob, Run
+from headway.core.state import Attempt, Run
 from headway.store.artifacts import CHUNK_BYTES, RunFiles
 from headway.store.database import Unreachable
 from headway.store.postgres.database import PostgresDatabase
