@@ -100,6 +100,7 @@ class Coordinator:
     def _settle(self) -> None:
         work, run = self._work, self._work.run
         self._flow.drain()
+        work.defers_effects = False
         while (unit := work.pop_due()) is not None:
             if unit.status is StageStatus.RESETTING and unit.path in work.live:
                 attempts.release_dependents(work, unit)

@@ -110,9 +110,10 @@ def _attempt_when_due(work: WorkingState, unit: Unit, stage: StageSpec, due: flo
         unit.retry = unit.retry.updated(next_attempt="due")
         work.run.retries_used += 1
         work.decision.run_changed = True
-    if due > work.now:
+    must_wait = due > work.now or (work.defers_effects and stage.effect is not None)
+    if must_wait:
         work.sleep(unit, due)
-    if due > work.now or (work.paused and not unit.is_step):
+    if must_wait or (work.paused and not unit.is_step):
         return work.move(unit, StageStatus.BACKING_OFF)
 
     assert unit.deadline_at is not None

@@ -86,7 +86,9 @@ class MissingItems:
 
     def _redo(self, unit: Unit) -> None:
         work, kind = self._work, self._work.kind(unit)
-        if kind is Kind.ACTION and not self.may_run(unit):
+        # An effect whose artifact was withdrawn cannot be left as it is, unless nothing needs that artifact.
+        is_needed = not work.stage_of(unit).always or work.nodes[unit.stage].dependents
+        if kind is Kind.ACTION and not self.may_run(unit) and not (unit.discarded and is_needed):
             if unit.is_validated and not work.stage_of(unit).always:
                 self._outdated.add(work.whole_of(unit).path)
             return

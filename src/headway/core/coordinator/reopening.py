@@ -150,6 +150,7 @@ def _reopen_run(work: WorkingState, ending: RunStatus | None) -> None:
     # Owning the run again is the proof that its processes are gone.
     run.status, run.finished_at, run.unconfirmed = RunStatus.RUNNING, None, False
     run.times_reopened += 1
+    work.defers_effects = True
     work.decision.run_changed = work.decision.sync = True
 
 

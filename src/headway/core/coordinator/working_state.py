@@ -57,6 +57,8 @@ class WorkingState:
         """The run is only being closed, so nothing of the pipeline's may be started."""
         self.paused = False
         """The run is about to change hands: what is due to start is left for its next owner."""
+        self.defers_effects = False
+        """A run that was reopened may hold failures that are not yet passed on, and those come first."""
         self._timers: list[tuple[float, str]] = []
         if state.packed is not None:
             self.planned_units = state.packed.unit_count
@@ -217,7 +219,7 @@ class WorkingState:
 
     def forbids_attempt(self, unit: Unit, stage: StageSpec) -> bool:
         """Return whether a cancel, a failure, a doubt elsewhere or a fan-out's strategy stops the unit."""
-        if self.run.cancels > stage.always:
+        if self.run.cancels > stage.always or self._has_lost_inputs(unit):
             return True
         decided = [] if unit.is_top else [u for u in self.around(unit) if u.pending_status is not None]
         # No row is begun if its effects would only be held back.
@@ -230,6 +232,14 @@ class WorkingState:
             if not stage.always and self.doubts:
                 return True
         return bool(decided) and any(self.is_called_off(unit, by=each) for each in decided)
+
+    def _has_lost_inputs(self, unit: Unit) -> bool:
+        """Return whether a compensation withdrew an artifact that the unit or a group around it needs."""
+        if self.run.ending is None or not self.run.times_reopened:
+            return False  # Nothing is compensated until every stage has ended.
+        wholes = (each for each in (unit, *self.around(unit)) if each.index is None and each.spec is None)
+        needy = (whole for whole in wholes if not self.stage_of(whole).always)
+        return any(self.seen_from(u, name).discarded for u in needy for name in self.graph.ancestors(u.stage))
 
     def is_called_off(self, unit: Unit, by: Unit) -> bool:
         """Return whether the outcome of `by` makes the unit needless. A row still runs its cleanup stages."""
