@@ -155,7 +155,7 @@ def test_a_persons_verdicts(blog):
     [
         ({"stubs": {"planer": 1}}, 'Did you mean "planner"'),
         ({"stubs": {"planner.compensate": 1}}, "does not fit"),
-        ({"stubs": {"researcher": lambda publisher: 1}}, "It can take: item, planner, topic"),
+        ({"stubs": {"researcher": lambda publisher: 1}}, "It can take: index, item, planner, topic"),
         ({"replies": {"researcher": "x"}}, "does not fit"),
         ({"faults": {"openai/gpt-4": "auth"}}, 'Did you mean "openai/gpt-4o"'),
         ({"faults": {"planner[0]": "auth"}}, "does not fit"),

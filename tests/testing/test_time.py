@@ -6,13 +6,14 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import pytest
 
 import headway
 from headway import Pipeline, testing
+from headway.runtime.threads import unfinished_pool_work
 
 
 def seconds(record):
@@ -72,6 +73,15 @@ def test_a_stages_own_sleep(function, budget, status, took):
     run = testing.run(only(function, budget=budget))
     assert (run.status, seconds(run)) == (status, took)
     assert time.sleep is real_sleep
+
+
+def test_a_sleeper_that_was_cut_off_leaves_no_work_to_hold_up_a_later_effect():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        before = unfinished_pool_work()
+        testing.run(only(sleeps_in_a_thread, budget="10m"))
+        _, left = wait(set(unfinished_pool_work()) - set(before), timeout=30)
+    assert not left
 
 
 def test_plain_functions_sleep_side_by_side_each_with_its_own_variables():

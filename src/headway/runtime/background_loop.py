@@ -6,10 +6,11 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import TypeVar
 
 from headway.runtime.blocking import has_green_threads, has_running_loop, second_loop_refused
+from headway.runtime.threads import Handoff
 
 _T = TypeVar("_T")
 _CANCEL_SECONDS = 2.0
@@ -49,7 +50,7 @@ _by_process: dict[int, _Background] = {}
 def run_in_background(work: Callable[[], Awaitable[_T]]) -> _T | None:
     """Runs `work` in the caller's context. If the wait is interrupted, as by Ctrl-C, `work` is cancelled."""
     background = _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), _Background())
-    ended = Future[None]()
+    ended = Handoff[None]()
 
     async def run() -> _T:
         try:

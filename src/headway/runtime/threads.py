@@ -42,6 +42,10 @@ def possible_stages() -> list[StageContext]:
     return [watch.stage for watch in list(_watches) if thread not in watch.older or is_pool_thread(thread)]
 
 
+class Handoff(Future[_T]):
+    """Passes a value between Headway's own threads. Unlike a pool's future, an unset one is no work."""
+
+
 class ExitSafeExecutor(ThreadPoolExecutor):
     """Goes on working while the program exits. Python's own pools then refuse work, which would fail runs."""
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from headway.runtime.clock import steady
 from headway.runtime.own_loop import cancel_leftover_tasks
-from headway.runtime.threads import in_daemon_thread
+from headway.runtime.threads import Handoff, in_daemon_thread
 
 _POLL_SECONDS = 0.02
 _CLOSING_SECONDS = 60
@@ -83,7 +83,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def sleep_in_thread(self, seconds: float, until: Future[Any] | None = None) -> None:
         """It wakes early if `until` is completed."""
-        thread, woken = threading.current_thread(), Future[None]()
+        thread, woken = threading.current_thread(), Handoff[None]()
 
         def wake() -> None:
             if not woken.done():

@@ -17,6 +17,7 @@ from headway.execution.channel.messages import TOKEN_CHARS, Answer, Message
 from headway.execution.keepers import wire
 from headway.runtime.clock import active_clock
 from headway.runtime.context import StageContext
+from headway.runtime.threads import Handoff
 
 _STOP: Answer = (Reply("", "stop"), b"")
 
@@ -79,7 +80,7 @@ class LocalClient(Client):
         self._deliver(message, b"", None)
 
     def _send(self, message: Message, data: bytes) -> Future[Answer]:
-        answer = Future[Answer]()
+        answer = Handoff[Answer]()
         answer.set_running_or_notify_cancel()
         self._deliver(message, data, lambda *given: answer.set_result(given))
         return answer

@@ -12,6 +12,7 @@ from headway.execution.steps.call import StepCall, logged_value
 from headway.execution.steps.flows import Flow
 from headway.execution.steps.signatures import format_as_text
 from headway.runtime.clock import active_clock
+from headway.runtime.threads import Handoff
 
 
 def plain_step(call: StepCall) -> Flow[Any]:
@@ -46,7 +47,7 @@ def plain_step(call: StepCall) -> Flow[Any]:
 
 def plain_step_with_key(call: StepCall) -> Flow[Any]:
     """One key is one step, so a second call waits for the first, and is then replayed from it."""
-    running, own = call.session.keyed, Future[None]()
+    running, own = call.session.keyed, Handoff[None]()
     own.set_running_or_notify_cancel()
     while (first := running.setdefault(call.identity, own)) is not own:
         yield active_clock.get().wait, _wait_async, (first, call.stage.remaining)
