@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import pytest
 
@@ -81,6 +82,29 @@ def test_a_step_that_strays_when_it_is_tried_again_is_held_too(pipeline, trace):
     waiting_step(pipeline, run := pipeline.start())
     pipeline.approve(run, use="earlier")
     assert pipeline.wait(run).status == "SUCCEEDED" and trace.lines.count("charge") == 1
+
+
+@pytest.mark.parametrize("then", ["fails", "is replayed"])
+def test_an_earlier_call_that_a_person_chose_counts_as_inside_the_new_calls_step(pipeline, trace, then):
+    charge = headway.step(name="charge", effect=True)(lambda wording: trace("charge"))
+
+    @headway.step
+    async def check_out(wording: int):
+        await asyncio.to_thread(charge, wording)
+        if then == "fails" and headway.current().attempt == 2:
+            raise ConnectionResetError
+
+    @pipeline.stage
+    async def agent():
+        for _ in range(2):
+            with contextlib.suppress(ConnectionResetError):
+                await check_out(min(2, headway.current().attempt))
+                break
+        outage_until(3)
+
+    waiting_step(pipeline, run := pipeline.start())
+    pipeline.approve(run, use="earlier")
+    assert (pipeline.wait(run).status, trace.lines) == ("SUCCEEDED", ["charge"])
 
 
 def test_a_person_may_fail_a_straying_replay(pipeline, trace):

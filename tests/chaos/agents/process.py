@@ -12,7 +12,7 @@ from headway.core.events import Ended, Outcome
 from headway.core.failures import Failure, FailureKind
 from headway.core.kept import kept_entries
 from headway.core.log import Entry
-from headway.core.requests import StepAbandoned, StepCalled, StepEnded, StepReplayed
+from headway.core.requests import StepAbandoned, StepCalled, StepEnded, StepFailed, StepReplayed
 from tests.chaos.world import FAILURES, GATE, PERMANENT, TRANSIENT
 
 OUTAGE = Failure(TRANSIENT, FailureKind.OVERLOADED, "the provider is down")
@@ -125,7 +125,8 @@ class Process:
 
     def _logged(self, kind, name, identity, body):
         referee, started_at = self.trial.referee, self.trial.now
-        if (entry := self.found.get(identity)) is not None:
+        entry = self.found.get(identity)
+        if entry is not None and not (entry.failure and identity in self.around_effects):
             referee.replays(self.book, entry)
             self.book.add(
                 replace(entry, replay_of=entry.number, started_at=started_at), self.attempt, self.trial.now
@@ -141,13 +142,18 @@ class Process:
         if result is None:
             entry.status, entry.failure = "FAILED", TOOL_ERROR
         self.book.add(entry, self.attempt, self.trial.now)
+        if result is None and identity in self.around_effects:
+            failure = self.random.choice([TOOL_ERROR, OUTAGE])
+            failure = replace(failure, message=f'step "{name}", after an effect inside it: {failure.message}')
+            yield StepFailed(ticket=self.trial.new_ticket(), identity=identity, failure=failure)
         return result
 
     def _tool(self, tool, wording, within):
-        arguments, inner = short(tool.purpose, wording), tool
+        arguments, inner, purposes = short(tool.purpose, wording), tool, []
         while inner is not None:
-            self.called.add(inner.purpose)
+            purposes.append(inner.purpose)
             inner = inner.inner
+        self.called.update(purposes)
         identity = self._identify(tool.name, arguments, within, tool.purpose if tool.has_key else None)
 
         def body():
@@ -158,15 +164,19 @@ class Process:
                 self.busy += 1
             return None if self._is_unlucky(0.3) else self.trial.world.artifact().fingerprint
 
-        if tool.spec is None:
-            return (yield from self._logged("step", tool.name, identity, body))
-        return (yield from self._unit(tool, identity, arguments, within))
+        if tool.spec is not None:
+            return (yield from self._unit(tool, identity, arguments, within))
+        if (result := (yield from self._logged("step", tool.name, identity, body))) is None:
+            for purpose in purposes[1:]:
+                self.trial.referee.hears_error(self.path, purpose, TOOL_ERROR)
+        return result
 
     def _unit(self, tool, identity, arguments, within):
         trial, kind = self.trial, "effect" if tool.spec.effect else "wait"
         if (mark := self.marks.get(identity)) is None:
             mark = Entry(kind, tool.name, trial.now, 0.0, identity=identity, within=" ".join(within))
             self.book.add(mark, self.attempt, trial.now)
+        self.around_effects.update(within)
         trial.purposes[arguments] = tool.purpose
         request = StepCalled(
             ticket=trial.new_ticket(),

@@ -13,6 +13,7 @@ from headway.core.coordinator import (
     steps,
     straying,
 )
+from headway.core.requests import Reply
 from tests.chaos.agents import process
 from tests.chaos.agents.trial import AgentTrial
 from tests.chaos.promises import Broken
@@ -92,6 +93,13 @@ def _a_failed_effect_is_handed_to_the_agent(patch):
     patch.setattr(steps, "has_failed_midway", lambda _: False)
 
 
+def _an_error_after_an_effect_is_handed_to_the_agent(patch):
+    def let_it_go_on(work, owner, calls, request):
+        work.decision.orders.append(Reply(request.ticket, "result"))
+
+    patch.setattr(step_requests, "_failed", let_it_go_on)
+
+
 def _an_abandoned_effect_is_ignored(patch):
     patch.setattr(step_requests, "_abandoned", nothing)
 
@@ -125,6 +133,7 @@ def _a_parked_step_is_forgotten(patch):
         (5, _a_stage_may_end_without_its_effect),
         (5, _a_verdict_binds_only_the_key),
         (5, _a_failed_effect_is_handed_to_the_agent),
+        (5, _an_error_after_an_effect_is_handed_to_the_agent),
         (5, _an_abandoned_effect_is_ignored),
         (5, _a_step_needs_no_approval),
         (7, _a_parked_step_is_forgotten),

@@ -46,9 +46,15 @@ class StepCalls:
             assert step.spec is not None
             self.paths[step.step.identity] = step.path
             self.names[step.spec.name] += 1
-            for identity in step.step.within:
-                self.inside[identity].append(step.path)
+            self.note_inside(step, step.path)
+            if step.step.same_as is not None:
+                self.note_inside(step, step.step.same_as)
             self.note_if_owed(step)
+
+    def note_inside(self, step: Unit, path: str) -> None:
+        """Count `path`, which is the step's or that of the call used in its place, as inside its callers."""
+        for identity in step.step.within:
+            self.inside[identity].append(path)
 
     def note_if_owed(self, step: Unit) -> None:
         if step.path not in self.seen and stands(step) and not step.step.waived:

@@ -33,9 +33,8 @@ def calls_of(work: WorkingState, owner: Unit) -> StepCalls:
 def add(work: WorkingState, owner: Unit, calls: StepCalls, spec: StageSpec, part: StepPart) -> Unit:
     calls.names[spec.name] += 1
     path = calls.paths[part.identity] = step_path(owner.path, f"{spec.name}-{calls.names[spec.name]}")
-    for identity in part.within:
-        calls.inside[identity].append(path)
     work.state.put(step := Unit(path, started_at=work.now, spec=spec, step=part))
+    calls.note_inside(step, path)
     work.mark_changed(step)
     return step
 
@@ -78,6 +77,7 @@ def decide(work: WorkingState, step: Unit, verdict: Approval, *, use_earlier: bo
         approval.record(work, step, verdict)
     elif (meant := straying.apply_answer(work, step, verdict, use_earlier=use_earlier)) and meant is not step:
         if calls is not None and step.path in calls.callers:
+            calls.note_inside(step, meant.path)
             for ticket, digest in calls.take_callers(step.path).items():
                 calls.add_caller(meant.path, ticket, digest)
             inner = calls.inside.get(meant.step.identity, []) if meant.is_validated else []
