@@ -12,6 +12,7 @@ import openai
 import pytest
 
 import headway
+from headway import insight
 from headway.core.kept import calls_inside_steps
 from headway.core.log import Entry
 from headway.core.spec import Call, StageSpec
@@ -22,6 +23,7 @@ from tests.calls.replies import answer
 from tests.cli import shell
 from tests.models.pipelines import run
 from tests.models.provider import hang, refuse
+from tests.service.serving import eventually
 from tests.steps.conftest import outage_until, pipeline  # noqa: F401
 
 
@@ -302,3 +304,18 @@ def test_steps_are_found_in_the_modules_that_a_named_function_imports(tmp_path, 
     Path("shop/agent.py").write_text("def run():\n    from .tools import f")
     Path("shop/tools.py").write_text(tools)
     assert defines_steps(StageSpec("a", Call("main:run")), str(tmp_path)) is found
+
+
+def test_calls_on_both_sides_of_a_wait_are_no_repeats_in_a_report(provider):
+    asking = headway.Pipeline("asking", deadline="2m", gateway=True)
+
+    @asking.stage
+    def agent():
+        return [post("plan"), headway.wait_for("go", "Go on?"), post("act")]
+
+    run = asking.start()
+    eventually(lambda: asking.record(run.run_id).stages["agent"].status == "WAITING")
+    asking.answer(run, "go", "yes")
+    assert asking.wait(run).output == ["1", "yes", "2"]
+    asking.drain()
+    assert insight.report("asking").retry_amplification == 1

@@ -22,6 +22,7 @@ from headway.views.queries import NEVER_STARTED
 
 LEAK, UNSAFE = "partial_artifact_leak_ratio", "publisher_safety_violation"
 _MOST_FINDINGS = 100
+_REPLAYED_AFTER = (StageStatus.WAITING, StageStatus.INTERRUPTED)
 _NO_TIME = (StageStatus.BUDGET_EXHAUSTED, StageStatus.SKIPPED_BUDGET)
 
 
@@ -156,6 +157,7 @@ class SliCounter:
     def _add_attempts(self, stages: _PipelineCounts, attempts: Sequence[AnyAttempt]) -> None:
         """Count a run's attempts. Retries repeat requests, so a unit counts its attempt with the most."""
         requests: dict[str, int] = {}
+        replayed: dict[str, int] = {}
         for attempt in attempts:
             stage = stages[attempt.stage]
             self._inputs += len(attempt.inputs)
@@ -170,8 +172,13 @@ class SliCounter:
                 stage.attempts_cut_off += attempt.status is StageStatus.TIMED_OUT
                 made, first = calls_and_requests(attempt.calls) if attempt.calls else (is_try, is_try)
                 self._calls += made
+                first += (earlier := replayed.pop(attempt.path, 0))
                 if first > requests.get(attempt.path, 0):
                     requests[attempt.path] = first
+                # The next attempt replays this one's answers, so the calls that it makes are new requests.
+                if attempt.status in _REPLAYED_AFTER and stage.spec and stage.spec.replays_calls:
+                    answered = (c.count for c in attempt.calls if c.model and c.status == "SUCCEEDED")
+                    replayed[attempt.path] = earlier + sum(answered)
         self._requests += sum(requests.values())
 
     def _add_cost(self, stage: _StageCounts, call: CallRecord) -> None:
