@@ -73,7 +73,7 @@ def test_an_alert_holds_no_secret_and_its_url_is_not_stored(write, service, cli,
 
 
 def test_a_wait_alerts_with_its_question_and_the_command_that_answers_it(write, service, cli):
-    write(edit={"wait_for": "What should change?", "wait_limit": "50ms"})
+    write(edit={"wait_for": "What should change?", "wait_limit": "3s"})
     run = cli("run", "p.yaml")[1]
     assert "What should change?" in messages(service)[0]
     assert f"headway answer {run['run_id']} edit --asking 1 VALUE" in messages(service)[0]
