@@ -14,6 +14,7 @@ import msgspec
 from headway.core.program import Program
 from headway.core.spec import PipelineSpec
 from headway.engines import programs
+from headway.runtime.stored_secrets import stored_definition
 
 _versions: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 
@@ -21,6 +22,13 @@ _versions: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 def portable(spec: PipelineSpec) -> bytes:
     """Encodes the spec without its folder, since machines may keep one pipeline in different places."""
     return msgspec.json.encode(msgspec.structs.replace(spec, folder="."))
+
+
+def is_stored_form(spec: PipelineSpec, program: Program) -> bool:
+    """Returns whether a run's spec is the program's. Any secrets in it were masked when it was stored."""
+    if portable(spec) == portable(program.spec):
+        return True
+    return portable(spec) == portable(msgspec.json.decode(stored_definition(program), type=PipelineSpec))
 
 
 def version(program: Program) -> str:

@@ -65,7 +65,7 @@ class RunActivity:
         run = record.state.run
         if run.finished_at is not None:
             return None
-        if queues.portable(record.spec) != queues.portable(program.spec):
+        if not queues.is_stored_form(record.spec, program):
             raise UsageError(f"Run {run.run_id} has another definition than this worker's, and was not run.")
         if self._manager.is_paused:
             return 0.0
