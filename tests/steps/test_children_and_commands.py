@@ -101,6 +101,15 @@ def test_a_failed_effect_command_stops_a_script_that_would_try_again(script, tra
     assert trace.lines == ["pay"]
 
 
+@pytest.mark.parametrize(("ending", "is_retried"), [("./busy", False), ("exit 75", True)])
+def test_only_a_steps_own_exit_75_says_that_nothing_was_done(script, trace, ending, is_retried):
+    Path("busy").write_text("#!/bin/sh\nexit 75\n")
+    Path("busy").chmod(0o755)
+    Path("pay.sh").write_text(f"echo pay >> {trace.path}\ntest $(wc -l < {trace.path}) = 2 || {ending}\n")
+    shell.headway("run", script("headway step pay --effect -- sh pay.sh"), code=0 if is_retried else 1)
+    assert trace.lines == ["pay"] * (1 + is_retried)
+
+
 def test_a_command_step_that_fails_after_an_effect_inside_it_is_not_tried_again(script, trace):
     Path("check-out").write_text(f"headway step pay --effect -- sh -c 'echo pay >> {trace.path}'; exit 64")
     file = script("headway step out -- sh check-out || headway step out -- sh check-out")

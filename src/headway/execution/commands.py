@@ -111,8 +111,9 @@ class CommandRun:
         if self._scope.job.stage.effect is None or self._scope.job.attempt.role is not Role.MAIN:
             return argv
         path = self._scope.scratch_path()
-        self._own_exit = lambda: os.path.exists(path) or not exit_75.may_pass_it_on(argv, stage_env)
-        return exit_75.noting_own_exit(argv, stage_env, path)
+        place = exit_75.Place(stage_env.cwd, os.fsdecode(stage_env.variables.get(b"PATH", b"")))
+        self._own_exit = lambda: os.path.exists(path) or not exit_75.may_pass_it_on(argv, place)
+        return exit_75.noting_own_exit(argv, place, path)
 
     def _judge_background(self, left: Background, printed_late: bool) -> None:
         if background.must_finish(self._scope.job):

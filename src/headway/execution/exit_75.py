@@ -11,8 +11,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-
-from headway.execution.environment import StageEnvironment
+from typing import NamedTuple
 
 PASSED_ON = (
     "That 75 came from a command inside the script, so earlier commands may have acted. "
@@ -28,21 +27,28 @@ _HERE_DOCUMENT = r"""<<-?[ \t]*(['"]?)(\w+)\1([^\n]*)\n(?:(?!\t*\2$).*\n)*\t*\2$
 _NOT_SYNTAX = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*|[<>]&|&>"""
 
 
-def may_pass_it_on(argv: Sequence[str], stage_env: StageEnvironment) -> bool:
+class Place(NamedTuple):
+    """Where a command runs, which decides the files that its words name."""
+
+    cwd: str
+    search_path: str
+
+
+def may_pass_it_on(argv: Sequence[str], place: Place) -> bool:
     """Return whether `argv` has a shell run several commands, so that a 75 counts only if it was noted."""
     if _has_several_commands(argv):
         return True
     at = _script_position(argv)
     words = list(argv if at is None else _words(argv[at]))
     for word in words:
-        _, text = _shell_script(word, stage_env)
+        _, text = _shell_script(word, place)
         if not _is_one_command(text) or (word.endswith((".sh", ".bash")) and not text):
             return True
         words += [inner for inner in _words(text) if inner not in words]
     return False
 
 
-def noting_own_exit(argv: Sequence[str], stage_env: StageEnvironment, path: str) -> Sequence[str]:
+def noting_own_exit(argv: Sequence[str], place: Place, path: str) -> Sequence[str]:
     """Return `argv`, made to create the file `path` when its text or script file runs the words `exit 75`.
 
     An alias that ends in a space has the shell look up the next word as an alias too. So the shell's own
@@ -52,12 +58,12 @@ def noting_own_exit(argv: Sequence[str], stage_env: StageEnvironment, path: str)
     noted = f'75$([ "${{BASH_SUBSHELL:-1}}" = 1 ] && true 2>/dev/null >{shlex.quote(path)})'
     aliases = f"shopt -s expand_aliases 2>/dev/null || :; alias exit='exit ' 75={shlex.quote(noted)}; "
     if (at := _script_position(argv)) is None:
-        return _sourcing(argv, stage_env, aliases) or argv
+        return _sourcing(argv, place, aliases) or argv
     if not _starts_the_shell(argv, at):
         return argv
     text = argv[at]
     program = re.match(_PROGRAM, text) if _is_one_command(text) else None
-    if program and (sourcing := _sourcing(program[1].split(), stage_env, aliases)):
+    if program and (sourcing := _sourcing(program[1].split(), place, aliases)):
         text = f"{text[: program.start(1)]}{shlex.join(sourcing)}{text[program.end(1) :]}"
         return [*argv[:at], text, *argv[at + 1 :]]
     if not re.search(f"{_OWN_EXIT}|{_READS_A_SCRIPT}", text):
@@ -67,13 +73,13 @@ def noting_own_exit(argv: Sequence[str], stage_env: StageEnvironment, path: str)
     return [*argv[:at], f'{aliases}eval "$(printf %b {shlex.quote(one_line)})"', *argv[at + 1 :]]
 
 
-def _sourcing(argv: Sequence[str], stage_env: StageEnvironment, aliases: str) -> list[str]:
+def _sourcing(argv: Sequence[str], place: Place, aliases: str) -> list[str]:
     """If `argv` runs a script file that says `exit 75`, have its shell read the file with the aliases."""
-    shell, text = _shell_script(argv[0], stage_env)
-    if argv[0] in _SHELLS and len(argv) > 1 and os.path.isfile(os.path.join(stage_env.cwd, argv[1])):
+    shell, text = _shell_script(argv[0], place)
+    if argv[0] in _SHELLS and len(argv) > 1 and os.path.isfile(os.path.join(place.cwd, argv[1])):
         shell, argv = [argv[0]], [argv[1] if "/" in argv[1] else f"./{argv[1]}", *argv[2:]]
-        _, text = _shell_script(argv[0], stage_env)
-    elif "/" not in argv[0] or not os.access(os.path.join(stage_env.cwd, argv[0]), os.X_OK):
+        _, text = _shell_script(argv[0], place)
+    elif "/" not in argv[0] or not os.access(os.path.join(place.cwd, argv[0]), os.X_OK):
         return []
     if not shell or not re.search(_OWN_EXIT, text) or re.search(_DIFFERS_IF_SOURCED, text):
         return []
@@ -81,11 +87,11 @@ def _sourcing(argv: Sequence[str], stage_env: StageEnvironment, aliases: str) ->
     return [*shell, *["--norc"] * shell[-1].endswith("bash"), "-c", f'{aliases}. "$0"', *argv]
 
 
-def _shell_script(word: str, stage_env: StageEnvironment) -> tuple[list[str], str]:
+def _shell_script(word: str, place: Place) -> tuple[list[str], str]:
     """Return the `#!` words and the text of the shell script that `word` names, if it names one."""
-    path = os.path.join(stage_env.cwd, os.path.expanduser(word))
+    path = os.path.join(place.cwd, os.path.expanduser(word))
     if not os.path.isfile(path):
-        path = shutil.which(word, path=os.fsdecode(stage_env.variables.get(b"PATH", b""))) or ""
+        path = shutil.which(word, path=place.search_path) or ""
     # The shims of pyenv and its like only choose a program, and then become it.
     if os.path.isfile(path) and "/shims/" not in path:
         with suppress(OSError), open(path, errors="replace") as file:

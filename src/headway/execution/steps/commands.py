@@ -10,10 +10,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from headway.core.errors import HeadwayError, LogicalError, PermanentError, Rejected
 from headway.core.failures import Failure
 from headway.core.log import MAX_CONTENT_BYTES
 from headway.core.status import EXIT_CODES, RunStatus
+from headway.execution import exit_75
 from headway.execution.channel.client import AttemptStopped
 from headway.execution.steps.decorator import define_step
 from headway.runtime.clock import active_clock
@@ -45,6 +48,22 @@ def run_as_step(name: str, argv: list[str], key: str | None, options: Mapping[st
 
 
 def _run(command: list[str]) -> bytes:
+    """As for a stage, an effect's exit 75 says that nothing was done only if it is the script's own."""
+    if (stage := active_stage.get()) is None or not stage.effect:
+        return _execute(command)
+    place = exit_75.Place(os.getcwd(), os.environ.get("PATH", ""))
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return _execute(list(exit_75.noting_own_exit(command, place, noted := f"{folder}/own-exit")))
+        except CommandFailed as failed:
+            failure = failed.failure
+            if failure.harmless and not os.path.exists(noted) and exit_75.may_pass_it_on(command, place):
+                message = f"{failure.message}\n{exit_75.PASSED_ON}"
+                failed.failure = replace(failure, message=message, harmless=False)
+            raise
+
+
+def _execute(command: list[str]) -> bytes:
     variables, tail = dict(os.environ), b""
     if (stage := active_stage.get()) is not None:
         variables |= {"HEADWAY_KEY": stage.key, "HEADWAY_CONTEXT": context_variable(stage, stage.ends_at)}
